@@ -17,6 +17,31 @@ typedef struct df_plan {
     bool rounds;   /* differently from the default */
 } df_plan;
 
+enum { DF_SAMPLE_ROWS = 16 };
+
+typedef struct df_row_sample {
+    int count;
+    int32_t rows[DF_SAMPLE_ROWS];
+} df_row_sample;
+
+/* Rows [S, H, C] as a fast attention reads them. If `normed`, through QK_NORM_ROPE. */
+typedef struct df_attention_operand {
+    df_tensor rows, weight, cosines, sines;
+    float epsilon;
+    bool normed;
+} df_attention_operand;
+
+/* Asks for exact attention on a few queries. */
+typedef struct df_exact_rows {
+    df_attention_operand q, k, v;
+    const df_row_sample *sample;
+    float *out; /* [sample, H, C], on the host */
+} df_exact_rows;
+
+/* A rehearsal gets ready for a launch, and a survey only lists the kernels that this will take, so
+ * that they can be built side by side. In both, the addresses mean nothing. */
+typedef enum df_launch_kind { DF_RUN, DF_REHEARSAL, DF_SURVEY } df_launch_kind;
+
 /* One node, or one chunk of its rows, with its tensors in device memory. */
 typedef struct df_launch {
     const df_node *node;
@@ -31,10 +56,14 @@ typedef struct df_launch {
     const df_tensor *in; /* its inputs; after a fused node's come its further outputs */
     void *scratch;
     int64_t scratch_bytes;
-    /* Only get ready for such a launch; its addresses mean nothing. Where the device has its own
-     * memory, each launch is rehearsed before any runs. */
-    bool rehearsal;
+    /* Where the device has its own memory, each launch is rehearsed before any runs. */
+    df_launch_kind kind;
     const df_plugin_kernel *plugin; /* runs in place of the back end's kernel */
+    /* If given, a back end with fast kernels that may never have met the device computes these rows
+     * again with plain ones, and fails if they differ. They count from the first row of `out` or,
+     * for a quantiser of attention, of its input. */
+    const df_row_sample *spot_rows;
+    const df_exact_rows *exact; /* if given, it is computed as well */
 } df_launch;
 
 /* How many keys the first query of an attention launch sees. Each later query sees one more, as far
@@ -62,6 +91,12 @@ typedef struct df_kernel_counts {
     double seconds;
 } df_kernel_counts;
 
+typedef struct df_spot_counts {
+    int64_t launches;
+    double worst_share; /* of its limit, that any row's error has been */
+    double seconds;     /* with those of df_exact_rows */
+} df_spot_counts;
+
 enum { DF_EVENT_COUNT = 2 };
 
 typedef struct df_device df_device;
@@ -75,6 +110,8 @@ typedef struct df_memory_left {
     int64_t device;   /* that a job can have, counting the next */
     int64_t overhead; /* that the device has taken there for itself */
     int64_t host;     /* the most that the process holds for the device's sake */
+    int64_t
+        reserve; /* of `device`, which a job leaves to others unless its budget says otherwise */
 } df_memory_left;
 
 /* What a back end adds if its buffers are not host memory. */
@@ -117,7 +154,8 @@ typedef struct df_backend {
     double (*seconds_between)(df_device *device, int first, int second);
 
     bool (*supports)(const df_device *device, const df_graph *graph, const df_node *node);
-    /* Builds or finds the kernel of a fused node. It lives as long as the device. */
+    /* Makes the kernel of a fused node, which a device with its own memory builds only when it is
+     * rehearsed. It lives as long as the device. */
     df_status (*prepare)(df_device *device, const df_graph *graph, const df_node *node,
                          const df_observer *observer, const void **kernel, df_error *err);
     /* Enough for any launch of `node` whose result has at most `rows` along axis 0. */
@@ -169,6 +207,7 @@ struct df_device {
     bool fixed_chunks;
     df_region_limits limits;
     df_kernel_counts generated;
+    df_spot_counts spot_checks;
     int64_t host_bytes;     /* that the device itself takes, such as thread stacks */
     int64_t observed_bytes; /* the process's highest resident memory that an engine has seen */
 };

@@ -8,8 +8,7 @@
 #include <time.h>
 #include <unistd.h>
 
-/* What follows `key` on the first line of a kernel file that starts with it; empty if none. */
-static df_text read_field(const char *path, const char *key)
+df_text df_host_read_field(const char *path, const char *key)
 {
     df_text line, value = {""};
     FILE *file = fopen(path, "re");
@@ -29,7 +28,7 @@ static df_text read_field(const char *path, const char *key)
 /* 0 where the field is absent or says "max". */
 static int64_t read_number(const char *path, const char *key)
 {
-    return strtoll(read_field(path, key).text, NULL, 10);
+    return strtoll(df_host_read_field(path, key).text, NULL, 10);
 }
 
 double df_host_seconds(void)
@@ -39,12 +38,18 @@ double df_host_seconds(void)
     return (double)now.tv_sec + 1e-9 * (double)now.tv_nsec;
 }
 
+void df_host_sleep(double seconds)
+{
+    const time_t whole = (time_t)seconds;
+    nanosleep(&(struct timespec){whole, (long)(1e9 * (seconds - (double)whole))}, NULL);
+}
+
 int df_host_cores(void)
 {
     cpu_set_t set;
     int64_t cores = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
                                                                 : sysconf(_SC_NPROCESSORS_ONLN);
-    const df_text limit = read_field("/sys/fs/cgroup/cpu.max", "");
+    const df_text limit = df_host_read_field("/sys/fs/cgroup/cpu.max", "");
     char *rest = NULL;
     const int64_t quota = strtoll(limit.text, &rest, 10), period = strtoll(rest, NULL, 10);
     if (quota > 0 && period > 0)
@@ -78,6 +83,6 @@ void df_host_return_memory(void)
 
 df_text df_host_cpu_name(void)
 {
-    const df_text name = read_field("/proc/cpuinfo", "model name");
+    const df_text name = df_host_read_field("/proc/cpuinfo", "model name");
     return name.text[0] ? name : df_format("unknown CPU");
 }

@@ -4,8 +4,11 @@
 
 #include "base/text.h"
 
+/* What follows `key` on the first line of a kernel file that starts with it; empty if none. */
+df_text df_host_read_field(const char *path, const char *key);
 /* Seconds on a monotonic clock. */
 double df_host_seconds(void);
+void df_host_sleep(double seconds);
 /* The cores that the affinity mask and any container quota allow. */
 int df_host_cores(void);
 /* Bytes that can be allocated without swapping, within any container limit. */

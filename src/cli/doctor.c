@@ -16,7 +16,7 @@ static void print_device(const json_t *device)
     json_object_foreach(tests, name, test)
     {
         const char *detail = cli_text(test, "detail");
-        printf("  %-16s%s%s%s\n", name, cli_text(test, "outcome"), detail[0] ? ": " : "", detail);
+        printf("  %-20s%s%s%s\n", name, cli_text(test, "outcome"), detail[0] ? ": " : "", detail);
     }
 }
 

@@ -6,68 +6,124 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/stat.h>
+
+#include "base/isolate.h"
 
 #define NEWEST_MAJOR 13
 #define OLDEST_MAJOR 12
+#define REMEMBERED_FILES 32
 
 typedef struct search {
-    const char *name;
-    int major;
-    const df_symbol *symbols;
-    size_t count;
-    df_library found;
+    const df_library_query *query;
+    int newest_major, oldest_major;
+    df_library best; /* not loaded, if the library has parts */
+    df_text problem;
+    /* Links lead to one file from many places, and loading it takes time. */
+    struct stat tried[REMEMBERED_FILES];
+    int tried_count;
 } search;
 
-static bool bind_all(const search *s, void *library)
+static bool bind_all(const df_library_query *query, df_library *copy)
 {
-    for (size_t i = 0; i < s->count; i++) {
-        void *symbol = dlsym(library, s->symbols[i].name);
-        if (!symbol)
+    for (size_t i = 0; i < query->symbol_count; i++) {
+        void *symbol = dlsym(copy->handle, query->symbols[i].name);
+        Dl_info where;
+        if (!symbol) {
+            copy->problem = df_format("it lacks %s", query->symbols[i].name);
             return false;
-        memcpy(s->symbols[i].pointer, &symbol, sizeof symbol);
+        }
+        if (i == 0 && dladdr(symbol, &where))
+            copy->path = df_format("%.500s", where.dli_fname);
+        memcpy(query->symbols[i].pointer, &symbol, sizeof symbol);
     }
     return true;
 }
 
-/* pip's NVRTC has no run path, and finds its builtins only if they are already loaded. */
-static void load_builtins(const search *s, const char *path)
+/* Loads and inspects the copy at `copy->path`. The handle stays only if the copy suits. */
+static void open_copy(const void *query, void *result)
 {
-    char pattern[PATH_MAX];
-    const char *slash = strrchr(path, '/');
-    glob_t builtins = {0};
-    snprintf(pattern, sizeof pattern, "%.*s/lib%s-builtins.so.%d.*",
-             slash ? (int)(slash - path) : 0, path, s->name, s->major);
-    if (slash && glob(pattern, 0, NULL, &builtins) == 0)
-        dlopen(builtins.gl_pathv[0], RTLD_NOW);
-    globfree(&builtins);
-}
-
-static void try_file(search *s, const char *path)
-{
-    void *library = s->found.handle ? NULL : dlopen(path, RTLD_NOW);
-    Dl_info where;
-    if (!library)
-        return;
-    if (!bind_all(s, library)) {
-        dlclose(library);
+    const df_library_query *q = query;
+    df_library *copy = result;
+    copy->handle = dlopen(copy->path.text, RTLD_NOW);
+    if (!copy->handle) {
+        if (strchr(copy->path.text, '/')) /* a bare name may just not be installed */
+            copy->problem = df_format("%.400s", dlerror());
         return;
     }
-    const bool located = dladdr(dlsym(library, s->symbols[0].name), &where) != 0;
-    s->found = (df_library){library, df_format("%.500s", located ? where.dli_fname : path)};
-    load_builtins(s, located ? where.dli_fname : path);
+    if (bind_all(q, copy) && q->inspect)
+        q->inspect(copy);
+    if (copy->problem.text[0]) {
+        dlclose(copy->handle);
+        copy->handle = NULL;
+    }
+}
+
+/* False if there is no such file, or if it has been met before. */
+static bool is_new(search *s, const char *path)
+{
+    struct stat file;
+    if (stat(path, &file) != 0)
+        return false;
+    for (int i = 0; i < s->tried_count; i++)
+        if (s->tried[i].st_dev == file.st_dev && s->tried[i].st_ino == file.st_ino)
+            return false;
+    if (s->tried_count < REMEMBERED_FILES)
+        s->tried[s->tried_count++] = file;
+    return true;
+}
+
+static void note_problem(search *s, const df_library *copy)
+{
+    if (copy->problem.text[0] && !s->problem.text[0])
+        s->problem =
+            df_format("%.250s cannot be used: %.240s", copy->path.text, copy->problem.text);
+}
+
+/* `path` is a file, or a name for the loader to find. */
+static void try_copy(search *s, const char *path)
+{
+    const df_library_query *q = s->query;
+    const bool by_name = !strchr(path, '/');
+    if ((s->best.handle && !q->inspect) || (!by_name && !is_new(s, path)))
+        return;
+    df_library copy = {.path = df_format("%.500s", path)};
+    if (!q->has_parts)
+        open_copy(q, &copy);
+    else if (!df_run_isolated(open_copy, q, &copy, sizeof copy))
+        copy.problem = df_format("loading it ends the process");
+    if (by_name)
+        is_new(s, copy.path.text);
+    note_problem(s, &copy);
+    if (!copy.handle)
+        return;
+    const bool better = !s->best.handle || copy.version > s->best.version;
+    void *loser = better ? s->best.handle : copy.handle;
+    /* Or cuDNN, which asks for NVRTC and cuBLASLt by name, would be given it. */
+    if (loser && !q->has_parts)
+        dlclose(loser);
+    if (better)
+        s->best = copy;
+}
+
+static df_text file_name(const search *s, int major)
+{
+    return df_format("lib%s.so.%d", s->query->name, major);
 }
 
 /* Each folder that matches the first `length` characters of `prefix` and then `pattern`. */
 static void try_folders(search *s, const char *prefix, size_t length, const char *pattern)
 {
-    char files[PATH_MAX];
-    glob_t matches = {0};
-    snprintf(files, sizeof files, "%.*s%s/lib%s.so.%d", (int)length, prefix, pattern, s->name,
-             s->major);
-    if (!s->found.handle && glob(files, GLOB_NOCHECK, NULL, &matches) == 0)
-        for (size_t i = 0; i < matches.gl_pathc; i++)
-            try_file(s, matches.gl_pathv[i]);
-    globfree(&matches);
+    for (int major = s->newest_major; major >= s->oldest_major; major--) {
+        char files[PATH_MAX];
+        glob_t matches = {0};
+        snprintf(files, sizeof files, "%.*s%s/%s", (int)length, prefix, pattern,
+                 file_name(s, major).text);
+        if (glob(files, GLOB_NOCHECK, NULL, &matches) == 0)
+            for (size_t i = 0; i < matches.gl_pathc; i++)
+                try_copy(s, matches.gl_pathv[i]);
+        globfree(&matches);
+    }
 }
 
 /* The same under each absolute folder, or with `relative` any folder, that a variable lists. */
@@ -83,32 +139,57 @@ static void try_variable(search *s, const char *variable, bool relative, const c
 
 #define PIP "/lib/python3*/*-packages/nvidia/*/lib"
 
-df_library df_cuda_library(const char *name, int major, const df_symbol *symbols, size_t count)
+static void try_everywhere(search *s)
 {
     static const char *const places[][2] = {
         {"CONDA_PREFIX", "/lib"},   {"CUDA_HOME", "/lib64"}, {NULL, "/usr/local/cuda*/lib64"},
         {NULL, "/usr/lib/wsl/lib"}, {"VIRTUAL_ENV", PIP},    {"CONDA_PREFIX", PIP},
         {"HOME", "/.local" PIP},    {"PATH", "/.." PIP},
     };
-    search s = {name, major, symbols, count};
-    try_variable(&s, "DITFUSE_CUDA_LIBS", true, "");
-    try_file(&s, df_format("lib%s.so.%d", name, major).text);
+    try_variable(s, "DITFUSE_CUDA_LIBS", true, "");
+    if (s->best.handle)
+        return;
+    for (int major = s->newest_major; major >= s->oldest_major; major--)
+        try_copy(s, file_name(s, major).text);
     for (size_t i = 0; i < DF_COUNT(places); i++)
         if (places[i][0])
-            try_variable(&s, places[i][0], false, places[i][1]);
+            try_variable(s, places[i][0], false, places[i][1]);
         else
-            try_folders(&s, "", 0, places[i][1]);
-    return s.found;
+            try_folders(s, "", 0, places[i][1]);
 }
 
-df_library df_cuda_toolkit_library(const char *name, const df_symbol *symbols, size_t count)
+df_library df_cuda_library(const df_library_query *query)
+{
+    search s = {query, query->major, query->major};
+    if (query->major == DF_TOOLKIT_MAJOR) {
+        s.newest_major = df_cuda_newest_major();
+        s.oldest_major = OLDEST_MAJOR;
+    }
+    const df_text name = file_name(&s, s.newest_major);
+    if (query->has_parts && dlopen(name.text, RTLD_LAZY | RTLD_NOLOAD))
+        try_copy(&s, name.text);
+    else
+        try_everywhere(&s);
+    if (!s.best.handle)
+        return (df_library){.problem = s.problem};
+    /* Once more, as the symbols are those of the last copy that was tried. */
+    df_library chosen = {.path = s.best.path};
+    open_copy(query, &chosen);
+    return chosen;
+}
+
+int df_cuda_newest_major(void)
 {
     int (*driver_version)(int *) = NULL, version = 1000 * NEWEST_MAJOR;
-    if (df_cuda_library("cuda", 1, &(df_symbol){"cuDriverGetVersion", &driver_version}, 1).handle)
+    const df_symbol symbol = {"cuDriverGetVersion", &driver_version};
+    if (df_cuda_library(&(df_library_query){"cuda", 1, &symbol, 1}).handle)
         driver_version(&version);
-    df_library library = {0};
-    for (int major = NEWEST_MAJOR; major >= OLDEST_MAJOR && !library.handle; major--)
-        if (major == OLDEST_MAJOR || 1000 * major <= version)
-            library = df_cuda_library(name, major, symbols, count);
-    return library;
+    return (int)df_min(df_max(version / 1000, OLDEST_MAJOR), NEWEST_MAJOR);
+}
+
+bool df_library_load_sibling(const df_library *copy, const char *name)
+{
+    const char *path = copy->path.text, *slash = strrchr(path, '/');
+    const int folder = slash ? (int)(slash + 1 - path) : 0;
+    return dlopen(df_format("%.*s%s", folder, path, name).text, RTLD_NOW) != NULL;
 }

@@ -1,7 +1,8 @@
 /* Finding NVIDIA's shared libraries at run time.
  *
- * The places are, in order: the folders in DITFUSE_CUDA_LIBS (with colons between), the loader's
- * path, a conda environment, a toolkit, and pip's packages. A library stays loaded for good. */
+ * The folders in DITFUSE_CUDA_LIBS (with colons between) come first. If none has a copy that suits,
+ * the places are the loader's path, a conda environment, a toolkit, and pip's packages. Within
+ * either group the newest copy wins, and of equals the first. A library stays loaded for good. */
 #ifndef DF_CODEGEN_CUDA_LIBRARIES_H
 #define DF_CODEGEN_CUDA_LIBRARIES_H
 
@@ -15,13 +16,34 @@ typedef struct df_symbol {
 } df_symbol;
 
 typedef struct df_library {
-    void *handle; /* NULL if it was not found */
+    void *handle; /* NULL if no copy suits */
+    int version;
     df_text path;
+    df_text problem; /* then what is wrong with the first copy; empty if there is none at all */
 } df_library;
 
-/* The first lib`name`.so.`major` that has all the symbols. */
-df_library df_cuda_library(const char *name, int major, const df_symbol *symbols, size_t count);
-/* The same for a library of CUDA 13 or else 12; only 12 under a driver that is too old for 13. */
-df_library df_cuda_toolkit_library(const char *name, const df_symbol *symbols, size_t count);
+enum { DF_TOOLKIT_MAJOR = 0 };
+
+typedef struct df_library_query {
+    const char *name;
+    /* Of lib`name`.so.`major`. DF_TOOLKIT_MAJOR is CUDA's own: 12, or 13 if the driver runs it. */
+    int major;
+    const df_symbol *symbols;
+    size_t symbol_count;
+    /* Is given a copy whose symbols are bound. Sets `version`, which is higher for newer copies, or
+     * `problem`. If it is NULL, the first copy that loads is taken. */
+    void (*inspect)(df_library *copy);
+    /* The library loads parts of itself by name, cannot unload them, and aborts if one is amiss. So
+     * copies are inspected in a child process, and one that the process has already is the only
+     * choice. */
+    bool has_parts;
+} df_library_query;
+
+df_library df_cuda_library(const df_library_query *query);
+/* The newest CUDA, such as 13, whose libraries the driver runs; without a driver, the newest. */
+int df_cuda_newest_major(void);
+/* Loads the file `name` beside `copy`, so that the library finds it there and nowhere else. False,
+ * with dlerror's reason, if that fails. */
+bool df_library_load_sibling(const df_library *copy, const char *name);
 
 #endif

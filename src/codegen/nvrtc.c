@@ -1,10 +1,17 @@
 #include "codegen/nvrtc.h"
 
 #include <pthread.h>
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
 #include "base/text.h"
+
+#define LEAST_RELEASE 1204 /* the first that multiplies FP8 */
+#define CURE                                                                                       \
+    "install PyTorch for CUDA, the CUDA toolkit or `pip install -U nvidia-cuda-nvrtc` (with "      \
+    "-cu12 for a driver before 580), or put the folder of libnvrtc.so.13 or .12 in "               \
+    "DITFUSE_CUDA_LIBS"
 
 typedef struct nvrtc_program *program;
 
@@ -25,6 +32,21 @@ static struct {
     df_library library;
 } nvrtc;
 
+static atomic_int wanted_architecture;
+
+static void inspect(df_library *copy)
+{
+    const int architecture = wanted_architecture;
+    int major = 0, minor = 0;
+    nvrtc.Version(&major, &minor);
+    copy->version = 100 * major + minor;
+    if (copy->version < LEAST_RELEASE)
+        copy->problem = df_format("it is NVRTC %d.%d, and the kernels need 12.4", major, minor);
+    else if (architecture && df_nvrtc_target(architecture) == 0)
+        copy->problem = df_format("NVRTC %d.%d does not know this card, which is sm_%d", major,
+                                  minor, architecture);
+}
+
 static void search(void)
 {
     const df_symbol symbols[] = {
@@ -41,18 +63,29 @@ static void search(void)
         {"nvrtcGetCUBINSize", &nvrtc.cubin.size},
         {"nvrtcGetCUBIN", &nvrtc.cubin.get},
     };
-    nvrtc.library = df_cuda_toolkit_library("nvrtc", symbols, DF_COUNT(symbols));
+    nvrtc.library = df_cuda_library(
+        &(df_library_query){"nvrtc", DF_TOOLKIT_MAJOR, symbols, DF_COUNT(symbols), inspect});
+    /* pip's copy has no run path, and finds its builtins only if they are already loaded. */
+    if (nvrtc.library.handle)
+        df_library_load_sibling(&nvrtc.library,
+                                df_format("libnvrtc-builtins.so.%s", df_nvrtc_version().text).text);
+}
+
+df_status df_nvrtc_find_for(int architecture, df_error *err)
+{
+    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    wanted_architecture = architecture;
+    pthread_once(&once, search);
+    if (nvrtc.library.handle)
+        return DF_OK;
+    if (nvrtc.library.problem.text[0])
+        return df_failed(err, "%s; " CURE, nvrtc.library.problem.text);
+    return df_failed(err, "NVRTC was not found; " CURE);
 }
 
 df_status df_nvrtc_find(df_error *err)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, search);
-    if (nvrtc.library.handle)
-        return DF_OK;
-    return df_failed(err, "NVRTC was not found; install PyTorch for CUDA, the CUDA toolkit or `pip "
-                          "install nvidia-cuda-nvrtc` (with -cu12 for a driver before 580), or put "
-                          "the folder of libnvrtc.so.13 or .12 in DITFUSE_CUDA_LIBS");
+    return df_nvrtc_find_for(0, err);
 }
 
 const char *df_nvrtc_path(void)
@@ -62,9 +95,7 @@ const char *df_nvrtc_path(void)
 
 int df_nvrtc_release(void)
 {
-    int major = 0, minor = 0;
-    nvrtc.Version(&major, &minor);
-    return 100 * major + minor;
+    return nvrtc.library.version;
 }
 
 df_text df_nvrtc_version(void)

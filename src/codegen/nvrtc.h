@@ -5,8 +5,11 @@
 #include "codegen/cache.h"
 #include "codegen/cuda_libraries.h"
 
+/* The first of these calls in a process chooses the copy: one that knows `architecture`, such as
+ * 120, or any. */
+df_status df_nvrtc_find_for(int architecture, df_error *err);
 df_status df_nvrtc_find(df_error *err);
-/* These need a successful df_nvrtc_find. */
+/* These need one of those to have succeeded. */
 const char *df_nvrtc_path(void);
 df_text df_nvrtc_version(void);
 /* 1208 for 12.8. */

@@ -21,17 +21,18 @@ static df_value centroids(df_graph *g, df_attention_method m, df_value stats)
     return add_phase(g, m, (df_node){DF_OP_CENTROIDS, DF_INPUTS(stats), df_stored_as(true)});
 }
 
-/* Replaces q, k and v in `in` by their codes, and gives the block stats of k and v. */
+/* Replaces q, k and v in `in` by their codes, and gives the block stats of k and v. k and v are
+ * read both before and after q, so that a probe finds all three in memory during QUANTISE_Q. */
 static void quantise(df_graph *g, df_attention_method m, bool two_stage, df_value *in,
                      df_value *k_mean, df_value stats[2])
 {
     stats[0] = PHASE(DF_OP_BLOCK_STATS, in[DF_FAST_K]);
     *k_mean = PHASE(DF_OP_HEAD_STATS, stats[0]);
-    in[DF_FAST_K] = PHASE(DF_OP_QUANTISE_K, in[DF_FAST_K], *k_mean);
-    in[DF_FAST_Q] = PHASE(DF_OP_QUANTISE_Q, in[DF_FAST_Q]);
     const df_value v = two_stage ? PHASE(DF_OP_TRANSPOSE_V, in[DF_FAST_V]) : in[DF_FAST_V];
     stats[1] = PHASE(DF_OP_BLOCK_STATS, v);
     in[DF_FAST_V_STATS] = PHASE(DF_OP_HEAD_STATS, stats[1]);
+    in[DF_FAST_Q] = PHASE(DF_OP_QUANTISE_Q, in[DF_FAST_Q]);
+    in[DF_FAST_K] = PHASE(DF_OP_QUANTISE_K, in[DF_FAST_K], *k_mean);
     in[DF_FAST_V] = PHASE(DF_OP_QUANTISE_V, v, in[DF_FAST_V_STATS]);
 }
 

@@ -2,6 +2,7 @@
 #ifndef DF_MODELS_PACKING_H
 #define DF_MODELS_PACKING_H
 
+#include "base/team.h"
 #include "models/request.h"
 #include "models/sampler.h"
 
@@ -43,6 +44,13 @@ df_status df_packing_make(const df_request *request, df_packing *out, df_error *
 static inline int64_t df_packing_prefix_rows(const df_packing *packing)
 {
     return packing->rows - packing->target_rows[DF_STREAM_VIDEO];
+}
+
+/* Where a stream of the target lies in the sequence. */
+static inline df_range df_packing_target(const df_packing *packing, df_stream stream)
+{
+    const int64_t rows = packing->target_rows[stream], video = df_packing_prefix_rows(packing);
+    return (df_range){stream == DF_STREAM_VIDEO ? video : video - rows, rows};
 }
 
 const char *df_segment_name(df_segment_kind kind);

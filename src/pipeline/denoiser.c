@@ -170,23 +170,35 @@ void df_denoiser_block_inputs(const df_denoiser *d, int step, int block, void *o
            DF_BLOCK_INPUTS * sizeof *out);
 }
 
-df_status df_denoiser_run_as_block(df_denoiser *d, const df_program *program, int step, int block,
-                                   void *const *outputs, const df_hooks *hooks)
+static df_status run_probed(df_denoiser *d, const df_program *program, int step, int block,
+                            void *const *outputs, df_attention_probe *probe, const df_hooks *hooks)
 {
     void *inputs[DF_BLOCK_INPUTS];
     df_denoiser_block_inputs(d, step, block, inputs);
-    const df_bindings bindings = {inputs, outputs, d->blocks.part->weights(d->dit, block)};
+    const df_bindings bindings = {
+        inputs, outputs, d->blocks.part->weights(d->dit, block),
+        .checks = {.focus = df_packing_target(&d->packing, DF_STREAM_AUDIO),
+                   .first_own_row = d->share.rows.first,
+                   .probe = probe}};
     const df_status status = df_engine_run(&d->job->engine, program, bindings, hooks, d->job->err);
     if (status == DF_FAILED && !(d->job->team && d->job->team->verdict != DF_OK))
         df_error_prefix(d->job->err, "blocks.%d", block);
     return status;
 }
 
+df_status df_denoiser_run_as_block(df_denoiser *d, const df_program *program, int step, int block,
+                                   void *const *outputs, const df_hooks *hooks)
+{
+    return run_probed(d, program, step, block, outputs, NULL, hooks);
+}
+
 df_status df_denoiser_run_block(df_denoiser *d, int step, int block, const df_hooks *hooks)
 {
     void *pairs = d->pair_stride ? d->device_pairs + block * d->pair_stride : NULL;
-    return df_denoiser_run_as_block(d, df_denoiser_block_program(d, step, block), step, block,
-                                    BUFFERS(d->x, pairs), hooks);
+    df_attention_probe *probe = df_attention_errors_probe(&d->attention_errors, step, block);
+    DF_TRY(run_probed(d, df_denoiser_block_program(d, step, block), step, block,
+                      BUFFERS(d->x, pairs), probe, hooks));
+    return probe ? df_attention_errors_add(&d->attention_errors, d->job, step, block) : DF_OK;
 }
 
 df_status df_denoiser_count_routes(df_denoiser *d, int step, int first, int end,
@@ -209,6 +221,7 @@ void df_denoiser_report_attention(const df_denoiser *d)
 {
     df_policy_add_settings(&d->policy, d->job->report);
     df_sparsity_report(d->job, &d->sparsity);
+    df_attention_errors_report(&d->attention_errors, d->job);
 }
 
 static df_status run_first_blocks(df_denoiser *d, int step, int count, const df_hooks *hooks)

@@ -3,7 +3,7 @@
 #define DF_PIPELINE_DENOISER_H
 
 #include "models/dit_graphs.h"
-#include "pipeline/attention_policy.h"
+#include "pipeline/attention_error.h"
 #include "pipeline/ranks.h"
 #include "pipeline/row_share.h"
 #include "pipeline/stage.h"
@@ -36,8 +36,9 @@ typedef struct df_denoiser {
     df_attention_policy policy;
     df_compiled_part sparse_blocks; /* take the place of `blocks` where the policy says so */
     df_sparsity sparsity;           /* of the steps so far */
-    int32_t *exact_pairs;           /* [heads] */
-    int64_t pair_stride;            /* between blocks, in `device_pairs`; 0 if none is sparse */
+    df_attention_errors attention_errors;
+    int32_t *exact_pairs; /* [heads] */
+    int64_t pair_stride;  /* between blocks, in `device_pairs`; 0 if none is sparse */
 
     void *staging; /* host memory for any one upload */
     df_stream_state streams[DF_STREAM_COUNT];
@@ -94,7 +95,7 @@ df_status df_denoiser_count_routes(df_denoiser *denoiser, int step, int first, i
                                    df_sparsity *sparsity);
 /* The arithmetic of steps [first, end), with sparse attention at its expected density. */
 double df_denoiser_operations(const df_denoiser *denoiser, int first, int end);
-/* The policy, and the sparse calls and density of the steps so far. */
+/* The policy, and the sparse calls, density and errors of the steps so far. */
 void df_denoiser_report_attention(const df_denoiser *denoiser);
 /* The target's current latents, valid until the next step. */
 const float *df_denoiser_latents(df_denoiser *denoiser, df_stream stream);

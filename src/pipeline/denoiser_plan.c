@@ -163,6 +163,8 @@ static df_status compile_and_reserve(df_denoiser *d)
     DF_TRY(compile_part(d, &problem, &df_dit_heads, heads, steps / heads, &d->heads));
     DF_TRY(df_chosen_announce(&d->job->chosen, &d->job->options, &d->job->engine, d->job->err));
     reserve_buffers(d, problem.timesteps);
+    df_attention_errors_plan(&d->attention_errors, d->job, &d->policy, &d->packing, d->sigmas.steps,
+                             size);
     df_engine_count(&d->job->engine, df_job_host_bytes(d->job));
     return DF_OK;
 }

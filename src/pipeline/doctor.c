@@ -16,8 +16,10 @@ typedef struct check {
 
 static json_t *verdict_json(check *c, const char *name, const df_verdict *verdict)
 {
-    static const char *const outcomes[] = {
-        [DF_ABSENT] = "absent", [DF_PASSED] = "passed", [DF_REJECTED] = "failed"};
+    static const char *const outcomes[] = {[DF_ABSENT] = "absent",
+                                           [DF_PASSED] = "passed",
+                                           [DF_REJECTED] = "failed",
+                                           [DF_UNTESTED] = "untested"};
     if (verdict->outcome == DF_REJECTED)
         df_text_list_add(&c->failures, name);
     return json_pack("{s:s, s:o}", "outcome", outcomes[verdict->outcome], "detail",
@@ -81,6 +83,7 @@ static df_status check_gpu(check *c, int number, json_t *devices)
     if (status == DF_OK)
         status =
             df_self_test(gpu, ~job->options.paths_off, true, job->observer, verdicts, &problem);
+    const bool has_verdicts = gpu != NULL;
     df_device_close(gpu);
     if (status == DF_CANCELLED) {
         df_error_set(job->err, "%s", problem.message);
@@ -89,7 +92,7 @@ static df_status check_gpu(check *c, int number, json_t *devices)
     const df_verdict whole = {status == DF_OK ? DF_PASSED : DF_REJECTED,
                               df_format("%.500s", status == DF_OK ? "" : problem.message)};
     json_object_set_new(tests, "device", verdict_json(c, name.text, &whole));
-    for (df_cuda_path path = 0; path < DF_PATH_COUNT && status == DF_OK; path++)
+    for (df_cuda_path path = 0; path < DF_PATH_COUNT && has_verdicts; path++)
         json_object_set_new(tests, df_cuda_path_name(path),
                             verdict_json(c, df_cuda_path_name(path), &verdicts[path]));
     return DF_OK;
@@ -105,7 +108,7 @@ static df_status doctor(df_job *job)
     df_job_report(job, "cache",
                   json_pack("{s:b, s:o}", "usable", cached, cached ? "path" : "advice",
                             df_json_text(cached ? folder : problem.message)));
-    df_job_report(job, "libraries", df_cuda_libraries_json());
+    df_job_report(job, "libraries", df_cuda_libraries_json(~job->options.paths_off));
     df_job_report(job, "devices", json_array());
     json_t *devices = json_object_get(job->report, "devices");
     DF_TRY(check_cpu(&c, devices));

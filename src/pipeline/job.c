@@ -66,7 +66,7 @@ static json_t *memory_json(df_job *job)
 static json_t *libraries_json(const df_job *job)
 {
     json_t *versions = json_pack("{s:s}", "jansson", JANSSON_VERSION), *library;
-    json_t *found = has_own_memory(job) ? df_cuda_libraries_json() : NULL;
+    json_t *found = has_own_memory(job) ? df_cuda_libraries_json(~job->options.paths_off) : NULL;
     const char *name;
     json_object_foreach(found, name, library)
     {
@@ -109,6 +109,12 @@ void df_job_report_engine(df_job *job)
                             df_team_size(job->team), "libraries", libraries_json(job), "options",
                             options, "kernels", kernels));
     df_job_report(job, "memory", memory_json(job));
+    const df_spot_counts *checks = &device->spot_checks;
+    if (has_own_memory(job) && engine->options.spot_checks)
+        df_job_report(job, "spot_checks",
+                      json_pack("{s:I, s:f, s:f}", "launches", (json_int_t)checks->launches,
+                                "worst_share_of_limit", checks->worst_share, "total_s",
+                                checks->seconds));
 }
 
 static df_status save_text(const char *path, const char *text, df_error *err)

@@ -165,6 +165,8 @@ const df_option df_option_table[] = {
      COMPUTE | FUNCTION, TEXT(device)},
     {{"cuda-paths", "LIST", "the GPU's fast kernels: all (default), none, or such as all,-cudnn"},
      COMPUTE | DOCTOR, PARSED(paths, paths_off)},
+    {{"spot-checks", "on|off", "check the GPU's kernels and fast attention on sampled rows (default on)"},
+     CLIP | DENOISE, WORD(spot_checks)},
     {{"precision", "auto|f32|native|bf16|int8|fp8",
       "native quantises activations as each format prescribes; int8 and fp8 requantise"},
      DIT | CLIP | LINEAR, WORD(precision)},

@@ -185,6 +185,9 @@ df_engine_options df_options_engine(const df_options *options)
      * compiler over a few scalars. */
     const bool has_composites =
         options->task != DF_TASK_COMPILE && options->fusions & ~(unsigned)DF_FUSE_REGIONS;
+    /* The lab times first runs too, and has checks of its own. */
+    const bool makes_results = options->task == DF_TASK_GENERATE ||
+                               options->task == DF_TASK_DENOISE || options->task == DF_TASK_DECODE;
     return (df_engine_options){
         .device = {options->device, (int)options->threads, options->paths_off},
         .budget = options->max_memory,
@@ -193,6 +196,7 @@ df_engine_options df_options_engine(const df_options *options)
                     (int)options->max_arrays, has_composites ? LEAST_REGION_ELEMENTS : 0},
         .fixed_chunks =
             {[DF_CHUNK_MLP] = options->mlp_chunk, [DF_CHUNK_QUERIES] = options->query_chunk},
+        .spot_checks = makes_results && options->spot_checks == 0,
     };
 }
 

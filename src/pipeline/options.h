@@ -79,6 +79,7 @@ struct df_options {
     df_task task;
     unsigned fusions;   /* df_fusion bits */
     unsigned paths_off; /* df_cuda_path bits */
+    int spot_checks;    /* 0 for on */
     int precision;      /* df_precision */
     int qkv_layout;     /* df_qkv_order */
     int sampler;        /* df_sampler */

@@ -15,8 +15,6 @@ static df_status open_cpu(int threads, df_device **out, df_error *err)
     return df_cpu_open(kernels, threads, out, err);
 }
 
-/* From here on a failure is an error even for "auto": hours on the CPU would be a poor answer to a
- * busy card. */
 static df_status test_gpu(const df_device_options *options, df_device **device, df_error *err)
 {
     df_verdict verdicts[DF_PATH_COUNT];
@@ -42,8 +40,13 @@ static df_status open_best(const df_device_options *options, df_device **out, df
         DF_TRY(df_cuda_open(own_gpu(options), options->threads, options->observer, out, err));
         return test_gpu(options, out, err);
     }
-    df_note(options->observer, status == DF_FAILED ? DF_NOTE_WARNING : DF_NOTE_DETAIL,
-            "running on the CPU: %s", cause.message);
+    /* Days on the CPU would be a poor answer to a missing library. */
+    if (status == DF_FAILED)
+        return df_bad_input(err,
+                            "the GPU cannot be used: %s. To do without it, which takes days for a "
+                            "full-size clip, pass --device cpu",
+                            cause.message);
+    df_note(options->observer, DF_NOTE_DETAIL, "running on the CPU: %s", cause.message);
     return open_cpu(options->threads, out, err);
 }
 

@@ -13,7 +13,7 @@ typedef struct df_device_options {
     int local_rank; /* "auto" and "cuda" take that GPU, counting round those that are visible */
 } df_device_options;
 
-/* "auto" is the first GPU if there is one, with a warning if it cannot be used, and else the CPU.
+/* "auto" is the first GPU if the machine has one, and fails if that cannot be used; else the CPU.
  */
 df_status df_device_open_with(const df_device_options *options, df_device **out, df_error *err);
 df_status df_device_open(const char *name, int threads, df_device **out, df_error *err);

@@ -14,6 +14,7 @@
 struct df_engine_program {
     struct df_engine_program *next;
     df_program program;
+    bool has_run;
 };
 
 struct df_reservation {
@@ -40,8 +41,9 @@ void df_engine_borrow(df_engine_options options, df_device *device, df_engine *o
     const df_memory_left memory = own ? own->left(device) : (df_memory_left){0};
     if (options.budget == 0)
         options.budget = df_host_available_memory() + memory.host;
-    if (options.device_budget == 0 ||
-        (options.device_budget > memory.device && !options.imagined_device))
+    if (options.device_budget == 0)
+        options.device_budget = df_max(memory.device - memory.reserve, memory.overhead);
+    else if (options.device_budget > memory.device && !options.imagined_device)
         options.device_budget = memory.device;
     *out = (df_engine){.options = options, .device = device, .borrowed = true, .memory = memory};
     df_engine_reset(out);
@@ -218,18 +220,31 @@ int64_t df_engine_device_budget(const df_engine *engine)
     return has_own_memory(engine) ? engine->options.device_budget : engine->options.budget;
 }
 
+static df_status rehearse(df_engine *engine, df_launch_kind kind, void *buffer, df_error *err)
+{
+    const bool checked = engine->options.spot_checks;
+    for (const df_weight_set *set = engine->residency.sets; set; set = set->next)
+        DF_TRY(df_program_rehearse(set->program, kind, checked, buffer, set->weights, err));
+    for (const struct df_engine_program *p = engine->programs; p; p = p->next)
+        if (p->program.twin)
+            DF_TRY(df_program_rehearse(&p->program, kind, checked, buffer, p->program.graph.weights,
+                                       err));
+    return DF_OK;
+}
+
+df_status df_engine_survey(df_engine *engine, df_error *err)
+{
+    static _Alignas(DF_BUFFER_ALIGNMENT) char nowhere;
+    return rehearse(engine, DF_SURVEY, engine->workspace ? engine->workspace : &nowhere, err);
+}
+
 static df_status ready_device(df_engine *engine, df_error *err)
 {
     df_device *device = engine->device;
     engine->most_device_bytes = df_max(engine->most_device_bytes, df_engine_device_bytes(engine));
     DF_TRY(device->backend->allocate(device, engine->weight_bytes, &engine->residency.memory, err));
-    for (const df_weight_set *set = engine->residency.sets; set; set = set->next)
-        DF_TRY(df_program_rehearse(set->program, engine->workspace, set->weights, err));
-    for (const struct df_engine_program *p = engine->programs; p; p = p->next)
-        if (p->program.twin)
-            DF_TRY(
-                df_program_rehearse(&p->program, engine->workspace, p->program.graph.weights, err));
-    return DF_OK;
+    DF_TRY(df_engine_survey(engine, err));
+    return rehearse(engine, DF_REHEARSAL, engine->workspace, err);
 }
 
 df_status df_engine_allocate(df_engine *engine, df_error *err)
@@ -273,6 +288,12 @@ df_status df_engine_load(df_engine *engine, const df_program *program, df_bindin
 df_status df_engine_run(df_engine *engine, const df_program *program, df_bindings bindings,
                         const df_hooks *hooks, df_error *err)
 {
+    for (struct df_engine_program *p = engine->programs; p; p = p->next) {
+        if (&p->program != program)
+            continue;
+        bindings.checks.kernels = engine->options.spot_checks && !p->has_run;
+        p->has_run = true;
+    }
     DF_TRY(df_engine_load(engine, program, &bindings, err));
     return df_program_run(program, engine->workspace, bindings, hooks, err);
 }

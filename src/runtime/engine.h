@@ -15,6 +15,7 @@ typedef struct df_engine_options {
     bool imagined_device;  /* for plans alone: that budget may pass what is free */
     df_compile_options compile;
     int64_t fixed_chunks[DF_CHUNK_GROUPS];
+    bool spot_checks; /* in the first run of each program */
 } df_engine_options;
 
 typedef enum df_memory { DF_ON_HOST, DF_ON_DEVICE } df_memory;
@@ -82,6 +83,9 @@ int64_t df_engine_device_budget(const df_engine *engine);
 /* Also builds every kernel, so that nothing is left to fail for that reason once the work starts.
  */
 df_status df_engine_allocate(df_engine *engine, df_error *err);
+/* Only lists the kernels of a fitted engine on a device with its own memory. They are then built
+ * along with those of whichever engine is allocated next. */
+df_status df_engine_survey(df_engine *engine, df_error *err);
 
 /* A hint that a run with these weights comes after the next. */
 void df_engine_prefetch(const df_engine *engine, const df_program *program,

@@ -10,7 +10,7 @@ typedef struct run {
     char *workspace;
     df_bindings bindings;
     const df_hooks *hooks;
-    bool rehearsal;
+    df_launch_kind kind;
     int64_t begin, rows; /* the current chunk */
 } run;
 
@@ -20,7 +20,7 @@ static df_tensor tensor_of(const run *r, df_value value, bool sliced)
     const df_node *node = &p->graph.nodes[value], *storage = &p->graph.nodes[node->storage];
     const df_slot *slot = &p->slots[node->storage];
     df_tensor tensor = {r->workspace + slot->result, node->layout};
-    if (r->rehearsal)
+    if (r->kind != DF_RUN)
         tensor.data = r->workspace;
     else if (storage->op == DF_OP_INPUT)
         tensor.data = r->bindings.inputs[storage->attrs.slot];
@@ -44,7 +44,7 @@ static df_status start(const run *r, const df_launch *launch, df_error *err)
     if (!df_op_is_exchange(node->op))
         return r->hooks && r->hooks->launch ? r->hooks->launch(r->hooks->user, launch, err)
                                             : p->device->backend->launch(p->device, launch, err);
-    if (r->rehearsal)
+    if (r->kind != DF_RUN)
         return DF_OK;
     const int count =
         df_exchange_messages(&p->graph, node, launch->in[0].data, launch->out.data, p->messages);
@@ -52,6 +52,44 @@ static df_status start(const run *r, const df_launch *launch, df_error *err)
     const int64_t point =
         (node->attrs.step * DF_OP_COUNT + node->op) * DF_DTYPE_COUNT + node->layout.dtype;
     return df_device_exchange(p->device, point, p->messages, count, err);
+}
+
+/* What a phase reads as its input `index`, with the norm and RoPE that it may have taken over. */
+static df_attention_operand operand_of(const run *r, df_value phase, int index)
+{
+    const df_node *node = &r->program->graph.nodes[phase];
+    df_attention_operand x = {tensor_of(r, node->inputs[index], false),
+                              .epsilon = node->attrs.value,
+                              .normed = node->attrs.source == DF_OP_QK_NORM_ROPE};
+    df_tensor *const tables[] = {&x.weight, &x.cosines, &x.sines};
+    for (int i = 0; i < 3 && x.normed; i++)
+        *tables[i] = tensor_of(r, node->inputs[node->input_count - 3 + i], false);
+    return x;
+}
+
+/* Launches with the checks that the run asks for. */
+static df_status start_checked(const run *r, df_launch launch, int64_t chunk_rows, df_error *err)
+{
+    const df_program *p = r->program;
+    const df_run_checks *checks = &r->bindings.checks;
+    df_attention_probe *probe = checks->probe;
+    const df_row_sample rows =
+        checks->kernels ? df_rows_to_check(checks, &launch, chunk_rows) : (df_row_sample){0};
+    launch.spot_rows = rows.count ? &rows : NULL;
+
+    const bool is_loop = launch.node->op == DF_OP_FAST_ATTENTION;
+    df_exact_rows exact;
+    df_value from[3];
+    if (probe && launch.first_row == 0 &&
+        df_probe_sources(&p->graph, (df_value)(launch.node - p->graph.nodes), from)) {
+        exact =
+            (df_exact_rows){operand_of(r, from[0], 0), operand_of(r, from[1], is_loop ? 1 : 0),
+                            operand_of(r, from[2], is_loop ? 2 : 0), &probe->sample, probe->memory};
+        launch.exact = &exact;
+    }
+    DF_TRY(start(r, &launch, err));
+    return probe && is_loop && r->kind == DF_RUN ? df_probe_compare(p->device, probe, &launch, err)
+                                                 : DF_OK;
 }
 
 static df_status run_node(const run *r, df_value value, const df_stretch *stretch, df_error *err)
@@ -72,7 +110,7 @@ static df_status run_node(const run *r, df_value value, const df_stretch *stretc
         .first_row = r->begin,
         .scratch = r->workspace + p->slots[value].scratch,
         .scratch_bytes = p->slots[value].scratch_bytes,
-        .rehearsal = r->rehearsal,
+        .kind = r->kind,
         .plugin = p->slots[value].plugin,
     };
     for (int i = 0; i < node->input_count; i++)
@@ -89,7 +127,9 @@ static df_status run_node(const run *r, df_value value, const df_stretch *stretc
 
     if (r->hooks && r->hooks->before)
         r->hooks->before(r->hooks->user);
-    const df_status status = start(r, &launch, err);
+    const int64_t chunk_rows =
+        chunked ? p->chunk_rows[p->schedule.nodes[value].stretch] : INT32_MAX;
+    const df_status status = start_checked(r, launch, chunk_rows, err);
     /* Another rank's failure has nothing to do with this node. */
     if (status != DF_OK && !(p->device->team && p->device->team->verdict != DF_OK))
         df_error_prefix(err, "%s",
@@ -126,9 +166,12 @@ df_status df_program_run(const df_program *program, void *workspace, df_bindings
     return own ? own->end_run(program->device, err) : DF_OK;
 }
 
-df_status df_program_rehearse(const df_program *program, void *buffer, const df_weight *weights,
-                              df_error *err)
+df_status df_program_rehearse(const df_program *program, df_launch_kind kind, bool checked,
+                              void *buffer, const df_weight *weights, df_error *err)
 {
-    return run_all((run){program, buffer, {.weights = weights, .weight_copy = buffer}, NULL, true},
-                   err);
+    df_attention_probe probe = {.sample.count = 1};
+    const df_bindings bindings = {.weights = weights,
+                                  .weight_copy = buffer,
+                                  .checks = {checked, .probe = checked ? &probe : NULL}};
+    return run_all((run){program, buffer, bindings, NULL, kind}, err);
 }

@@ -4,6 +4,7 @@
 
 #include "backend/backend.h"
 #include "runtime/schedule.h"
+#include "runtime/spot_check.h"
 
 /* Where the device multiplies BF16, all but F32 use that for what is not quantised. */
 typedef enum df_precision {
@@ -100,14 +101,15 @@ typedef struct df_bindings {
     void *const *outputs;
     const df_weight *weights;
     void *weight_copy; /* where the device has its own memory */
+    df_run_checks checks;
 } df_bindings;
 
 /* Allocates nothing. `hooks` may be NULL. */
 df_status df_program_run(const df_program *program, void *workspace, df_bindings bindings,
                          const df_hooks *hooks, df_error *err);
-/* Has the device build all that such a run needs. `buffer` is any of its buffers, and is left
- * alone. */
-df_status df_program_rehearse(const df_program *program, void *buffer, const df_weight *weights,
-                              df_error *err);
+/* Has the device build, or only list, all that such a run needs, and if `checked` all that its
+ * checks do. `buffer` is aligned like the device's buffers, and is left alone. */
+df_status df_program_rehearse(const df_program *program, df_launch_kind kind, bool checked,
+                              void *buffer, const df_weight *weights, df_error *err);
 
 #endif

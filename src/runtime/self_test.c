@@ -16,6 +16,7 @@
 #define PLAIN DF_PATH_COUNT
 /* A process that ends during a test may just have been killed; a second is no accident. */
 #define MAX_ATTEMPTS 2
+#define FAULTED "the GPU faulted: "
 
 /* The worst row's error from F32 sums, from BF16 operands, and from codes that such operands move
  * by a step. A misplaced fragment, scale or tail gives tens of percent. */
@@ -66,7 +67,10 @@ static const struct {
 };
 /* clang-format on */
 
-/* The record gives each tested path true, why it failed, or the attempts that never ended. */
+static const df_engine_options engine_options = {.compile.fusions = DF_FUSE_ALL};
+
+/* The record gives each tested path true, why it failed, or the attempts that never ended. Beside a
+ * library's path is the version that this holds for. */
 typedef struct tester {
     df_device *gpu;
     const df_observer *observer;
@@ -74,9 +78,10 @@ typedef struct tester {
     char path[PATH_MAX]; /* of the record; empty if it cannot be kept */
     int lock;            /* so that an attempt in the record is never a live process's */
     unsigned passed;
+    unsigned faulted; /* the paths that the record blamed for a fault, when it was opened */
 } tester;
 
-static void open_record(tester *t, bool again)
+static void open_record(tester *t)
 {
     df_buffer text = {0};
     const df_text identity = df_cuda_identity(t->gpu);
@@ -87,7 +92,7 @@ static void open_record(tester *t, bool again)
         flock(t->lock, LOCK_EX);
         snprintf(t->path + length, sizeof t->path - length, "%.64s.verdicts",
                  df_digest_text(&key).text);
-        if (!again && df_buffer_read(t->path, &text, NULL) == DF_OK)
+        if (df_buffer_read(t->path, &text, NULL) == DF_OK)
             t->record = json_loadb(text.data, text.size, 0, NULL);
         df_buffer_free(&text);
     } else {
@@ -96,6 +101,31 @@ static void open_record(tester *t, bool again)
     if (!json_is_object(t->record)) {
         json_decref(t->record);
         t->record = json_object();
+    }
+}
+
+static const char *name_of(int path)
+{
+    return path == PLAIN ? "plain" : df_cuda_path_name((df_cuda_path)path);
+}
+
+/* Drops the verdicts that were reached with other libraries, or with `all` every one but the
+ * faults: those must be known again if this process meets another first. */
+static void forget(tester *t, unsigned offered, bool all)
+{
+    for (int path = 0; path <= PLAIN; path++) {
+        const char *name = name_of(path),
+                   *why = json_string_value(json_object_get(t->record, name));
+        const df_text key = df_format("%s version", name);
+        const int version = offered >> path & 1 ? df_cuda_path_version((df_cuda_path)path) : 0;
+        const bool other =
+            version && version != json_integer_value(json_object_get(t->record, key.text));
+        if (all && !other && why && df_starts_with(why, FAULTED))
+            t->faulted |= 1u << path;
+        else if (all || other)
+            json_object_del(t->record, name);
+        if (other)
+            json_object_set_new(t->record, key.text, json_integer(version));
     }
 }
 
@@ -113,24 +143,47 @@ static void write_entry(tester *t, const char *name, json_t *entry)
     df_output_close(&file);
 }
 
+/* A path is tested beside those before it, as a later one would take its work. */
+static void use_path(const tester *t, unsigned others, int path)
+{
+    const unsigned earlier = path == PLAIN ? 0 : others & ((1u << path) - 1);
+    df_cuda_set_paths(t->gpu, (earlier | 1u << path) & DF_ALL_PATHS);
+}
+
+/* So that the first test builds the kernels of all. Libraries are left alone, since a crash in one
+ * must happen during its own attempt. What fails here will fail again in its test. */
+static void survey_untested(const tester *t, unsigned paths)
+{
+    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        const int path = cases[i].path;
+        if (json_object_get(t->record, name_of(path)) ||
+            (path != PLAIN && (!(paths >> path & 1) || df_cuda_path_version((df_cuda_path)path))))
+            continue;
+        df_error unused;
+        use_path(t, paths, path);
+        df_survey_trial(t->gpu, &cases[i].trial, engine_options, &unused);
+    }
+}
+
 /* Leaves `why` empty if the path is right. A failure is one that says nothing about the path, such
  * as a lack of memory. */
 static df_status run_cases(tester *t, int path, df_text *why, df_error *err)
 {
-    const df_engine_options options = {.compile.fusions = DF_FUSE_ALL};
     for (size_t i = 0; i < DF_COUNT(cases) && !why->text[0]; i++) {
         if (cases[i].path != path)
             continue;
         double error = NAN;
         df_error problem;
-        df_cuda_set_paths(t->gpu, (t->passed | 1u << path) & DF_ALL_PATHS);
-        const df_status status = df_run_trial(t->gpu, &cases[i].trial, options, &error, &problem);
+        use_path(t, t->passed, path);
+        const df_status status =
+            df_run_trial(t->gpu, &cases[i].trial, engine_options, &error, &problem);
         if (status == DF_BAD_INPUT || (status != DF_OK && df_cuda_lacked_memory(t->gpu))) {
             df_error_set(err, "testing the GPU: %s", problem.message);
             return status;
         }
         if (status != DF_OK)
-            *why = df_format("%.500s", problem.message);
+            *why =
+                df_format("%s%.480s", df_cuda_has_faulted(t->gpu) ? FAULTED : "", problem.message);
         else if (path != PLAIN && !(df_cuda_used_paths(t->gpu) >> path & 1))
             *why = df_format("it did not take the test problem");
         else if (!(error <= cases[i].limit))
@@ -142,8 +195,8 @@ static df_status run_cases(tester *t, int path, df_text *why, df_error *err)
 
 static df_status judge(tester *t, int path, df_verdict *verdict, df_error *err)
 {
-    const char *name = path == PLAIN ? "plain" : df_cuda_path_name((df_cuda_path)path);
-    const json_t *entry = json_object_get(t->record, name);
+    const char *name = name_of(path);
+    const json_t *entry = t->faulted >> path & 1 ? NULL : json_object_get(t->record, name);
     const json_int_t attempts = json_integer_value(entry);
     *verdict = (df_verdict){DF_REJECTED};
     if (json_is_string(entry) && json_string_length(entry) > 0) {
@@ -159,6 +212,8 @@ static df_status judge(tester *t, int path, df_verdict *verdict, df_error *err)
         const char *why = verdict->detail.text;
         /* Nothing can stand in for the plain kernels, so they get another try on each run. */
         const bool undecided = status != DF_OK || (path == PLAIN && why[0]);
+        if (status != DF_OK)
+            verdict->outcome = DF_UNTESTED;
         write_entry(t, name, undecided ? NULL : why[0] ? df_json_text(why) : json_true());
         DF_TRY(status);
     }
@@ -170,38 +225,49 @@ static df_status judge(tester *t, int path, df_verdict *verdict, df_error *err)
                          t->gpu->name.text, verdict->detail.text);
     else if (df_cuda_has_faulted(t->gpu))
         return df_failed(err,
-                         "the GPU faulted in the test of %s: %s. That path is now off, so run "
-                         "the command again",
+                         "in the test of %s, %s. That path is now off, so run the command again",
                          name, verdict->detail.text);
     return DF_OK;
 }
 
+static df_status judge_path(tester *t, unsigned offered, df_cuda_path path, df_verdict *verdict,
+                            df_error *err)
+{
+    const char *obstacle = offered >> path & 1 ? NULL : df_cuda_path_obstacle(t->gpu, path);
+    if (!obstacle && path == DF_PATH_CUBLASLT_NVFP4 && !(t->passed >> DF_PATH_ROWS & 1))
+        obstacle = "it needs the rows path";
+    if (obstacle) {
+        *verdict = (df_verdict){DF_ABSENT, df_format("%s", obstacle)};
+        df_note(t->observer, DF_NOTE_DETAIL, "%s is off: %s", df_cuda_path_name(path), obstacle);
+        return DF_OK;
+    }
+    DF_TRY(judge(t, (int)path, verdict, err));
+    t->passed |= (unsigned)(verdict->outcome == DF_PASSED) << path;
+    if (verdict->outcome == DF_REJECTED && path < DF_PATH_SAGE2)
+        df_note(t->observer, DF_NOTE_WARNING,
+                "%s failed its self-test on this GPU (%s), so slower kernels stand in for it; "
+                "`ditfuse doctor` tests it again",
+                df_cuda_path_name(path), verdict->detail.text);
+    return DF_OK;
+}
+
+/* A fault ends a process's use of the GPU, so the paths that faulted before come last. */
 static df_status judge_all(tester *t, unsigned offered, df_cuda_path end, df_verdict *verdicts,
                            df_error *err)
 {
-    df_verdict plain;
-    DF_TRY(judge(t, PLAIN, &plain, err));
-    for (df_cuda_path path = end; path < DF_PATH_COUNT; path++)
-        verdicts[path] = (df_verdict){DF_ABSENT, df_format("it is tested when first used")};
-    for (df_cuda_path path = 0; path < end; path++) {
-        df_verdict *verdict = &verdicts[path];
-        const char *obstacle = offered >> path & 1 ? NULL : df_cuda_path_obstacle(t->gpu, path);
-        if (!obstacle && path == DF_PATH_CUBLASLT_NVFP4 && !(t->passed >> DF_PATH_ROWS & 1))
-            obstacle = "it needs the rows path";
-        if (obstacle) {
-            *verdict = (df_verdict){DF_ABSENT, df_format("%s", obstacle)};
-            df_note(t->observer, DF_NOTE_DETAIL, "%s is off: %s", df_cuda_path_name(path),
-                    obstacle);
-            continue;
-        }
-        DF_TRY(judge(t, (int)path, verdict, err));
-        t->passed |= (unsigned)(verdict->outcome == DF_PASSED) << path;
-        if (verdict->outcome == DF_REJECTED && path < DF_PATH_SAGE2)
-            df_note(t->observer, DF_NOTE_WARNING,
-                    "%s failed its self-test on this GPU (%s), so slower kernels stand in for it; "
-                    "`ditfuse doctor` tests it again",
-                    df_cuda_path_name(path), verdict->detail.text);
+    for (df_cuda_path path = 0; path < DF_PATH_COUNT; path++) {
+        const char *fault = json_string_value(json_object_get(t->record, name_of((int)path)));
+        verdicts[path] = t->faulted >> path & 1
+                             ? (df_verdict){DF_REJECTED, df_format("%.500s", fault)}
+                             : (df_verdict){DF_UNTESTED};
     }
+    df_verdict plain;
+    survey_untested(t, offered & ((1u << end) - 1));
+    DF_TRY(judge(t, PLAIN, &plain, err));
+    for (unsigned late = 0; late < 2; late++)
+        for (df_cuda_path path = 0; path < end; path++)
+            if ((t->faulted >> path & 1) == late)
+                DF_TRY(judge_path(t, offered, path, &verdicts[path], err));
     return DF_OK;
 }
 
@@ -218,7 +284,8 @@ df_status df_self_test(df_device *gpu, unsigned wanted, bool again, const df_obs
 {
     tester t = {gpu, observer, .lock = -1};
     const unsigned offered = df_cuda_offer_paths(gpu, wanted);
-    open_record(&t, again);
+    open_record(&t);
+    forget(&t, offered, again);
     const df_status status =
         judge_all(&t, offered, again ? DF_PATH_COUNT : DF_PATH_SAGE2, verdicts, err);
     finish(&t);
@@ -236,7 +303,7 @@ df_status df_self_test_attention(df_device *gpu, df_attention_mode mode,
     if (obstacle)
         return df_bad_input(err, "this --attention needs the path %s, which is %s", name, obstacle);
     df_verdict verdict;
-    open_record(&t, false);
+    open_record(&t);
     const df_status status = judge(&t, (int)path, &verdict, err);
     t.passed |= (unsigned)(status == DF_OK && verdict.outcome == DF_PASSED) << path;
     finish(&t);

@@ -8,7 +8,7 @@
 
 #include "backend/cuda/cuda.h"
 
-typedef enum df_outcome { DF_ABSENT, DF_PASSED, DF_REJECTED } df_outcome;
+typedef enum df_outcome { DF_ABSENT, DF_PASSED, DF_REJECTED, DF_UNTESTED } df_outcome;
 
 typedef struct df_verdict {
     df_outcome outcome;
@@ -17,7 +17,8 @@ typedef struct df_verdict {
 
 /* Switches on those of the `wanted` paths that pass, and warns of each that does not. With `again`,
  * kept verdicts are replaced; without it, the paths of attention's modes wait for their first use.
- * Fails if even the plain kernels are wrong, or if a kernel faults. */
+ * Fails if even the plain kernels are wrong, or if a kernel faults; `verdicts` then has those
+ * that were reached. With `again`, a path that faulted before is tested after all others. */
 df_status df_self_test(df_device *gpu, unsigned wanted, bool again, const df_observer *observer,
                        df_verdict verdicts[DF_PATH_COUNT], df_error *err);
 

@@ -114,16 +114,43 @@ static df_status run(state *s, df_device *device, df_engine_options options, dou
     return DF_OK;
 }
 
+static df_status finish(state *s, df_status status)
+{
+    df_graph_free(&s->graph);
+    df_arena_free(&s->arena);
+    df_device_close(s->cpu);
+    df_checkpoint_close(&s->checkpoint);
+    df_output_close(&s->file);
+    df_writer_free(&s->writer);
+    return status;
+}
+
 df_status df_run_trial(df_device *device, const df_trial *trial, df_engine_options options,
                        double *error, df_error *err)
 {
     state s = {.trial = trial};
-    const df_status status = run(&s, device, options, error, err);
-    df_graph_free(&s.graph);
-    df_arena_free(&s.arena);
-    df_device_close(s.cpu);
-    df_checkpoint_close(&s.checkpoint);
-    df_output_close(&s.file);
-    df_writer_free(&s.writer);
-    return status;
+    return finish(&s, run(&s, device, options, error, err));
+}
+
+static df_status survey(state *s, df_engine *engine, df_error *err)
+{
+    const df_program *program = NULL;
+    if (s->trial->format)
+        DF_TRY(make_weights(s, err));
+    df_graph graph = build(s);
+    DF_TRY(df_engine_add(engine, &graph, &program, err));
+    DF_TRY(df_engine_fit(engine, err));
+    return df_engine_survey(engine, err);
+}
+
+df_status df_survey_trial(df_device *gpu, const df_trial *trial, df_engine_options options,
+                          df_error *err)
+{
+    state s = {.trial = trial};
+    df_engine engine;
+    options.compile.precision = trial->precision;
+    df_engine_borrow(options, gpu, &engine);
+    const df_status status = survey(&s, &engine, err);
+    df_engine_close(&engine);
+    return finish(&s, status);
 }

@@ -21,6 +21,10 @@ typedef struct df_trial {
 df_status df_run_trial(df_device *device, const df_trial *trial, df_engine_options options,
                        double *error, df_error *err);
 
+/* Lists the kernels of the trial on a GPU, as df_engine_survey does. */
+df_status df_survey_trial(df_device *gpu, const df_trial *trial, df_engine_options options,
+                          df_error *err);
+
 /* Graphs for trials. x is [rows, width]. */
 
 /* Weight 0 on x. */

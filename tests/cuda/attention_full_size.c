@@ -52,7 +52,7 @@ static void launch(const df_graph *g, df_value v, void **memory, bool rehearsal)
         in[i].data = df_tensor_at(&in[i], view->offset);
     }
     const df_launch work = {node, .out = {memory[v], node->layout}, .in = in,
-                            .rehearsal = rehearsal};
+                            .kind = rehearsal ? DF_REHEARSAL : DF_RUN};
     assert_ok(gpu->backend->launch(gpu, &work, &test_error));
     assert_int_equal(df_cu.CtxSynchronize(), 0);
 }

@@ -54,8 +54,8 @@ static void failures_of_a_library_are_caught_and_remembered(void **state)
     assert_holds(denoise_rightly().err, "cudnn failed its self-test");
     const outcome doctor = run("doctor");
     assert_int_equal(doctor.status, DF_CHECK_FAILED);
-    assert_holds(doctor.out, "cublaslt_bf16   failed: a row is off");
-    assert_holds(doctor.out, "flash           passed");
+    assert_holds(doctor.out, "cublaslt_bf16       failed: a row is off");
+    assert_holds(doctor.out, "flash               passed");
 
     unsetenv("GPUSIM_LIBRARY_FAULT");
     assert_holds(denoise_rightly().err, "cublaslt_bf16 failed its self-test");

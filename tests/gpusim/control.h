@@ -28,7 +28,7 @@ typedef struct gpusim_profile {
     int architecture; /* 89 for sm_89 */
     int multiprocessors;
     int shared_bytes; /* per block, after opting in */
-    bool integrated, skip_kernels;
+    bool integrated, skip_kernels, drives_display;
     int64_t memory_bytes;
     int cards, card; /* how many there are, all alike, and which one the process has a context on */
 } gpusim_profile;
@@ -39,6 +39,12 @@ GPUSIM_API gpusim_profile gpusim_current_profile(void);
 /* Drops the context, with all that it holds, and every setting made here, as if cuInit had never
  * been called; the next cuInit reads the environment again. Unclaimed faults stay. */
 GPUSIM_API void gpusim_reset(void);
+
+/* A context of some other user of CUDA. It can be made current, and no work can be given to it. */
+GPUSIM_API void *gpusim_foreign_context(void);
+
+/* While stuck, streams are never ready, and waiting for one, which would hang, is a fault. */
+GPUSIM_API void gpusim_set_stuck(bool stuck);
 
 /* Work done on the host in place of a kernel. */
 

@@ -86,16 +86,15 @@ static bool multiply(df_cuda_path path, int64_t bits, df_dtype out)
 static void cublaslt_takes_the_descriptors(void **state)
 {
     (void)state;
-    int version = 0;
     need("libcublasLt.so.13");
     open_card(120);
     assert_null(df_cublaslt_open(cuda));
     for (int i = 0; i < 6; i++) {
         static const df_cuda_path paths[] = {DF_PATH_CUBLASLT_BF16, DF_PATH_CUBLASLT_FP8,
                                              DF_PATH_CUBLASLT_NVFP4};
-        const int before = real_calls(df_cublaslt_library(&version));
+        const int before = real_calls(df_cublaslt_library());
         assert_true(multiply(paths[i / 2], 16 >> i / 2, i % 2 ? DF_F32 : DF_BF16));
-        assert_true(real_calls(df_cublaslt_library(&version)) > before);
+        assert_true(real_calls(df_cublaslt_library()) > before);
     }
     close_card();
 }
@@ -117,16 +116,15 @@ static void cudnn_plans_the_attention_on_every_card(void **state)
 {
     (void)state;
     static const int architectures[] = {80, 86, 89, 90, 100, 120, 121};
-    int version = 0;
     need("libcudnn.so.9");
     for (size_t i = 0; i < DF_COUNT(architectures); i++) {
         open_card(architectures[i]);
         assert_null(df_cudnn_open(cuda));
-        const int before = real_calls(df_cudnn_library(&version));
+        const int before = real_calls(df_cudnn_library());
         assert_true(attend(37810, 37810, HEADS, true));
         assert_true(attend(LONGEST, LONGEST, HEADS, false));
         assert_true(attend(4096, 15499, 1, true));
-        assert_true(real_calls(df_cudnn_library(&version)) > before);
+        assert_true(real_calls(df_cudnn_library()) > before);
         close_card();
     }
 }

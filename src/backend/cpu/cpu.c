@@ -111,6 +111,8 @@ static df_status cpu_launch(df_device *device, const df_launch *launch, df_error
     df_attention_schedule *schedule = &((df_cpu *)device)->schedule;
     const df_op op = launch->node->op;
     const df_op_info *info = &df_ops[op];
+    if (launch->exact)
+        df_cpu_exact_rows(cpu, launch->exact);
     if (launch->plugin)
         return df_cpu_plugin(cpu, launch, err);
     if (op == DF_OP_FUSED)

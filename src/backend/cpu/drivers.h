@@ -72,6 +72,7 @@ void df_cpu_linear(const df_cpu *cpu, const df_launch *launch);
 
 int64_t df_cpu_attention_scratch(const df_cpu *cpu, int64_t rows, int64_t channels);
 df_attention_schedule df_cpu_attention(const df_cpu *cpu, const df_launch *launch);
+void df_cpu_exact_rows(const df_cpu *cpu, const df_exact_rows *exact);
 int64_t df_cpu_fast_attention_scratch(const df_cpu *cpu, const df_node *node, int64_t rows);
 df_attention_schedule df_cpu_fast_attention(const df_cpu *cpu, const df_launch *launch);
 /* Any phase before that main loop. */

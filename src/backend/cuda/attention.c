@@ -1,5 +1,6 @@
 /* Exact attention: cuDNN, or else our flash kernel, or else the plain one. */
 #include "backend/cuda/cudnn.h"
+#include "backend/cuda/spot_check.h"
 
 #define MAX_HEAD 512
 /* A card that drives a display ends any launch after about two seconds. This much takes the slowest
@@ -33,6 +34,7 @@ static void attend(df_cuda *cuda, const df_attention_arguments *a, int64_t heads
         df_cuda_has(cuda, DF_PATH_CUDNN) && a->queries > 1 && a->keys > 1 &&
         df_cudnn_attend(cuda, a, heads)) {
         cuda->schedule = (df_attention_schedule){df_cuda_path_name(DF_PATH_CUDNN)};
+        df_spot_check_attention(cuda, DF_PATH_CUDNN, a, heads, group, size);
         return;
     }
     if (suits && df_cuda_has(cuda, DF_PATH_FLASH)) {
@@ -51,6 +53,7 @@ static void attend(df_cuda *cuda, const df_attention_arguments *a, int64_t heads
                                                  grid.shared_bytes,
                                                  2};
         cuda->used |= 1u << DF_PATH_FLASH;
+        df_spot_check_attention(cuda, DF_PATH_FLASH, a, heads, group, size);
         return;
     }
     const df_text variant = df_format("TYPE=%s %s", df_kernel_type(out->dtype), shape.text);

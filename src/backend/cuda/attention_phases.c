@@ -1,7 +1,7 @@
 /* Quantised and sparse attention: a kernel for each op of graph/attention.h. */
 #include <stddef.h>
 
-#include "backend/cuda/ops.h"
+#include "backend/cuda/spot_check.h"
 
 _Static_assert(DF_BLOCK_ROWS == DF_FAST_BLOCK && DF_STATS_BYTES == sizeof(df_channel_stats) &&
                    DF_PACKED_SCALES == offsetof(df_quantised_block, scale) &&
@@ -24,19 +24,6 @@ bool df_cuda_supports_phase(const df_cuda *cuda, const df_graph *graph, const df
            (!normed || (df_cuda_has(cuda, DF_PATH_QK_ROPE) && sines->shape.dims[1] % 8 == 0));
 }
 
-static df_codes codes_of(df_dtype dtype)
-{
-    return dtype == DF_I8 ? DF_CODES_INT8 : dtype == DF_F16 ? DF_CODES_F16 : DF_CODES_E4M3;
-}
-
-/* Of a tensor [H, blocks, ...]. */
-static df_heads_view blocks_view(const df_tensor *tensor)
-{
-    const int64_t *dims = tensor->layout.shape.dims;
-    const int64_t head_bytes = df_layout_bytes(&tensor->layout) / dims[0];
-    return (df_heads_view){tensor->data, head_bytes / dims[1], head_bytes};
-}
-
 static void prepare(df_cuda *cuda, const df_launch *launch)
 {
     const df_node *node = launch->node;
@@ -46,7 +33,7 @@ static void prepare(df_cuda *cuda, const df_launch *launch)
     const int read = x->layout.shape.rank == 4                  ? DF_READ_SLOTS
                      : node->attrs.source == DF_OP_QK_NORM_ROPE ? DF_READ_NORMED
                                                                 : DF_READ_ROWS;
-    df_prepare_arguments a = {read == DF_READ_SLOTS ? blocks_view(x) : df_heads_view_of(x),
+    df_prepare_arguments a = {read == DF_READ_SLOTS ? df_blocks_view_of(x) : df_heads_view_of(x),
                               .out = launch->out.data,
                               .rows = x->layout.shape.dims[0],
                               .blocks = dims[1],
@@ -61,7 +48,7 @@ static void prepare(df_cuda *cuda, const df_launch *launch)
 
     const char *name = "df_quantise_rows";
     df_text choice = df_format("KEYS=1");
-    df_codes values = codes_of(m->values);
+    df_codes values = df_value_codes(m->values);
     if (node->op == DF_OP_QUANTISE_Q) {
         choice = df_format("QUERIES=%d", df_attention_is_sparse(m->mode));
     } else if (node->op == DF_OP_BLOCK_STATS) {
@@ -76,6 +63,7 @@ static void prepare(df_cuda *cuda, const df_launch *launch)
     const df_text variant = df_format("%s READ=%d VALUES=%d", choice.text, read, values);
     df_cuda_launch(cuda, df_cuda_kernel_of(cuda, DF_CU_PREPARE, name, variant.text),
                    (df_grid){dims[0] * dims[1], DF_BLOCK_THREADS}, &a, sizeof a);
+    df_spot_check_quantiser(cuda, launch, &a);
 }
 
 static void summarise(df_cuda *cuda, const df_launch *launch)
@@ -91,7 +79,7 @@ static void summarise(df_cuda *cuda, const df_launch *launch)
     const char *name = "df_head_stats";
     df_grid grid = {2, DF_SUMMING_THREADS};
     if (op != DF_OP_MOMENTS)
-        a.blocks = blocks_view(in);
+        a.blocks = df_blocks_view_of(in);
     if (op == DF_OP_HEAD_STATS) {
         a.head_stats = out->data;
     } else if (op == DF_OP_CENTROIDS) {
@@ -141,7 +129,7 @@ static void attend(df_cuda *cuda, const df_launch *launch)
     const bool sol = m->mode == DF_ATTENTION_SOL, sparse = df_attention_is_sparse(m->mode);
     const int64_t rows = launch->out.layout.shape.dims[0], heads = launch->out.layout.shape.dims[1];
     const int64_t blocks = df_fast_blocks(m->keys);
-    df_heads_view (*const view)(const df_tensor *) = sol ? df_heads_view_of : blocks_view;
+    df_heads_view (*const view)(const df_tensor *) = sol ? df_heads_view_of : df_blocks_view_of;
     df_fast_arguments a = {view(&in[DF_FAST_Q]),
                            view(&in[DF_FAST_K]),
                            view(&in[DF_FAST_V]),
@@ -157,17 +145,17 @@ static void attend(df_cuda *cuda, const df_launch *launch)
     if (sparse) {
         a.k_centroids = view(&in[DF_FAST_K_CENTROIDS]);
         a.v_centroids = view(&in[DF_FAST_V_CENTROIDS]);
-        a.routes = blocks_view(&in[DF_FAST_ROUTES]);
+        a.routes = df_blocks_view_of(&in[DF_FAST_ROUTES]);
     }
     const df_attention_schedule s = cuda->schedule = schedule_of(m);
     const df_text variant = df_format("VALUES=%d SPARSE=%d QUERIES=%d STAGES=%d SHARED=%d",
-                                      sol ? DF_CODES_BF16 : codes_of(m->values), sparse,
+                                      sol ? DF_CODES_BF16 : df_value_codes(m->values), sparse,
                                       (int)s.query_tile, (int)s.stages, (int)s.shared_bytes);
-    const df_cuda_kernel *kernel =
-        df_cuda_kernel_of(cuda, DF_CU_FAST, "df_fast_attention", variant.text);
+    df_cuda_kernel *kernel = df_cuda_kernel_of(cuda, DF_CU_FAST, "df_fast_attention", variant.text);
     const int64_t tiles = df_div_up(a.first_row + rows, s.query_tile) - a.first_row / s.query_tile;
     /* Any block may be routed, so a sparse launch is kept as short as a dense one. */
     const int64_t step = df_cuda_heads_at_once(cuda, &launch->out.layout.shape, m->keys, 1);
+    const df_fast_arguments all_heads = a;
     df_heads_view *const views[] = {&a.q,           &a.k,           &a.v,     &a.out,
                                     &a.k_centroids, &a.v_centroids, &a.routes};
     for (int64_t first = 0; first < heads; first += step) {
@@ -180,6 +168,7 @@ static void attend(df_cuda *cuda, const df_launch *launch)
         a.v_stats += sol ? 0 : step * 2 * DF_FAST_HEAD;
     }
     cuda->used |= 1u << df_cuda_attention_path(m->mode);
+    df_spot_check_main_loop(cuda, launch, &all_heads);
 }
 
 void df_cuda_phase(df_cuda *cuda, const df_launch *launch)

@@ -5,6 +5,22 @@
 
 #include "backend/cuda/device.h"
 
+df_cuda_entry df_cuda_enter(df_cuda *cuda)
+{
+    df_cuda_entry entry = {0};
+    df_cuda_check(cuda, df_cu.CtxGetCurrent(&entry.callers_context), "cuCtxGetCurrent");
+    entry.switched = entry.callers_context != cuda->context;
+    if (entry.switched)
+        df_cuda_check(cuda, df_cu.CtxSetCurrent(cuda->context), "cuCtxSetCurrent");
+    return entry;
+}
+
+void df_cuda_leave(const df_cuda_entry *entry)
+{
+    if (entry->switched)
+        df_cu.CtxSetCurrent(entry->callers_context);
+}
+
 void df_cuda_fail(df_cuda *cuda, const char *format, ...)
 {
     if (cuda->status != DF_OK)

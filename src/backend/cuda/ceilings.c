@@ -13,7 +13,7 @@
 static double spin_rate(df_cuda *cuda, df_codes codes, void *buffer, int64_t bytes)
 {
     df_device *device = &cuda->device;
-    const df_cuda_kernel *kernel =
+    df_cuda_kernel *kernel =
         df_cuda_kernel_of(cuda, DF_CU_SPIN, "df_spin", df_format("CODES=%d", codes).text);
     const df_grid grid = {df_min(INT64_C(2) * cuda->multiprocessors, bytes / 4 / THREADS), THREADS};
     const double each = 2.0 * 16 * 8 * (codes == DF_CODES_BF16 ? 16 : 32) * DF_SPIN_CHAINS *
@@ -34,6 +34,7 @@ static double spin_rate(df_cuda *cuda, df_codes codes, void *buffer, int64_t byt
 df_ceilings df_cuda_measure(df_device *device, void *buffer, int64_t bytes)
 {
     df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     cuda->span_count = 0;
     df_cuda_allow(cuda, buffer, bytes, true);
     df_ceilings ceilings = {spin_rate(cuda, DF_CODES_BF16, buffer, bytes),

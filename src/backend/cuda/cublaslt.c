@@ -33,19 +33,24 @@ struct df_cublaslt {
     plan *plans;
 };
 
+static void inspect(df_library *copy)
+{
+    copy->version = (int)lt.GetVersion();
+}
+
 static void load(void)
 {
 #define SYMBOL(name, parameters) {"cublasLt" #name, &lt.name},
     const df_symbol symbols[] = {{"cublasLtGetVersion", &lt.GetVersion},
                                  DF_EACH_CUBLASLT_FUNCTION(SYMBOL)};
-    lt.library = df_cuda_toolkit_library("cublasLt", symbols, DF_COUNT(symbols));
+    lt.library = df_cuda_library(
+        &(df_library_query){"cublasLt", DF_TOOLKIT_MAJOR, symbols, DF_COUNT(symbols), inspect});
 }
 
-const df_library *df_cublaslt_library(int *version)
+const df_library *df_cublaslt_library(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
-    *version = lt.library.handle ? (int)lt.GetVersion() : 0;
     return &lt.library;
 }
 
@@ -68,11 +73,10 @@ static int set_preferences(void *preference)
 
 const char *df_cublaslt_open(df_cuda *cuda)
 {
-    int version = 0;
     if (cuda->cublaslt)
         return NULL;
-    if (!df_cublaslt_library(&version)->handle)
-        return "cuBLASLt was not found";
+    if (!df_cublaslt_library()->handle)
+        return lt.library.problem.text[0] ? lt.library.problem.text : "cuBLASLt was not found";
     struct df_cublaslt *own = cuda->cublaslt = calloc(1, sizeof *own);
     if (own && lt.Create(&own->handle) == 0 && lt.MatmulPreferenceCreate(&own->preference) == 0 &&
         set_preferences(own->preference) == 0)

@@ -59,8 +59,8 @@ enum {
 #define DF_CUBLASLT_ALGORITHMS 8 /* the most that a plan may choose among */
 #define DF_CUBLASLT_BETA 4       /* how many floats after alpha it lies */
 
-/* The library, with a NULL handle if it was not found, and its version, such as 130100. */
-const df_library *df_cublaslt_library(int *version);
+/* Loads it on the first call. Versions are such as 130100. */
+const df_library *df_cublaslt_library(void);
 /* Returns NULL, or why it cannot be used. */
 const char *df_cublaslt_open(df_cuda *cuda);
 void df_cublaslt_close(df_cuda *cuda);

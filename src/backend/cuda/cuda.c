@@ -4,6 +4,8 @@
 
 #include "backend/cuda/cublaslt.h"
 #include "backend/cuda/cudnn.h"
+#include "backend/cuda/spot_check.h"
+#include "base/graphics.h"
 #include "base/host.h"
 #include "codegen/nvrtc.h"
 #include "codegen/source.h"
@@ -13,31 +15,41 @@
 #define TRANSFER_PIECE (4 * DF_MIB)
 #define WEIGHT_PIECE (16 * DF_MIB)
 #define COPYING_THREADS 4 /* enough to fill a PCIe link from the page cache */
+#define COMPILING_THREADS 8
 /* Left free for the code that is loaded later, and for the rounding of allocations. */
 #define DEVICE_MARGIN (384 * DF_MIB)
+/* A desktop's needs change while a job runs. Windows, and so WSL2, does not even refuse what no
+ * longer fits: it moves memory to the host, and everything becomes many times slower. */
+#define DESKTOP_RESERVE DF_GIB
 /* Where host and device share their memory, the process needs its own part too. */
 #define SHARED_MARGIN (4 * DF_GIB)
 /* What NVRTC and the libraries may still take on the host once the device is open. */
 #define HOST_MARGIN (512 * DF_MIB)
 
+static void empty_context(df_cuda *cuda)
+{
+    DF_IN_CONTEXT(cuda);
+    void *events[] = {cuda->timers[0], cuda->timers[1], cuda->finished[0], cuda->finished[1],
+                      cuda->loaded};
+    df_cuda_disconnect(cuda);
+    df_cu.CtxSynchronize();
+    df_cudnn_close(cuda);
+    df_cublaslt_close(cuda);
+    df_cuda_unload_kernels(cuda);
+    for (size_t i = 0; i < DF_COUNT(events); i++)
+        if (events[i])
+            df_cu.EventDestroy(events[i]);
+    if (cuda->library_workspace)
+        df_cu.MemFree(cuda->library_workspace);
+    df_ring_close(&cuda->weights);
+    df_ring_close(&cuda->transfers);
+}
+
 static void cuda_close(df_device *device)
 {
     df_cuda *cuda = (df_cuda *)device;
     if (cuda->context) {
-        void *events[] = {cuda->timers[0], cuda->timers[1], cuda->finished[0], cuda->finished[1],
-                          cuda->loaded};
-        df_cuda_disconnect(cuda);
-        df_cu.CtxSynchronize();
-        df_cudnn_close(cuda);
-        df_cublaslt_close(cuda);
-        df_cuda_unload_kernels(cuda);
-        for (size_t i = 0; i < DF_COUNT(events); i++)
-            if (events[i])
-                df_cu.EventDestroy(events[i]);
-        if (cuda->library_workspace)
-            df_cu.MemFree(cuda->library_workspace);
-        df_ring_close(&cuda->weights);
-        df_ring_close(&cuda->transfers);
+        empty_context(cuda);
         df_cu.DevicePrimaryCtxRelease(cuda->handle);
     }
     df_cuda_free_regions(cuda);
@@ -48,6 +60,7 @@ static void cuda_close(df_device *device)
 static df_status cuda_allocate(df_device *device, int64_t bytes, void **out, df_error *err)
 {
     df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     if (!DF_CU(cuda, MemAlloc, out, (size_t)df_max(bytes, 1)))
         *out = NULL;
     DF_TRY_IN(df_cuda_status(cuda, err), err, "cannot allocate %s", df_format_bytes(bytes).text);
@@ -56,8 +69,10 @@ static df_status cuda_allocate(df_device *device, int64_t bytes, void **out, df_
 
 static void cuda_release(df_device *device, void *buffer)
 {
+    df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     if (device->team && device->team->verdict != DF_OK)
-        df_cuda_disconnect((df_cuda *)device);
+        df_cuda_disconnect(cuda);
     df_cu.CtxSynchronize();
     df_cu.MemFree(buffer);
 }
@@ -65,6 +80,7 @@ static void cuda_release(df_device *device, void *buffer)
 static df_memory_left cuda_memory_left(df_device *device)
 {
     df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     size_t free_bytes = 0, total = 0;
     (void)DF_CU(cuda, MemGetInfo, &free_bytes, &total);
     /* The driver does not count the page cache as free, though it gives way. */
@@ -72,12 +88,14 @@ static df_memory_left cuda_memory_left(df_device *device)
                                           : (int64_t)free_bytes - DEVICE_MARGIN;
     const int64_t rings = DF_RING_PIECES * (TRANSFER_PIECE + WEIGHT_PIECE);
     return (df_memory_left){df_max(left, 0) + DF_LIBRARY_WORKSPACE, DF_LIBRARY_WORKSPACE,
-                            df_host_resident_memory() + rings + HOST_MARGIN};
+                            df_host_resident_memory() + rings + HOST_MARGIN,
+                            cuda->shares_desktop && !cuda->integrated ? DESKTOP_RESERVE : 0};
 }
 
 static df_status cuda_end_run(df_device *device, df_error *err)
 {
     df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     if (DF_CU(cuda, EventRecord, cuda->finished[cuda->runs % 2], cuda->stream) && cuda->runs++ > 0)
         (void)DF_CU(cuda, EventSynchronize, cuda->finished[cuda->runs % 2]);
     return df_cuda_status(cuda, err);
@@ -86,6 +104,7 @@ static df_status cuda_end_run(df_device *device, df_error *err)
 static void cuda_record(df_device *device, int event)
 {
     df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     (void)DF_CU(cuda, EventRecord, cuda->timers[event], cuda->stream);
 }
 
@@ -93,6 +112,7 @@ static void cuda_record(df_device *device, int event)
 static double cuda_seconds_between(df_device *device, int first, int second)
 {
     df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     float milliseconds = NAN;
     if (DF_CU(cuda, EventSynchronize, cuda->timers[second]))
         (void)DF_CU(cuda, EventElapsedTime, &milliseconds, cuda->timers[first],
@@ -158,6 +178,13 @@ static void allow_tensor(df_cuda *cuda, const df_tensor *tensor, bool written)
                       written);
 }
 
+static void allow_operand(df_cuda *cuda, const df_attention_operand *x)
+{
+    const df_tensor *const tensors[] = {&x->rows, &x->weight, &x->cosines, &x->sines};
+    for (size_t i = 0; i < (x->normed ? DF_COUNT(tensors) : 1); i++)
+        allow_tensor(cuda, tensors[i], false);
+}
+
 static void allow_launch(df_cuda *cuda, const df_launch *launch)
 {
     const df_node *node = launch->node;
@@ -172,14 +199,23 @@ static void allow_launch(df_cuda *cuda, const df_launch *launch)
                       df_cuda_weight_room(launch->weight, launch->weight_user).copy, false);
     if (df_ops[node->op].kind == DF_KIND_HEAVY)
         df_cuda_allow(cuda, cuda->library_workspace, DF_LIBRARY_WORKSPACE, true);
+    if (launch->exact) {
+        allow_operand(cuda, &launch->exact->q);
+        allow_operand(cuda, &launch->exact->k);
+        allow_operand(cuda, &launch->exact->v);
+    }
 }
 
 static df_status cuda_launch(df_device *device, const df_launch *launch, df_error *err)
 {
     df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     const df_op op = launch->node->op;
     allow_launch(cuda, launch);
-    cuda->rehearsing = launch->rehearsal;
+    cuda->rehearsing = launch->kind != DF_RUN;
+    cuda->surveying = launch->kind == DF_SURVEY;
+    cuda->spot_rows = launch->spot_rows;
+    cuda->first_row = launch->first_row;
     const unsigned paths = cuda->paths;
     df_cuda_follow_plan(cuda, launch->node->plan);
     if (launch->plugin)
@@ -202,7 +238,10 @@ static df_status cuda_launch(df_device *device, const df_launch *launch, df_erro
         df_cuda_rows(cuda, launch);
     else
         df_cuda_move(cuda, launch);
-    cuda->rehearsing = false;
+    if (launch->exact)
+        df_cuda_exact_rows(cuda, launch->exact);
+    cuda->rehearsing = cuda->surveying = false;
+    cuda->spot_rows = NULL;
     cuda->paths = paths;
     return df_cuda_status(cuda, err);
 }
@@ -216,6 +255,7 @@ static df_attention_schedule cuda_attention_schedule(const df_device *device)
 static df_status cuda_capture(df_device *device, bool start, df_error *err)
 {
     df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     if (DF_CU(cuda, StreamSynchronize, cuda->stream))
         df_cuda_check(cuda, start ? df_cu.ProfilerStart() : df_cu.ProfilerStop(),
                       start ? "cuProfilerStart" : "cuProfilerStop");
@@ -264,6 +304,15 @@ static int attribute(df_cuda *cuda, int which)
     return value;
 }
 
+/* The driver's watchdog gives away X11 and Windows, and the card's connectors Wayland. */
+static bool shares_desktop(df_cuda *cuda)
+{
+    char address[32] = "";
+    return cuda->has_watchdog || df_graphics_is_windows_hosted() ||
+           (df_cu.DeviceGetPCIBusId(address, sizeof address, cuda->handle) == 0 &&
+            df_graphics_drives_display(DF_PCI_DEVICES, address));
+}
+
 static df_status identify(df_cuda *cuda, int ordinal, df_error *err)
 {
     int count = 0;
@@ -279,11 +328,12 @@ static df_status identify(df_cuda *cuda, int ordinal, df_error *err)
     cuda->multiprocessors = attribute(cuda, DF_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT);
     cuda->has_watchdog = attribute(cuda, DF_CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT);
     cuda->integrated = attribute(cuda, DF_CU_DEVICE_ATTRIBUTE_INTEGRATED);
+    cuda->shares_desktop = shares_desktop(cuda);
     DF_TRY(df_cuda_status(cuda, err));
     if (cuda->architecture < LEAST_ARCHITECTURE)
         return df_failed(err, "%s is sm_%d, but the kernels need sm_80 or later (RTX 30, A100)",
                          name->text, cuda->architecture);
-    DF_TRY(df_nvrtc_find(err));
+    DF_TRY(df_nvrtc_find_for(cuda->architecture, err));
     const int target = df_nvrtc_target(cuda->architecture);
     if (target == 0)
         return df_failed(err, "NVRTC %s (%s) does not know %s, which is sm_%d; install a newer one",
@@ -296,10 +346,11 @@ static df_status start(df_cuda *cuda, df_error *err)
 {
     /* The host sleeps while it waits for a run, which can take seconds. */
     const unsigned marker = DF_CU_EVENT_DISABLE_TIMING | DF_CU_EVENT_BLOCKING_SYNC;
-    if (DF_CU(cuda, DevicePrimaryCtxRetain, &cuda->context, cuda->handle))
-        (void)DF_CU(cuda, CtxSetCurrent, cuda->context);
-    else
+    if (!DF_CU(cuda, DevicePrimaryCtxRetain, &cuda->context, cuda->handle)) {
         cuda->context = NULL;
+        return df_cuda_status(cuda, err);
+    }
+    DF_IN_CONTEXT(cuda);
     df_ring_open(cuda, &cuda->transfers, TRANSFER_PIECE);
     df_ring_open(cuda, &cuda->weights, WEIGHT_PIECE);
     cuda->stream = cuda->transfers.stream;
@@ -330,6 +381,7 @@ df_status df_cuda_open(int ordinal, int threads, const df_observer *observer, df
     if (!cuda)
         return df_out_of_memory(err);
     cuda->observer = observer;
+    cuda->compiling_threads = (int)df_min(threads ? threads : df_host_cores(), COMPILING_THREADS);
     cuda->device = (df_device){
         .backend = &cuda_backend,
         .instruction_set = cuda->target.text,

@@ -42,7 +42,8 @@ df_text df_cuda_paths_text(unsigned bits);
 df_status df_cuda_parse_paths(const char *text, unsigned *bits, df_error *err);
 
 int df_cuda_card_count(void);
-/* DF_BAD_INPUT means that there is no such GPU, and DF_FAILED that it is too old or lacks NVRTC. */
+/* DF_BAD_INPUT means that there is no such GPU. DF_FAILED means that the machine has one that
+ * cannot be used, and the message gives the cure. */
 df_status df_cuda_check_card(int ordinal, df_error *err);
 /* Opens with no fast path on. `observer` must outlive the device. */
 df_status df_cuda_open(int ordinal, int threads, const df_observer *observer, df_device **out,
@@ -64,10 +65,13 @@ unsigned df_cuda_used_paths(const df_device *device);
 bool df_cuda_has_faulted(const df_device *device);
 /* Whether an allocation has failed. */
 bool df_cuda_lacked_memory(const df_device *device);
-/* Names all that a self-test's verdict depends on: card, driver, libraries and kernels. */
+/* Names what every self-test's verdict depends on: card, driver, NVRTC and kernels. */
 df_text df_cuda_identity(const df_device *device);
+/* The version of the library behind a path that was offered; 0 for one of our own kernels. */
+int df_cuda_path_version(df_cuda_path path);
 
-/* For the driver, NVRTC, cuBLASLt and cuDNN: `found`, and `version` and `path`, or `advice`. */
-json_t *df_cuda_libraries_json(void);
+/* For the driver, NVRTC, cuBLASLt and cuDNN: `found`, and `version` and `path`, or `advice`. A
+ * library that none of the `wanted` paths uses is not loaded. */
+json_t *df_cuda_libraries_json(unsigned wanted);
 
 #endif

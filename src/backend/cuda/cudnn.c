@@ -6,8 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/file.h"
-
 enum { Q, K, V, OUT, SCALE, TENSORS, CONFIGURATIONS = 8 };
 
 static struct {
@@ -15,6 +13,7 @@ static struct {
 #define DECLARE(name, parameters) int(*name) parameters;
     DF_EACH_CUDNN_FUNCTION(DECLARE)
     size_t (*GetVersion)(void);
+    size_t (*GetCudartVersion)(void);
     void (*GetLastErrorString)(char *text, size_t size);
     df_library library;
 } nn;
@@ -43,43 +42,55 @@ struct df_cudnn {
     plan *plans;
 };
 
-/* libcudnn only passes calls on to libcudnn_graph, and aborts the process if it cannot load that.
- */
-static bool is_incomplete(const df_library *library)
+/* libcudnn only passes calls on to parts that it loads by name when they are first needed, and it
+ * aborts the process if one does not load. So they are loaded here, before any call. */
+static void load_parts(df_library *copy)
 {
-    const char *path = library->path.text, *slash = strrchr(path, '/');
-    return slash && dlsym(library->handle, "cudnnGraphVersionCheck") &&
-           !df_path_exists(df_format("%.*s/libcudnn_graph.so.9", (int)(slash - path), path).text);
+    static const char *const parts[] = {"graph", "heuristic", "engines_runtime_compiled",
+                                        "engines_precompiled"};
+    const bool whole = !dlsym(copy->handle, "cudnnGraphVersionCheck");
+    for (size_t i = 0; i < DF_COUNT(parts) && !whole && !copy->problem.text[0]; i++)
+        if (!df_library_load_sibling(copy, df_format("libcudnn_%s.so.9", parts[i]).text))
+            copy->problem = df_format("a part of it does not load: %.300s", dlerror());
+}
+
+static void inspect(df_library *copy)
+{
+    load_parts(copy);
+    if (copy->problem.text[0])
+        return;
+    const int cuda_major = (int)nn.GetCudartVersion() / 1000;
+    copy->version = (int)nn.GetVersion();
+    if (copy->version < DF_CUDNN_LEAST_VERSION)
+        copy->problem = df_format("it is older than 9.13.1");
+    else if (cuda_major > df_cuda_newest_major())
+        copy->problem = df_format("it is for CUDA %d, which this driver does not run", cuda_major);
 }
 
 static void load(void)
 {
 #define SYMBOL(name, parameters) {"cudnn" #name, &nn.name},
     const df_symbol symbols[] = {{"cudnnGetVersion", &nn.GetVersion},
+                                 {"cudnnGetCudartVersion", &nn.GetCudartVersion},
                                  {"cudnnGetLastErrorString", &nn.GetLastErrorString},
                                  DF_EACH_CUDNN_FUNCTION(SYMBOL)};
-    nn.library = df_cuda_library("cudnn", 9, symbols, DF_COUNT(symbols));
-    if (nn.library.handle && is_incomplete(&nn.library))
-        nn.library = (df_library){0};
+    nn.library = df_cuda_library(
+        &(df_library_query){"cudnn", 9, symbols, DF_COUNT(symbols), inspect, .has_parts = true});
 }
 
-const df_library *df_cudnn_library(int *version)
+const df_library *df_cudnn_library(void)
 {
     static pthread_once_t once = PTHREAD_ONCE_INIT;
     pthread_once(&once, load);
-    *version = nn.library.handle ? (int)nn.GetVersion() : 0;
     return &nn.library;
 }
 
 const char *df_cudnn_open(df_cuda *cuda)
 {
-    int version = 0;
     if (cuda->cudnn)
         return NULL;
-    if (!df_cudnn_library(&version)->handle)
-        return "cuDNN was not found";
-    if (version < DF_CUDNN_LEAST_VERSION)
-        return "cuDNN is older than 9.13.1";
+    if (!df_cudnn_library()->handle)
+        return nn.library.problem.text[0] ? nn.library.problem.text : "cuDNN was not found";
     struct df_cudnn *own = cuda->cudnn = calloc(1, sizeof *own);
     if (own && nn.Create(&own->handle) == 0 && nn.SetStream(own->handle, cuda->stream) == 0)
         return NULL;

@@ -63,8 +63,8 @@ enum {
 
 #define DF_CUDNN_LEAST_VERSION 91301 /* the first with attention as one operation */
 
-/* The library, with a NULL handle if it was not found, and its version, such as 91900. */
-const df_library *df_cudnn_library(int *version);
+/* Loads it on the first call. Versions are such as 91900. */
+const df_library *df_cudnn_library(void);
 /* Returns NULL, or why it cannot be used. */
 const char *df_cudnn_open(df_cuda *cuda);
 void df_cudnn_close(df_cuda *cuda);

@@ -9,6 +9,7 @@
 #include "backend/cuda/driver.h"
 #include "backend/cuda/kernels/arguments.h"
 #include "base/pool.h"
+#include "codegen/cache.h"
 
 #define DF_LIBRARY_WORKSPACE (32 * DF_MIB)
 
@@ -26,6 +27,10 @@ typedef struct df_ring {
 typedef struct df_cuda_kernel {
     struct df_cuda_kernel *next;
     char *name, *variant;
+    const char *file;
+    int shared_bytes;
+    bool surveyed;   /* it is to be built along with the next that is needed */
+    df_cached cubin; /* between building and loading */
     void *module, *function;
     int registers, local_bytes; /* of a thread */
 } df_cuda_kernel;
@@ -40,7 +45,7 @@ typedef struct df_cuda {
     df_device device;
     const df_observer *observer;
     int handle, architecture, multiprocessors;
-    bool has_watchdog, integrated, faulted, lacked_memory;
+    bool has_watchdog, shares_desktop, integrated, faulted, lacked_memory;
     df_text target; /* for NVRTC */
     void *context;
     df_ring transfers, weights; /* their streams are the main one and the weights' */
@@ -48,8 +53,9 @@ typedef struct df_cuda {
     void *timers[DF_EVENT_COUNT], *finished[2], *loaded;
     int64_t runs;
     df_pool *pool;
+    int compiling_threads;
 
-    unsigned paths, used, warned;
+    unsigned wanted_paths, paths, used, warned;
     const char *obstacles[DF_PATH_COUNT];
     df_attention_schedule schedule; /* of the latest attention */
     df_cuda_kernel *kernels;
@@ -59,8 +65,11 @@ typedef struct df_cuda {
     void *nccl; /* the communicator */
     void *library_workspace;
 
-    df_cuda_choice wanted, met; /* by the current launch */
-    bool rehearsing;            /* kernels are built and not launched */
+    /* Of the current launch. */
+    df_cuda_choice wanted, met;
+    bool rehearsing, surveying; /* kernels are not launched; nor even built */
+    const df_row_sample *spot_rows;
+    int64_t first_row;
     df_cuda_span spans[DF_MAX_SPANS];
     int span_count;
     df_status status;
@@ -73,6 +82,20 @@ static inline bool df_cuda_has(const df_cuda *cuda, df_cuda_path path)
 }
 
 /* calls.c */
+
+/* Makes the device's context the thread's until the end of the scope, and then gives the caller's
+ * back. Each function through which the runtime reaches the driver starts with it, so that any
+ * thread may use the device, beside other users of CUDA. */
+#define DF_IN_CONTEXT(cuda)                                                                        \
+    __attribute__((cleanup(df_cuda_leave), unused)) const df_cuda_entry entry = df_cuda_enter(cuda)
+
+typedef struct df_cuda_entry {
+    void *callers_context;
+    bool switched;
+} df_cuda_entry;
+
+df_cuda_entry df_cuda_enter(df_cuda *cuda);
+void df_cuda_leave(const df_cuda_entry *entry);
 
 /* Keeps a CUresult that is a failure. Returns whether all is still well. */
 bool df_cuda_check(df_cuda *cuda, int result, const char *doing);
@@ -108,6 +131,8 @@ typedef enum df_cuda_file {
     DF_CU_UNFOLD,
     DF_CU_SNAKE,
     DF_CU_SPIN,
+    DF_CU_SPOT_EPILOGUE,
+    DF_CU_SPOT_ATTENTION,
     DF_CU_FILE_COUNT
 } df_cuda_file;
 
@@ -124,18 +149,22 @@ static inline df_grid df_grid_for(int64_t count)
     return (df_grid){df_div_up(count, 256), 256};
 }
 
-/* The function `name` of a file, built on first use. `variant` defines its macros: "OUT=bf16
- * RUN=8". NULL after a failure. */
-const df_cuda_kernel *df_cuda_kernel_of(df_cuda *cuda, df_cuda_file file, const char *name,
-                                        const char *variant);
+/* The function `name` of a file, which is built when it is first launched. `variant` defines its
+ * macros: "OUT=bf16 RUN=8". NULL after a failure. */
+df_cuda_kernel *df_cuda_kernel_of(df_cuda *cuda, df_cuda_file file, const char *name,
+                                  const char *variant);
 /* The same for generated `text`, which follows the maths routines. */
-const df_cuda_kernel *df_cuda_generated_kernel(df_cuda *cuda, const char *name, const char *text);
-/* The same for a plug-in's `source`, which stands alone. The second only builds it. */
-const df_cuda_kernel *df_cuda_foreign_kernel(df_cuda *cuda, const char *name, const char *source,
-                                             int shared_bytes);
+df_cuda_kernel *df_cuda_generated_kernel(df_cuda *cuda, const char *name, const char *text);
+/* The same for a plug-in's `source`, which stands alone and is built at once. The second only
+ * builds it. */
+df_cuda_kernel *df_cuda_foreign_kernel(df_cuda *cuda, const char *name, const char *source,
+                                       int shared_bytes);
 void df_cuda_build_foreign(df_cuda *cuda, const char *source);
-void df_cuda_launch(df_cuda *cuda, const df_cuda_kernel *kernel, df_grid grid,
-                    const void *arguments, size_t bytes);
+/* Builds and loads a kernel if need be, or in a survey lists it. Returns whether it can be
+ * launched. */
+bool df_cuda_load_kernel(df_cuda *cuda, df_cuda_kernel *kernel);
+void df_cuda_launch(df_cuda *cuda, df_cuda_kernel *kernel, df_grid grid, const void *arguments,
+                    size_t bytes);
 void df_cuda_unload_kernels(df_cuda *cuda);
 df_text df_cuda_kernels_digest(void);
 
@@ -150,6 +179,13 @@ df_status df_cuda_upload(df_device *device, void *to, const void *from, int64_t 
                          df_error *err);
 df_status df_cuda_download(df_device *device, void *to, const void *from, int64_t bytes,
                            df_error *err);
+
+/* paths.c */
+
+/* The most error that a spot check takes from a path. */
+double df_cuda_spot_limit(df_cuda_path path);
+/* The value of --cuda-paths that takes `path` from those that are wanted. */
+df_text df_cuda_paths_without(const df_cuda *cuda, df_cuda_path path);
 
 /* ceilings.c */
 

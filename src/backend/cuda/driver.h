@@ -13,9 +13,11 @@
     X(DeviceGetCount, , (int *count))                                                              \
     X(DeviceGet, , (int *device, int ordinal))                                                     \
     X(DeviceGetName, , (char *name, int size, int device))                                         \
+    X(DeviceGetPCIBusId, , (char *address, int size, int device))                                  \
     X(DeviceGetAttribute, , (int *value, int attribute, int device))                               \
     X(DevicePrimaryCtxRetain, , (void **context, int device))                                      \
     X(DevicePrimaryCtxRelease, _v2, (int device))                                                  \
+    X(CtxGetCurrent, , (void **context))                                                           \
     X(CtxSetCurrent, , (void *context))                                                            \
     X(CtxSynchronize, , (void))                                                                    \
     X(ProfilerStart, , (void))                                                                     \
@@ -31,6 +33,7 @@
     X(MemsetD8Async, , (void *to, unsigned char value, size_t bytes, void *stream))                \
     X(StreamCreate, , (void **stream, unsigned flags))                                             \
     X(StreamDestroy, _v2, (void *stream))                                                          \
+    X(StreamQuery, , (void *stream))                                                               \
     X(StreamSynchronize, , (void *stream))                                                         \
     X(StreamWaitEvent, , (void *stream, void *event, unsigned flags))                              \
     X(EventCreate, , (void **event, unsigned flags))                                               \
@@ -50,7 +53,9 @@
 
 enum {
     DF_CUDA_ERROR_OUT_OF_MEMORY = 2,
+    DF_CUDA_ERROR_STUB_LIBRARY = 34,
     DF_CUDA_ERROR_NO_DEVICE = 100,
+    DF_CUDA_ERROR_NOT_READY = 600,
     DF_CUDA_ERROR_ILLEGAL_ADDRESS = 700,
     DF_CUDA_ERROR_LAUNCH_FAILED = 719,
     DF_CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT = 16,
@@ -84,13 +89,15 @@ typedef struct df_cuda_driver {
     /* NULL in NVIDIA's driver. One that checks accesses learns from it where the next launch's
      * tensors lie, since they share allocations. */
     void (*declare_spans)(const df_cuda_span *spans, int count);
-    df_library library;
+    df_library library; /* its version is such as 13000 */
 } df_cuda_driver;
 
 /* Valid once df_cuda_driver_start has succeeded. */
 extern df_cuda_driver df_cu;
 
-/* Loads and initialises the driver, and counts its devices. Fails if there are none. */
+/* Loads and initialises the driver, and counts its devices. The status is DF_BAD_INPUT if the
+ * machine has no GPU or CUDA_VISIBLE_DEVICES hides them all, and DF_FAILED if one is out of reach.
+ */
 df_status df_cuda_driver_start(int *device_count, df_error *err);
 const char *df_cuda_result_text(int result);
 

@@ -13,11 +13,11 @@
 struct df_cuda_region {
     struct df_cuda_region *next;
     df_variant variants[2];
-    const df_cuda_kernel *kernels[2];
+    df_cuda_kernel *kernels[2];
 };
 
 static df_status build(df_cuda *cuda, const df_region *region, df_variant variant,
-                       const df_cuda_kernel **out, df_error *err)
+                       df_cuda_kernel **out, df_error *err)
 {
     df_buffer text;
     DF_TRY(df_buffer_open(&text, err));
@@ -98,6 +98,9 @@ void df_cuda_generated(df_cuda *cuda, const df_launch *launch)
         places |= (uintptr_t)launch->in[i].data;
         in[i] = &launch->in[i].layout;
     }
+    /* The real addresses may be aligned otherwise. */
+    for (int i = 0; i < 2 && cuda->rehearsing; i++)
+        df_cuda_load_kernel(cuda, entry->kernels[i]);
     df_walk walk;
     df_region_walk(launch->node, &launch->out.layout, in, &walk);
     const bool aligned = places % 16 == 0;

@@ -1,4 +1,8 @@
-/* Building, keeping and launching kernels. */
+/* Building, keeping and launching kernels.
+ *
+ * A compile takes up to a second, and a first run needs about a hundred. So a survey lists what a
+ * stage will launch, and the first kernel that is then needed has all of them built side by side.
+ */
 #include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
@@ -16,7 +20,7 @@
 extern const char df_cu_common[], df_cu_gemm[], df_cu_plain_gemm[], df_cu_decode[], df_cu_expand[],
     df_cu_flash[], df_cu_plain_attention[], df_cu_prepare[], df_cu_route[], df_cu_fast[],
     df_cu_rows[], df_cu_rope[], df_cu_gate[], df_cu_backward[], df_cu_move[], df_cu_unfold[],
-    df_cu_snake[], df_cu_spin[];
+    df_cu_snake[], df_cu_spin[], df_cu_spot_epilogue[], df_cu_spot_attention[];
 extern const char df_maths_text[];
 
 static const struct {
@@ -40,6 +44,8 @@ static const struct {
     [DF_CU_UNFOLD] = {df_cu_unfold},
     [DF_CU_SNAKE] = {df_cu_snake},
     [DF_CU_SPIN] = {df_cu_spin},
+    [DF_CU_SPOT_EPILOGUE] = {df_cu_spot_epilogue},
+    [DF_CU_SPOT_ATTENTION] = {df_cu_spot_attention},
 };
 
 static const char foreign[] = "";
@@ -63,59 +69,127 @@ static void print_source(const char *file, const char *variant, FILE *out)
     fputs(file, out);
 }
 
-static df_status build_cubin(df_cuda *cuda, const char *file, const char *variant, df_cached *out)
+/* Any thread may call it. */
+static df_status build_cubin(const df_cuda *cuda, const char *file, const char *variant,
+                             df_cached *out, df_error *err)
+{
+    df_buffer source;
+    DF_TRY(df_buffer_open(&source, err));
+    print_source(file, variant, source.stream);
+    DF_TRY(df_buffer_finish(&source, DF_OK, err));
+    const df_status status = df_nvrtc_build(source.data, cuda->target.text, out, err);
+    df_buffer_free(&source);
+    return status;
+}
+
+static void count_cubin(df_cuda *cuda, const df_cached *cubin)
 {
     df_kernel_counts *counts = &cuda->device.generated;
-    const double start = df_host_seconds();
-    df_buffer source;
-    DF_TRY(df_buffer_open(&source, &cuda->error));
-    print_source(file, variant, source.stream);
-    DF_TRY(df_buffer_finish(&source, DF_OK, &cuda->error));
-    const df_status status = df_nvrtc_build(source.data, cuda->target.text, out, &cuda->error);
-    df_buffer_free(&source);
-    DF_TRY(status);
-    if (out->problem.message[0] && counts->unsaved++ == 0)
+    if (cubin->problem.message[0] && counts->unsaved++ == 0)
         df_note(cuda->observer, DF_NOTE_WARNING,
                 "the kernel cache cannot be used, so kernels are compiled on every run: %s",
-                out->problem.message);
-    ++*(out->built ? &counts->compiled : &counts->cached);
-    counts->seconds += df_host_seconds() - start;
+                cubin->problem.message);
+    ++*(cubin->built ? &counts->compiled : &counts->cached);
+}
+
+typedef struct batch {
+    const df_cuda *cuda;
+    df_cuda_kernel **kernels;
+} batch;
+
+/* A failure is left for the kernel's own launch to meet again, so that it blames no other. */
+static void build_in_batch(const void *context, int64_t item, int thread)
+{
+    (void)thread;
+    const batch *b = context;
+    df_cuda_kernel *k = b->kernels[item];
+    df_error unused;
+    build_cubin(b->cuda, k->file, k->variant, &k->cubin, &unused);
+}
+
+static df_status build_surveyed(df_cuda *cuda, df_error *err)
+{
+    int64_t count = 0;
+    for (df_cuda_kernel *k = cuda->kernels; k; k = k->next)
+        count += k->surveyed;
+    if (count == 0)
+        return DF_OK;
+    const batch b = {cuda, malloc((size_t)count * sizeof(df_cuda_kernel *))};
+    if (!b.kernels)
+        return df_out_of_memory(err);
+    count = 0;
+    for (df_cuda_kernel *k = cuda->kernels; k; k = k->next) {
+        if (k->surveyed)
+            b.kernels[count++] = k;
+        k->surveyed = false;
+    }
+    df_pool *pool = NULL;
+    const df_status status = df_pool_new((int)df_min(count, cuda->compiling_threads), &pool, err);
+    if (status == DF_OK)
+        df_pool_run(pool, count, build_in_batch, &b);
+    df_pool_free(pool);
+    free(b.kernels);
+    df_host_return_memory();
+    return status;
+}
+
+static df_status build(df_cuda *cuda, df_cuda_kernel *k, df_error *err)
+{
+    const double start = df_host_seconds();
+    DF_TRY(build_surveyed(cuda, err));
+    if (!k->cubin.binary.data)
+        DF_TRY(build_cubin(cuda, k->file, k->variant, &k->cubin, err));
+    count_cubin(cuda, &k->cubin);
+    cuda->device.generated.seconds += df_host_seconds() - start;
     return DF_OK;
 }
 
-static void load(df_cuda *cuda, df_cuda_kernel *k, const char *file, int shared_bytes)
+static void unload(df_cuda_kernel *k)
 {
-    df_cached cubin;
-    cuda->status = build_cubin(cuda, file, k->variant, &cubin);
-    if (cuda->status != DF_OK)
-        return;
+    if (k->module)
+        df_cu.ModuleUnload(k->module);
+    k->module = k->function = NULL;
+}
+
+bool df_cuda_load_kernel(df_cuda *cuda, df_cuda_kernel *k)
+{
+    if (!k || k->function || cuda->status != DF_OK)
+        return k && k->function;
+    if (cuda->surveying) {
+        k->surveyed = !k->cubin.binary.data;
+        return false;
+    }
+    cuda->status = build(cuda, k, &cuda->error);
     const bool loaded =
-        DF_CU(cuda, ModuleLoadData, &k->module, cubin.binary.data) &&
+        DF_CU(cuda, ModuleLoadData, &k->module, k->cubin.binary.data) &&
         DF_CU(cuda, ModuleGetFunction, &k->function, k->module, k->name) &&
         DF_CU(cuda, FuncGetAttribute, &k->registers, DF_CU_FUNC_ATTRIBUTE_NUM_REGS, k->function) &&
         DF_CU(cuda, FuncGetAttribute, &k->local_bytes, DF_CU_FUNC_ATTRIBUTE_LOCAL_SIZE_BYTES,
               k->function) &&
-        (shared_bytes <= STATIC_SHARED_LIMIT ||
+        (k->shared_bytes <= STATIC_SHARED_LIMIT ||
          DF_CU(cuda, FuncSetAttribute, k->function,
-               DF_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes));
-    df_buffer_free(&cubin.binary);
+               DF_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, k->shared_bytes));
+    df_buffer_free(&k->cubin.binary);
     if (loaded)
         df_note(cuda->observer, DF_NOTE_DETAIL, "kernel %s %s: %s, %d registers", k->name,
-                file && file != foreign ? k->variant : "", cubin.built ? "compiled" : "cached",
-                k->registers);
+                k->file && k->file != foreign ? k->variant : "",
+                k->cubin.built ? "compiled" : "cached", k->registers);
+    else
+        unload(k);
+    return loaded;
 }
 
-static void unload(df_cuda_kernel *kernel)
+static void discard(df_cuda_kernel *k)
 {
-    if (kernel->module)
-        df_cu.ModuleUnload(kernel->module);
-    free(kernel->name);
-    free(kernel->variant);
-    free(kernel);
+    unload(k);
+    df_buffer_free(&k->cubin.binary);
+    free(k->name);
+    free(k->variant);
+    free(k);
 }
 
-static const df_cuda_kernel *find(df_cuda *cuda, const char *file, int shared_bytes,
-                                  const char *name, const char *variant)
+static df_cuda_kernel *find(df_cuda *cuda, const char *file, int shared_bytes, const char *name,
+                            const char *variant)
 {
     df_cuda_kernel *k = cuda->kernels;
     while (k && (strcmp(k->name, name) != 0 || strcmp(k->variant, variant) != 0))
@@ -124,39 +198,38 @@ static const df_cuda_kernel *find(df_cuda *cuda, const char *file, int shared_by
         return k;
     k = malloc(sizeof *k);
     if (k)
-        *k = (df_cuda_kernel){cuda->kernels, strdup(name), strdup(variant)};
+        *k = (df_cuda_kernel){cuda->kernels, strdup(name), strdup(variant), file, shared_bytes};
     if (k && k->name && k->variant)
-        load(cuda, k, file, shared_bytes);
-    else
-        df_cuda_fail(cuda, "out of memory");
-    if (cuda->status == DF_OK)
         return cuda->kernels = k;
+    df_cuda_fail(cuda, "out of memory");
     if (k)
-        unload(k);
+        discard(k);
     return NULL;
 }
 
-const df_cuda_kernel *df_cuda_kernel_of(df_cuda *cuda, df_cuda_file file, const char *name,
-                                        const char *variant)
+df_cuda_kernel *df_cuda_kernel_of(df_cuda *cuda, df_cuda_file file, const char *name,
+                                  const char *variant)
 {
     return find(cuda, files[file].text, files[file].shared_bytes, name, variant);
 }
 
-const df_cuda_kernel *df_cuda_generated_kernel(df_cuda *cuda, const char *name, const char *text)
+df_cuda_kernel *df_cuda_generated_kernel(df_cuda *cuda, const char *name, const char *text)
 {
     return find(cuda, NULL, 0, name, text);
 }
 
-const df_cuda_kernel *df_cuda_foreign_kernel(df_cuda *cuda, const char *name, const char *source,
-                                             int shared_bytes)
+df_cuda_kernel *df_cuda_foreign_kernel(df_cuda *cuda, const char *name, const char *source,
+                                       int shared_bytes)
 {
     if (cuda->status != DF_OK)
         return NULL;
-    const df_cuda_kernel *k = find(cuda, foreign, shared_bytes, name, source);
-    if (!k)
+    df_cuda_kernel *k = find(cuda, foreign, shared_bytes, name, source);
+    if (!df_cuda_load_kernel(cuda, k)) {
         df_error_prefix(&cuda->error, "the plug-in's kernel %.100s", name);
+        return NULL;
+    }
     /* An earlier launch may have asked for less. */
-    else if (shared_bytes > STATIC_SHARED_LIMIT)
+    if (shared_bytes > STATIC_SHARED_LIMIT)
         (void)DF_CU(cuda, FuncSetAttribute, k->function,
                     DF_CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES, shared_bytes);
     return k;
@@ -165,19 +238,23 @@ const df_cuda_kernel *df_cuda_foreign_kernel(df_cuda *cuda, const char *name, co
 void df_cuda_build_foreign(df_cuda *cuda, const char *source)
 {
     df_cached cubin;
-    if (cuda->status != DF_OK)
+    if (cuda->status != DF_OK || cuda->surveying)
         return;
-    cuda->status = build_cubin(cuda, foreign, source, &cubin);
-    if (cuda->status == DF_OK)
-        df_buffer_free(&cubin.binary);
-    else
+    const double start = df_host_seconds();
+    cuda->status = build_cubin(cuda, foreign, source, &cubin, &cuda->error);
+    if (cuda->status != DF_OK) {
         df_error_prefix(&cuda->error, "the plug-in's cuda_source");
+        return;
+    }
+    count_cubin(cuda, &cubin);
+    cuda->device.generated.seconds += df_host_seconds() - start;
+    df_buffer_free(&cubin.binary);
 }
 
-void df_cuda_launch(df_cuda *cuda, const df_cuda_kernel *kernel, df_grid grid,
-                    const void *arguments, size_t bytes)
+void df_cuda_launch(df_cuda *cuda, df_cuda_kernel *kernel, df_grid grid, const void *arguments,
+                    size_t bytes)
 {
-    if (!kernel || grid.blocks == 0)
+    if (!df_cuda_load_kernel(cuda, kernel) || grid.blocks == 0)
         return;
     if (grid.blocks > INT32_MAX || grid.layers > MAX_LAYERS)
         df_cuda_fail(cuda, "%s would need a grid of %" PRId64 " by %" PRId64 ", too large for CUDA",
@@ -198,7 +275,7 @@ void df_cuda_unload_kernels(df_cuda *cuda)
     while (cuda->kernels) {
         df_cuda_kernel *kernel = cuda->kernels;
         cuda->kernels = kernel->next;
-        unload(kernel);
+        discard(kernel);
     }
 }
 

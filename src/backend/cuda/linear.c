@@ -10,6 +10,7 @@
  * cuBLASLt takes no layer with a bias or a scale for each row. Packed weights are first expanded to
  * the activations' type. */
 #include "backend/cuda/cublaslt.h"
+#include "backend/cuda/spot_check.h"
 #include "formats/nvfp4.h"
 #include "graph/ops.h"
 
@@ -123,12 +124,14 @@ static df_text side_variant(const df_gemm *g)
     return g->arguments.side.data ? df_format(" SIDE=%s", df_kernel_type(g->side)) : (df_text){""};
 }
 
-static void run_plain(df_cuda *cuda, const df_gemm *g)
+void df_cuda_plain_gemm(df_cuda *cuda, const df_gemm *g)
 {
     const df_gemm_arguments *a = &g->arguments;
-    const df_text variant = df_format("X_CODES=%d W_CODES=%d OUT=%s%s", g->x_codes, g->w_codes,
-                                      df_kernel_type(g->out), side_variant(g).text);
-    const df_grid grid = {df_div_up(a->m, DF_PLAIN_TILE) * df_div_up(a->n, DF_PLAIN_TILE), 256};
+    const int rows = a->sample ? DF_SAMPLED_TILE : DF_PLAIN_TILE;
+    const df_text variant =
+        df_format("X_CODES=%d W_CODES=%d OUT=%s ROWS=%d%s", g->x_codes, g->w_codes,
+                  df_kernel_type(g->out), rows, side_variant(g).text);
+    const df_grid grid = {df_div_up(a->m, rows) * df_div_up(a->n, DF_PLAIN_TILE), 256};
     if (g->epilogue != DF_GEMM_PLAIN)
         df_cuda_fail(cuda, "a linear with an epilogue was given misaligned tensors");
     df_cuda_launch(cuda, df_cuda_kernel_of(cuda, DF_CU_PLAIN_GEMM, "df_plain_gemm", variant.text),
@@ -153,6 +156,7 @@ static bool try_own(df_cuda *cuda, df_cuda_path path, const df_gemm *g)
     df_cuda_launch(cuda, df_cuda_kernel_of(cuda, DF_CU_GEMM, "df_gemm", variant.text), grid, a,
                    sizeof *a);
     cuda->used |= 1u << path;
+    df_spot_check_gemm(cuda, path, g);
     return true;
 }
 
@@ -164,14 +168,21 @@ static bool suits_library(const df_cuda *cuda, df_cuda_path path, const df_gemm 
            (!a->side.data || (g->side == g->out && a->side.pitch == a->out.pitch));
 }
 
+static bool try_library(df_cuda *cuda, df_cuda_path path, const df_gemm *g)
+{
+    if (!suits_library(cuda, path, g) || !df_cublaslt_multiply(cuda, path, g, NULL))
+        return false;
+    df_spot_check_gemm(cuda, path, g);
+    return true;
+}
+
 static void run_bf16(df_cuda *cuda, const df_gemm *g)
 {
     const bool scaled = g->arguments.x.scales.data || g->arguments.w.scales.data;
-    if (!scaled && suits_library(cuda, DF_PATH_CUBLASLT_BF16, g) &&
-        df_cublaslt_multiply(cuda, DF_PATH_CUBLASLT_BF16, g, NULL))
+    if (!scaled && try_library(cuda, DF_PATH_CUBLASLT_BF16, g))
         return;
     if (!try_own(cuda, DF_PATH_GEMM_BF16, g))
-        run_plain(cuda, g);
+        df_cuda_plain_gemm(cuda, g);
 }
 
 /* FP8 and NVFP4 values are exact in BF16. With such activations, the scales of both operands are
@@ -203,7 +214,7 @@ static void run_decoded(df_cuda *cuda, const df_gemm *whole, char *memory, scrat
         if (a->side.data)
             a->side.data = whole->arguments.side.data + first * df_dtype_size(g.side);
         df_cuda_decode(cuda, w, a->n, a->k, dtype, a->w.codes.data);
-        (wide ? run_plain : run_bf16)(cuda, &g);
+        (wide ? df_cuda_plain_gemm : run_bf16)(cuda, &g);
     }
 }
 
@@ -217,7 +228,7 @@ static void run_int8(df_cuda *cuda, df_gemm g, char *memory)
         g.w_codes = DF_CODES_INT8;
     }
     if (!try_own(cuda, DF_PATH_GEMM_INT8, &g))
-        run_plain(cuda, &g);
+        df_cuda_plain_gemm(cuda, &g);
 }
 
 static bool try_nvfp4(df_cuda *cuda, const df_gemm *whole, char *memory, scratch s)
@@ -240,13 +251,15 @@ static bool try_nvfp4(df_cuda *cuda, const df_gemm *whole, char *memory, scratch
     df_cuda_launch(cuda, df_cuda_kernel_of(cuda, DF_CU_MOVE, "df_tile_scales", ""),
                    df_grid_for(s.alpha - s.tiles), &tile, sizeof tile);
     a->x.blocks.data = tile.tiles;
-    return df_cublaslt_multiply(cuda, DF_PATH_CUBLASLT_NVFP4, &g, factors);
+    if (!df_cublaslt_multiply(cuda, DF_PATH_CUBLASLT_NVFP4, &g, factors))
+        return false;
+    df_spot_check_gemm(cuda, DF_PATH_CUBLASLT_NVFP4, whole);
+    return true;
 }
 
 static bool try_fp8(df_cuda *cuda, const df_gemm *g, bool one_scale)
 {
-    return (one_scale && suits_library(cuda, DF_PATH_CUBLASLT_FP8, g) &&
-            df_cublaslt_multiply(cuda, DF_PATH_CUBLASLT_FP8, g, NULL)) ||
+    return (one_scale && try_library(cuda, DF_PATH_CUBLASLT_FP8, g)) ||
            try_own(cuda, DF_PATH_GEMM_FP8, g);
 }
 
@@ -297,5 +310,5 @@ void df_cuda_linear(df_cuda *cuda, const df_launch *launch)
     else if (g.x_codes == DF_CODES_BF16 && g.w_codes == DF_CODES_BF16)
         run_bf16(cuda, &g);
     else
-        run_plain(cuda, &g);
+        df_cuda_plain_gemm(cuda, &g);
 }

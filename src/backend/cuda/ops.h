@@ -16,12 +16,16 @@ bool df_is_aligned(const df_graph *graph, df_value value);
 bool df_is_index(const df_layout *layout);
 df_rows_view df_rows_view_of(const df_tensor *tensor);
 df_heads_view df_heads_view_of(const df_tensor *tensor);
+/* Of a tensor [H, blocks, ...], whose blocks count as rows. */
+df_heads_view df_blocks_view_of(const df_tensor *tensor);
 df_index_view df_index_view_of(const df_tensor *tensor);
 /* From a Q/K norm's (w) or (w, cos, sin), which are the launch's inputs from `first` on. */
 df_rope_tables df_rope_tables_of(const df_launch *launch, int first);
 int64_t df_row_count(const df_layout *layout);
 /* The kernels' name for F32 or BF16. */
 const char *df_kernel_type(df_dtype dtype);
+/* The same for the codes of a quantised V. */
+df_codes df_value_codes(df_dtype values);
 
 /* A block that holds a row of `runs` runs, `each` a thread. */
 typedef struct df_row_block {
@@ -83,6 +87,7 @@ typedef struct df_gemm {
 bool df_cuda_supports_linear(const df_cuda *cuda, const df_graph *graph, const df_node *node);
 int64_t df_cuda_linear_scratch(const df_graph *graph, const df_node *node, int64_t rows);
 void df_cuda_linear(df_cuda *cuda, const df_launch *launch);
+void df_cuda_plain_gemm(df_cuda *cuda, const df_gemm *gemm);
 
 /* attention.c */
 

@@ -13,6 +13,7 @@ static const struct {
     const char *name;
     int architecture; /* the first that has it, where that matters */
     const char *(*open)(df_cuda *cuda);
+    const df_library *(*library)(void);
 } paths[DF_PATH_COUNT] = {
     [DF_PATH_ROWS] = {"rows"},
     [DF_PATH_QK_ROPE] = {"qk_rope"},
@@ -21,11 +22,13 @@ static const struct {
     [DF_PATH_GEMM_BF16] = {"gemm_bf16"},
     [DF_PATH_GEMM_INT8] = {"gemm_int8"},
     [DF_PATH_GEMM_FP8] = {"gemm_fp8", FP8_ARCHITECTURE},
-    [DF_PATH_CUBLASLT_BF16] = {"cublaslt_bf16", 0, df_cublaslt_open},
-    [DF_PATH_CUBLASLT_FP8] = {"cublaslt_fp8", FP8_ARCHITECTURE, df_cublaslt_open},
-    [DF_PATH_CUBLASLT_NVFP4] = {"cublaslt_nvfp4", FP4_ARCHITECTURE, df_cublaslt_open},
+    [DF_PATH_CUBLASLT_BF16] = {"cublaslt_bf16", 0, df_cublaslt_open, df_cublaslt_library},
+    [DF_PATH_CUBLASLT_FP8] = {"cublaslt_fp8", FP8_ARCHITECTURE, df_cublaslt_open,
+                              df_cublaslt_library},
+    [DF_PATH_CUBLASLT_NVFP4] = {"cublaslt_nvfp4", FP4_ARCHITECTURE, df_cublaslt_open,
+                                df_cublaslt_library},
     [DF_PATH_FLASH] = {"flash"},
-    [DF_PATH_CUDNN] = {"cudnn", 0, df_cudnn_open},
+    [DF_PATH_CUDNN] = {"cudnn", 0, df_cudnn_open, df_cudnn_library},
     [DF_PATH_SAGE2] = {"attention_sage2"},
     [DF_PATH_INT8_ATTENTION] = {"attention_int8"},
     [DF_PATH_SOL] = {"attention_sol_bf16"},
@@ -78,7 +81,9 @@ df_status df_cuda_parse_paths(const char *text, unsigned *bits, df_error *err)
 unsigned df_cuda_offer_paths(df_device *device, unsigned wanted)
 {
     df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     unsigned offered = 0;
+    cuda->wanted_paths = wanted & DF_ALL_PATHS;
     for (int i = 0; i < DF_PATH_COUNT; i++) {
         const char **obstacle = &cuda->obstacles[i];
         if (!(wanted >> i & 1))
@@ -135,61 +140,30 @@ bool df_cuda_lacked_memory(const df_device *device)
 
 df_text df_cuda_identity(const df_device *device)
 {
-    int driver = 0, cublaslt = 0, cudnn = 0;
-    df_cu.DriverGetVersion(&driver);
-    df_cublaslt_library(&cublaslt);
-    df_cudnn_library(&cudnn);
-    return df_format("%.128s %s %d %s %d %d %s %s", device->name.text, device->instruction_set,
-                     driver, df_nvrtc_version().text, cublaslt, cudnn, df_version(),
+    return df_format("%.128s %s %d %s %s %s", device->name.text, device->instruction_set,
+                     df_cu.library.version, df_nvrtc_version().text, df_version(),
                      df_cuda_kernels_digest().text);
 }
 
-static json_t *found_json(const char *path, df_text version)
+int df_cuda_path_version(df_cuda_path path)
 {
-    return json_pack("{s:b, s:s, s:o}", "found", true, "version", version.text, "path",
-                     df_json_text(path));
+    return paths[path].library ? paths[path].library()->version : 0;
 }
 
-static json_t *missing_json(const char *advice)
+/* What is left beyond the rounding that a check allows for: the order of F32 sums, FP8 units that
+ * keep about 14 bits of theirs, and attention's approximate exponentials. A misplaced fragment,
+ * scale or tail gives tens of percent. */
+double df_cuda_spot_limit(df_cuda_path path)
 {
-    return json_pack("{s:b, s:s}", "found", false, "advice", advice);
+    const bool fp8 = path == DF_PATH_GEMM_FP8 || path == DF_PATH_CUBLASLT_FP8;
+    return fp8 || path >= DF_PATH_FLASH ? 2e-2 : 1e-2;
 }
 
-static json_t *library_json(const df_library *library, int version, const char *advice)
+df_text df_cuda_paths_without(const df_cuda *cuda, df_cuda_path path)
 {
-    if (!library->handle)
-        return missing_json(advice);
-    return found_json(library->path.text,
-                      df_format("%d.%d.%d", version / 10000, version / 100 % 100, version % 100));
-}
-
-json_t *df_cuda_libraries_json(void)
-{
-    df_error problem;
-    int count = 0, version = 0;
-    json_t *all = json_object();
-    const bool started =
-        df_cuda_driver_start(&count, &problem) == DF_OK && df_cu.DriverGetVersion(&version) == 0;
-    json_object_set_new(all, "driver",
-                        started
-                            ? found_json(df_cu.library.path.text,
-                                         df_format("%d.%d", version / 1000, version % 1000 / 10))
-                            : missing_json(problem.message));
-    json_object_set_new(all, "nvrtc",
-                        df_nvrtc_find(&problem) == DF_OK
-                            ? found_json(df_nvrtc_path(), df_nvrtc_version())
-                            : missing_json(problem.message));
-    const df_library *library = df_cublaslt_library(&version);
-    json_object_set_new(
-        all, "cublaslt",
-        library_json(library, version,
-                     "optional, for faster BF16, FP8 and NVFP4 linears: `pip install "
-                     "nvidia-cublas` (with -cu12 for a driver before 580)"));
-    library = df_cudnn_library(&version);
-    json_object_set_new(
-        all, "cudnn",
-        library_json(library, version,
-                     "optional, for faster attention: `pip install "
-                     "'nvidia-cudnn-cu13>=9.13.1'` (cu12 for a driver before 580)"));
-    return all;
+    df_text value = {"all"};
+    for (df_cuda_path i = 0; i < DF_PATH_COUNT; i++)
+        if (i == path || !(cuda->wanted_paths >> i & 1))
+            value = df_format("%.400s,-%s", value.text, paths[i].name);
+    return value;
 }

@@ -39,7 +39,7 @@ static unsigned rehearse(df_cuda *cuda, df_launch launch, const df_plan *plan)
     df_node node = *launch.node;
     node.plan = plan;
     launch.node = &node;
-    launch.rehearsal = true;
+    launch.kind = DF_REHEARSAL;
     cuda->used = 0;
     const bool runs = cuda->device.backend->launch(&cuda->device, &launch, NULL) == DF_OK;
     const unsigned used = cuda->used;

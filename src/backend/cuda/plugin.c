@@ -25,7 +25,7 @@ void df_cuda_plugin(df_cuda *cuda, const df_launch *launch)
     host h = {cuda, launch->plugin->cuda_source};
     const df_plugin_call call = {.launch = launch_kernel, .stream = cuda->stream, .host = &h};
     df_error problem;
-    if (launch->rehearsal && h.source)
+    if (cuda->rehearsing && h.source)
         df_cuda_build_foreign(cuda, h.source);
     else if (df_cuda_begin_work(cuda) && df_call_plugin(call, launch, &problem) != DF_OK)
         df_cuda_fail(cuda, "%s", problem.message);

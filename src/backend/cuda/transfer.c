@@ -48,6 +48,7 @@ df_status df_cuda_upload(df_device *device, void *to, const void *from, int64_t 
                          df_error *err)
 {
     df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     df_ring *ring = &cuda->transfers;
     for (int64_t done = 0; done < bytes; done += ring->piece_bytes) {
         const size_t size = (size_t)df_min(ring->piece_bytes, bytes - done);
@@ -64,6 +65,7 @@ df_status df_cuda_download(df_device *device, void *to, const void *from, int64_
                            df_error *err)
 {
     df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     df_ring *ring = &cuda->transfers;
     for (int64_t done = 0; done < bytes; done += ring->piece_bytes) {
         const size_t size = (size_t)df_min(ring->piece_bytes, bytes - done);

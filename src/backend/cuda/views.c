@@ -64,6 +64,13 @@ df_heads_view df_heads_view_of(const df_tensor *tensor)
                            (dims[1] > 1 ? l->strides[1] : dims[2]) * size};
 }
 
+df_heads_view df_blocks_view_of(const df_tensor *tensor)
+{
+    const int64_t *dims = tensor->layout.shape.dims;
+    const int64_t head_bytes = df_layout_bytes(&tensor->layout) / dims[0];
+    return (df_heads_view){tensor->data, head_bytes / dims[1], head_bytes};
+}
+
 df_index_view df_index_view_of(const df_tensor *tensor)
 {
     df_walk walk;
@@ -87,6 +94,11 @@ df_rope_tables df_rope_tables_of(const df_launch *launch, int first)
 const char *df_kernel_type(df_dtype dtype)
 {
     return dtype == DF_BF16 ? "bf16" : "float";
+}
+
+df_codes df_value_codes(df_dtype values)
+{
+    return values == DF_I8 ? DF_CODES_INT8 : values == DF_F16 ? DF_CODES_F16 : DF_CODES_E4M3;
 }
 
 df_row_block df_row_block_for(int64_t runs)

@@ -256,6 +256,7 @@ df_status df_cuda_load_weight(df_device *device, const df_weight *weight, const 
                               void *copy, void *spare, df_error *err)
 {
     df_cuda *cuda = (df_cuda *)device;
+    DF_IN_CONTEXT(cuda);
     const arrangement own = arrange(weight, user);
     const bool converted = is_converted(weight, user);
     for (section s = 0; s < SECTIONS; s++)

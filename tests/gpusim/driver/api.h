@@ -57,6 +57,7 @@ GPUSIM_API int cuGetErrorString(int result, const char **text);
 GPUSIM_API int cuDeviceGetCount(int *count);
 GPUSIM_API int cuDeviceGet(int *device, int ordinal);
 GPUSIM_API int cuDeviceGetName(char *name, int capacity, int device);
+GPUSIM_API int cuDeviceGetPCIBusId(char *address, int capacity, int device);
 GPUSIM_API int cuDeviceGetAttribute(int *value, int attribute, int device);
 GPUSIM_API int cuDeviceTotalMem_v2(size_t *bytes, int device);
 
@@ -81,6 +82,7 @@ GPUSIM_API int cuMemsetD8Async(uint64_t to, unsigned char value, size_t bytes, v
 
 GPUSIM_API int cuStreamCreate(void **stream, unsigned flags);
 GPUSIM_API int cuStreamDestroy_v2(void *stream);
+GPUSIM_API int cuStreamQuery(void *stream);
 GPUSIM_API int cuStreamSynchronize(void *stream);
 GPUSIM_API int cuStreamWaitEvent(void *stream, void *event, unsigned flags);
 GPUSIM_API int cuEventCreate(void **event, unsigned flags);

@@ -10,6 +10,8 @@ static pthread_mutex_t lock = PTHREAD_RECURSIVE_MUTEX_INITIALIZER_NP;
 /* A thread has the context if it made it current since the last gpusim_reset. */
 static int64_t generation = 1;
 static _Thread_local int64_t current;
+enum { FOREIGN = -1 };
+static char foreign_context;
 
 int driver_lock(entry_need need)
 {
@@ -80,17 +82,24 @@ int cuDevicePrimaryCtxRelease_v2(int device)
 int cuCtxSetCurrent(void *context)
 {
     ENTER(NEEDS_INIT);
-    if (context && context != &driver)
+    if (context && context != &driver && context != &foreign_context)
         return reject(CUDA_ERROR_INVALID_CONTEXT, "cuCtxSetCurrent is given no context");
-    current = context ? generation : 0;
+    current = context == &driver ? generation : context ? FOREIGN : 0;
     return CUDA_SUCCESS;
 }
 
 int cuCtxGetCurrent(void **context)
 {
     ENTER(NEEDS_INIT);
-    *context = current == generation ? &driver : NULL;
+    *context = current == generation ? (void *)&driver
+               : current == FOREIGN  ? &foreign_context
+                                     : NULL;
     return CUDA_SUCCESS;
+}
+
+void *gpusim_foreign_context(void)
+{
+    return &foreign_context;
 }
 
 int cuCtxSynchronize(void)

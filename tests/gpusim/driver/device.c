@@ -50,6 +50,7 @@ int cuInit(unsigned flags)
     }
     profile.memory_bytes = parse_amount(setting("GPUSIM_VRAM", "24G"));
     profile.skip_kernels = strcmp(setting("GPUSIM_SKIP_KERNELS", "0"), "0") != 0;
+    profile.drives_display = strcmp(setting("GPUSIM_DISPLAY", "0"), "0") != 0;
     driver.failing_allocation = parse_amount(setting("GPUSIM_FAIL_ALLOCATION", "0"));
     profile.cards = (int)parse_amount(setting("GPUSIM_CARDS", "1"));
     if (profile.cards < 1)
@@ -106,13 +107,23 @@ int cuDeviceGetName(char *name, int capacity, int device)
     return CUDA_SUCCESS;
 }
 
+/* In a domain that no machine has. */
+int cuDeviceGetPCIBusId(char *address, int capacity, int device)
+{
+    ENTER(NEEDS_INIT);
+    if (device < 0 || device >= driver.profile.cards)
+        return CUDA_ERROR_INVALID_DEVICE;
+    snprintf(address, (size_t)capacity, "FFFF:%02X:00.0", device);
+    return CUDA_SUCCESS;
+}
+
 int cuDeviceGetAttribute(int *value, int attribute, int device)
 {
     ENTER(NEEDS_INIT);
     const gpusim_profile *p = &driver.profile;
     const int answers[][2] = {
         {CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT, p->multiprocessors},
-        {CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, 0},
+        {CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT, p->drives_display},
         {CU_DEVICE_ATTRIBUTE_INTEGRATED, p->integrated},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MAJOR, p->architecture / 10},
         {CU_DEVICE_ATTRIBUTE_COMPUTE_CAPABILITY_MINOR, p->architecture % 10},

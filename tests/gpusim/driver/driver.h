@@ -61,7 +61,7 @@ typedef struct driver_state {
     int random_blocks;
     uint64_t seed;
     gpusim_statistics statistics;
-    bool profiling;
+    bool profiling, stuck;
 
     int retains;
     int poison; /* what every call returns after a fault on the device */
@@ -152,6 +152,11 @@ void skip_work(work *w);
 /* The most threads that a block may have. */
 int threads_by_bounds(const function *f);
 int threads_by_registers(const function *f);
+
+/* plant.c */
+
+/* Spoils work that has just run, if GPUSIM_PLANT names it. */
+void apply_planted_fault(const work *w);
 
 /* cubin.c */
 

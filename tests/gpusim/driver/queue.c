@@ -142,8 +142,10 @@ static void run_stream(int number, int64_t count)
             if (other != number)
                 run_stream(other, w->moment.after[other]);
         driver.running = w;
-        if (!driver.poison)
+        if (!driver.poison) {
             w->run(w);
+            apply_planted_fault(w);
+        }
         driver.running = NULL;
         if (!w->declared) {
             if (!driver.poison)
@@ -172,6 +174,8 @@ static void forget_finished(void)
 
 int run_until(const moment *m)
 {
+    if (driver.stuck)
+        gpusim_fail("the host waits for work that is stuck, and would hang");
     for (int number = 0; number < MAX_STREAMS; number++)
         run_stream(number, m->after[number]);
     forget_finished();

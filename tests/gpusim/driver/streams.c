@@ -45,6 +45,18 @@ int cuStreamSynchronize(void *key)
     return result != CUDA_SUCCESS ? result : run_until(&driver.streams[number].moment);
 }
 
+int cuStreamQuery(void *key)
+{
+    ENTER(NEEDS_HEALTH);
+    return driver.stuck ? CUDA_ERROR_NOT_READY : cuStreamSynchronize(key);
+}
+
+void gpusim_set_stuck(bool stuck)
+{
+    LOCK(NEEDS_NOTHING);
+    driver.stuck = stuck;
+}
+
 int cuEventCreate(void **out, unsigned flags)
 {
     ENTER(NEEDS_HEALTH);

@@ -91,6 +91,11 @@ size_t cudnnGetVersion(void)
     return VERSION;
 }
 
+size_t cudnnGetCudartVersion(void)
+{
+    return 13000;
+}
+
 static _Thread_local const char *last_error;
 
 void cudnnGetLastErrorString(char *text, size_t size)

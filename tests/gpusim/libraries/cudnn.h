@@ -66,6 +66,7 @@ enum {
 };
 
 GPUSIM_API size_t cudnnGetVersion(void);
+GPUSIM_API size_t cudnnGetCudartVersion(void);
 /* Why this thread was last declined an engine or a plan. Reading it clears it. */
 GPUSIM_API void cudnnGetLastErrorString(char *text, size_t size);
 GPUSIM_API int cudnnCreate(void **handle);

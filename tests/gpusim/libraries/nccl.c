@@ -142,6 +142,26 @@ static int add(bool sent, const void *data, size_t count, int type, int peer, nc
     return SUCCESS;
 }
 
+/* How the link between the cards is broken: "stuck", "failing" or "lossy". As on the boards that
+ * have such faults, NCCL_P2P_DISABLE=1 avoids them. */
+static bool link_is(const char *fault)
+{
+    const char *staged = getenv("GPUSIM_LINK"), *avoided = getenv("NCCL_P2P_DISABLE");
+    return staged && strcmp(staged, fault) == 0 && !(avoided && strcmp(avoided, "1") == 0);
+}
+
+int ncclGetVersion(int *version)
+{
+    *version = 22800;
+    return SUCCESS;
+}
+
+int ncclCommGetAsyncError(nccl_communicator *c, int *result)
+{
+    *result = link_is("failing") ? SYSTEM_ERROR : SUCCESS;
+    return c ? SUCCESS : refuse(INVALID_ARGUMENT, "there is no communicator");
+}
+
 int ncclGetUniqueId(nccl_id *id)
 {
     *id = (nccl_id){"/tmp/gpusim-nccl-XXXXXX"};
@@ -170,6 +190,7 @@ int ncclCommInitRank(nccl_communicator **out, int ranks, nccl_id id, int rank)
 
 int ncclCommAbort(nccl_communicator *c)
 {
+    gpusim_set_stuck(false);
     rmdir(c->id.folder);
     free(c);
     return SUCCESS;
@@ -219,6 +240,10 @@ int ncclGroupEnd(void)
                 other->address < c->address + (uint64_t)c->envelope.bytes)
                 return refuse(INVALID_USAGE, "a receive overlaps another buffer of its group");
         }
+    if (link_is("stuck") || link_is("failing") || link_is("lossy")) {
+        gpusim_set_stuck(!link_is("lossy"));
+        return SUCCESS;
+    }
     for (int sent = 1; sent >= 0; sent--)
         for (const call *c = group.calls; c < end; c++) {
             const gpusim_span span = {c->address, c->envelope.bytes, !sent};

@@ -35,16 +35,18 @@ typedef struct df_index_view {
 
 enum { DF_GEMM_PLAIN, DF_GEMM_SWIGLU, DF_GEMM_GATED_RESIDUAL };
 enum { DF_GEMM_ROWS = 128, DF_GEMM_COLS = 256, DF_GEMM_THREADS = 256, DF_GEMM_SHARED = 96 * 1024 };
-enum { DF_PLAIN_TILE = 64 };
+enum { DF_PLAIN_TILE = 64, DF_SAMPLED_TILE = 16 };
 
 /* out [m, n] = epilogue(x w^T + bias + side). With SwiGLU, w has 2n rows. There may be no bias
- * and no side. */
+ * and no side. With a `sample`, which only the plain kernel takes, row i of `out` is made from row
+ * sample[i] of x and of the side. */
 typedef struct df_gemm_arguments {
     df_matrix x, w;
     const float *bias;
     df_rows_view out, residual, gate, side;
     df_index_view index;
     long m, n, k;
+    const int *sample;
 } df_gemm_arguments;
 
 typedef struct df_decode_arguments {
@@ -131,6 +133,36 @@ typedef struct df_fast_arguments {
     float limit;
     unsigned zero;
 } df_fast_arguments;
+
+/* Spot checks. */
+
+#define DF_BF16_STEP 0x1p-7f /* the most between neighbours, as a share of the value */
+
+/* The tested kernel's result, the plain kernel's, and how far rounding alone may part them. */
+typedef struct df_spot_value {
+    float got, want, slack;
+} df_spot_value;
+
+typedef struct df_spot_epilogue_arguments {
+    df_gemm_arguments gemm;
+    df_rows_view sums;
+    df_spot_value *values;
+} df_spot_epilogue_arguments;
+
+/* Row sample[i] of `out` is query `first_row` + sample[i], which sees at most `seen` keys more than
+ * its number. What a mode lacks is zero. A quantiser has its rows in `k`, and its blocks in `out`.
+ */
+typedef struct df_spot_attention_arguments {
+    df_heads_view q, k, v, out, k_centroids, v_centroids, routes;
+    df_rope_tables q_rope, k_rope;
+    const float *head_stats;
+    const int *sample;
+    df_spot_value *values;
+    long first_row, keys, seen;
+    unsigned group, signs[4];
+    float limit, least_peak;
+    int unused;
+} df_spot_attention_arguments;
 
 enum { DF_SOURCE_COPY, DF_SOURCE_NORM, DF_SOURCE_SWIGLU };
 enum {

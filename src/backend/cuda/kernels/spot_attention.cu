@@ -1,0 +1,320 @@
+/* The plain kernels of attention's spot checks. They follow graph/attention.h, in F32 and without
+ * tensor cores, and share no code with the kernels that they check. A thread block takes one
+ * sampled row of one head. Variants: one of ROWS (the size of a head), CODES (V's) and QUANTISER
+ * (its codes), for the kernel.
+ *
+ * A result's slack is how far the rounding of the softmax weights may move it, so that values
+ * which cancel are not taken for a fault. */
+
+#define LOWEST (-1e30f) /* below every score, yet finite */
+
+DF_FN float rounded_to_bf16(float value)
+{
+    return widen((bf16)pack_bf16(value, 0));
+}
+
+/* Channel `c` of a row after the norm and RoPE. `squares` is the sum over the row. */
+DF_FN float normed(const bf16 *x, const df_rope_tables &rope, long row, int c, float squares)
+{
+    const float factor = 1 / sqrtf(squares / 128 + rope.epsilon);
+    const float own = widen(x[c]) * factor * rope.weight[c];
+    if (c >= 2 * rope.pairs)
+        return rounded_to_bf16(own);
+    const bool low = c < rope.pairs;
+    const int pair = low ? c : c - rope.pairs, partner = low ? c + rope.pairs : pair;
+    const float other = widen(x[partner]) * factor * rope.weight[partner];
+    return rounded_to_bf16(own * row_of<float>(rope.cosines, row)[pair] +
+                           (low ? -other : other) * row_of<float>(rope.sines, row)[pair]);
+}
+
+DF_FN bool is_routed(const df_spot_attention_arguments &a, long query, long block)
+{
+    return !a.routes.data ||
+           head_of<unsigned>(a.routes, query / 64, blockIdx.y)[1 + block / 32] >> block % 32 & 1;
+}
+
+DF_FN void report(const df_spot_attention_arguments &a, int size, int c, df_spot_value value)
+{
+    a.values[((long)blockIdx.x * gridDim.y + blockIdx.y) * size + c] = value;
+}
+
+/* `out` is absent where only the exact result is wanted. */
+DF_FN void report_result(const df_spot_attention_arguments &a, int size, int c, float sum,
+                         float variance, float factor)
+{
+    const float got =
+        a.out.data ? widen(head_of<bf16>(a.out, a.sample[blockIdx.x], blockIdx.y)[c]) : 0;
+    report(a, size, c, {got, sum * factor, sqrtf(variance) * factor + fabsf(got) * DF_BF16_STEP});
+}
+
+#ifdef ROWS
+enum { OWN = (ROWS + 31) / 32, WARPS = 8 };
+
+/* A warp's part of the softmax. A lane has every 32nd channel. */
+struct partial {
+    float peak, total, sums[OWN], variances[OWN];
+};
+
+DF_FN void read_row(float (&v)[OWN], df_heads_view view, long row, unsigned head)
+{
+    DF_UNROLL for (unsigned i = 0, c = threadIdx.x % 32; i < OWN; i++, c += 32)
+    {
+        v[i] = c < ROWS ? widen(head_of<bf16>(view, row, head)[c]) : 0;
+    }
+}
+
+DF_FN float dot(const float (&x)[OWN], const float (&y)[OWN])
+{
+    float sum = 0;
+    DF_UNROLL for (int i = 0; i < OWN; i++)
+    {
+        sum = fmaf(x[i], y[i], sum);
+    }
+    return across_lanes<adding>(sum);
+}
+
+DF_FN void read_normed(float (&v)[OWN], df_heads_view view, const df_rope_tables &rope, long row,
+                       unsigned head)
+{
+    read_row(v, view, row, head);
+    if (ROWS != 128 || !rope.weight)
+        return;
+    const float squares = dot(v, v);
+    DF_UNROLL for (int i = 0; i < OWN; i++)
+    {
+        v[i] =
+            normed(head_of<bf16>(view, row, head), rope, row, threadIdx.x % 32 + 32 * i, squares);
+    }
+}
+
+/* A key that stands for `count` keys. */
+DF_FN void add_key(partial &p, float score, float count, const float (&v)[OWN])
+{
+    const float peak = fmaxf(p.peak, score);
+    const float shrink = expf(p.peak - peak), weight = count * expf(score - peak);
+    p.peak = peak;
+    p.total = fmaf(p.total, shrink, weight);
+    DF_UNROLL for (int i = 0; i < OWN; i++)
+    {
+        const float term = weight * v[i], doubt = term * DF_BF16_STEP;
+        p.sums[i] = fmaf(p.sums[i], shrink, term);
+        p.variances[i] = fmaf(p.variances[i], shrink * shrink, doubt * doubt);
+    }
+}
+
+/* Exact attention, or with `routes` Sol. The warps take the blocks of keys in turn. */
+DF_KERNEL(32 * WARPS) df_spot_attention(const df_spot_attention_arguments a)
+{
+    __shared__ float peaks[WARPS], totals[WARPS], sums[WARPS][32 * OWN], variances[WARPS][32 * OWN];
+    const unsigned warp = threadIdx.x / 32, lane = threadIdx.x % 32, head = blockIdx.y / a.group;
+    const long query = a.first_row + a.sample[blockIdx.x], keys = min(a.keys, a.seen + query);
+    float q[OWN], k[OWN], v[OWN];
+    partial p = {LOWEST};
+    read_normed(q, a.q, a.q_rope, query, blockIdx.y);
+    for (long block = warp; 64 * block < keys; block += WARPS) {
+        const bool exact = is_routed(a, query, block);
+        const int count = (int)min(keys - 64 * block, 64L);
+        _Pragma("unroll 1") for (int i = 0; i < (exact ? count : 1); i++)
+        {
+            const long row = exact ? 64 * block + i : block;
+            read_normed(k, exact ? a.k : a.k_centroids, a.k_rope, row, head);
+            read_row(v, exact ? a.v : a.v_centroids, row, head);
+            add_key(p, dot(q, k) * (float)(1 / sqrt((double)ROWS)), exact ? 1 : count, v);
+        }
+    }
+    if (lane == 0)
+        peaks[warp] = p.peak, totals[warp] = p.total;
+    DF_UNROLL for (int i = 0; i < OWN; i++)
+    {
+        sums[warp][lane + 32 * i] = p.sums[i];
+        variances[warp][lane + 32 * i] = p.variances[i];
+    }
+    __syncthreads();
+    const unsigned c = threadIdx.x;
+    if (c >= ROWS)
+        return;
+    float peak = LOWEST, total = 0, sum = 0, variance = 0;
+    for (int w = 0; w < WARPS; w++)
+        peak = fmaxf(peak, peaks[w]);
+    for (int w = 0; w < WARPS; w++) {
+        const float share = expf(peaks[w] - peak);
+        total += share * totals[w];
+        sum += share * sums[w][c];
+        variance += share * share * variances[w][c];
+    }
+    report_result(a, ROWS, c, sum, variance, 1 / total);
+}
+#endif
+
+template <int VALUES> DF_FN int key_in_slot(int slot)
+{
+    return VALUES == DF_CODES_F16 ? slot : (slot & ~14) | (slot & 2) << 2 | (slot & 12) >> 1;
+}
+
+DF_FN float scale_of(const char *block, long row)
+{
+    return ((const float *)(block + DF_PACKED_SCALES))[row % 64];
+}
+
+DF_FN const signed char *codes_of(const char *block, long row)
+{
+    return (const signed char *)block + DF_PACKED_CODES + row % 64 * 128;
+}
+
+/* What a code of V is multiplied by. */
+DF_FN float value_step(const df_spot_attention_arguments &a, int c)
+{
+    return a.head_stats[blockIdx.y * (DF_STATS_BYTES / 4L) + 128 + c] / a.limit;
+}
+
+#ifdef CODES
+enum { INTEGERS = CODES == DF_CODES_INT8, CODE_BITS = CODES == DF_CODES_F16 ? 16 : 8 };
+
+DF_FN float rounded_weight(float p)
+{
+    if (INTEGERS)
+        return rintf(p);
+    return CODES == DF_CODES_E4M3 ? df_unpack_e4m3(pack_e4m3(p, 0) & 0xff)
+                                  : df_unpack_f16(pack_f16(p, 0) & 0xffff);
+}
+
+DF_FN float code_in(const uint4 &four, int i)
+{
+    const int word = i * CODE_BITS / 32;
+    const unsigned bits = (word == 0   ? four.x
+                           : word == 1 ? four.y
+                           : word == 2 ? four.z
+                                       : four.w) >>
+                          i * CODE_BITS % 32;
+    if (INTEGERS)
+        return (signed char)bits;
+    return CODES == DF_CODES_E4M3 ? df_unpack_e4m3(bits & 0xff) : df_unpack_f16(bits & 0xffff);
+}
+
+/* The score, in base 2, of key `j` of a block of keys or of centroids. */
+DF_FN float score_of(const df_spot_attention_arguments &a, long query, long block, bool centroids,
+                     int j)
+{
+    const long key = 64 * block + j, left = a.keys - (centroids ? 64 * key : key);
+    if (left <= 0 || (centroids && is_routed(a, query, key)))
+        return -DF_INFINITY;
+    const char *q = head_of<char>(a.q, query / 64, blockIdx.y);
+    const char *k = head_of<char>(centroids ? a.k_centroids : a.k, block, blockIdx.y);
+    int sum = 0;
+    DF_UNROLL for (int i = 0; i < 8; i++)
+    {
+        const int4 x = ((const int4 *)codes_of(q, query))[i], y = ((const int4 *)codes_of(k, j))[i];
+        sum = __dp4a(x.x, y.x, __dp4a(x.y, y.y, __dp4a(x.z, y.z, __dp4a(x.w, y.w, sum))));
+    }
+    const float score = (float)sum * scale_of(q, query) * scale_of(k, j) *
+                        (float)(1.4426950408889634 / sqrt(128.0));
+    return centroids ? score + log2f((float)min(left, 64L)) : score;
+}
+
+struct highest {
+    DF_FN float combine(float a, float b)
+    {
+        return fmaxf(a, b);
+    }
+};
+
+/* The main loop on codes. For each block, 64 threads weigh a key each, and then each of 128 adds up
+ * its channel. */
+DF_KERNEL(128) df_spot_coded_attention(const df_spot_attention_arguments a)
+{
+    __shared__ float scores[64], counted[64];
+    __shared__ float2 weights[64]; /* and how far each may be from the tested kernel's */
+    const long query = a.first_row + a.sample[blockIdx.x], blocks = (a.keys + 63) / 64;
+    const long tiles = blocks + (a.routes.data ? (blocks + 63) / 64 : 0);
+    const int c = threadIdx.x, lane = c % 32;
+    float peak = LOWEST, total = 0, sum = 0, variance = 0;
+    for (long tile = 0; tile < tiles; tile++) {
+        const bool centroids = tile >= blocks;
+        const long block = centroids ? tile - blocks : tile;
+        if (!centroids && !is_routed(a, query, block))
+            continue;
+        if (c < 64)
+            scores[c] = score_of(a, query, block, centroids, c);
+        __syncthreads();
+        const float top =
+            fmaxf(across_lanes<highest>(fmaxf(scores[lane], scores[lane + 32])), LOWEST);
+        const float shrink = exp2f(peak - fmaxf(peak, top));
+        peak = fmaxf(peak, top);
+        if (c < 64) {
+            const float p = INTEGERS ? 255 * exp2f(scores[c] - top)
+                                     : exp2f(scores[c] - peak + (CODE_BITS == 8 ? 8.807f : 0));
+            const float gain = INTEGERS ? exp2f(top - peak) : 1, weight = rounded_weight(p);
+            /* A weight that is almost a tie may be rounded either way. */
+            const float tie = rounded_weight(p * 1.001f) - rounded_weight(p * 0.999f);
+            weights[c] = make_float2(gain * weight, gain * (tie + p * DF_BF16_STEP));
+            counted[c] = INTEGERS ? gain * weight : p;
+        }
+        __syncthreads();
+        total = total * shrink + across_lanes<adding>(counted[lane] + counted[lane + 32]);
+        sum *= shrink;
+        variance *= shrink * shrink;
+        const uint4 *slots =
+            head_of<uint4>(centroids ? a.v_centroids : a.v, block, blockIdx.y) + c * CODE_BITS / 2;
+        _Pragma("unroll 1") for (int first = 0; first < 64; first += 128 / CODE_BITS)
+        {
+            const uint4 four = *slots++;
+            DF_UNROLL for (int i = 0; i < 128 / CODE_BITS; i++)
+            {
+                const float2 weight = weights[first + key_in_slot<CODES>(i)];
+                const float v = code_in(four, i), doubt = weight.y * v;
+                sum = fmaf(weight.x, v, sum);
+                variance = fmaf(doubt, doubt, variance);
+            }
+        }
+    }
+    report_result(a, 128, c, sum, variance, value_step(a, c) / total);
+}
+#endif
+
+#ifdef QUANTISER
+/* Holds the codes in `out` against the rows in `k` that they were made from. A thread takes a
+ * channel. The slack is a step of the codes, and one of the BF16 that the norm rounds to. */
+DF_KERNEL(128) df_spot_quantised_rows(const df_spot_attention_arguments a)
+{
+    __shared__ float signed_row[128];
+    const long row = a.sample[blockIdx.x];
+    const int c = threadIdx.x;
+    const bf16 *from = head_of<bf16>(a.k, row, blockIdx.y);
+    float x = widen(from[c]);
+    if (a.k_rope.weight)
+        x = normed(from, a.k_rope, row, c, across_block<adding>(x * x));
+    float size = fabsf(x);
+    if (a.head_stats)
+        x -= a.head_stats[blockIdx.y * (DF_STATS_BYTES / 4L) + c];
+    if (QUANTISER == DF_CODES_INT8) {
+        const unsigned signs = c < 32   ? a.signs[0]
+                               : c < 64 ? a.signs[1]
+                               : c < 96 ? a.signs[2]
+                                        : a.signs[3];
+        signed_row[c] = signs >> c % 32 & 1 ? x : -x;
+        size = sqrtf(across_block<adding>(size * size) / 128);
+        x = 0;
+        for (int other = 0; other < 128; other++)
+            x += __popc(other & c) % 2 ? -signed_row[other] : signed_row[other];
+        x /= sqrtf(128);
+    }
+    const char *block = head_of<char>(a.out, row / 64, blockIdx.y);
+    const float step = scale_of(block, row);
+    report(a, 128, c, {codes_of(block, row)[c] * step, x, step + size * DF_BF16_STEP});
+}
+
+/* The same for V. A step of E4M3 is at most an eighth of the value, or that of its subnormals. */
+DF_KERNEL(128) df_spot_quantised_values(const df_spot_attention_arguments a)
+{
+    const long row = a.sample[blockIdx.x];
+    const int c = threadIdx.x;
+    int slot = 0;
+    while (key_in_slot<QUANTISER>(slot) != row % 64)
+        slot++;
+    const df_matrix block = {
+        {head_of<char>(a.out, row / 64, blockIdx.y), QUANTISER == DF_CODES_F16 ? 128 : 64}};
+    const float x = widen(head_of<bf16>(a.k, row, blockIdx.y)[c]), step = value_step(a, c);
+    const float slack = QUANTISER == DF_CODES_INT8 ? step : fabsf(x) / 8 + step / 512;
+    report(a, 128, c, {element<QUANTISER>(block, c, slot) * step, x, slack + a.least_peak});
+}
+#endif

@@ -1,0 +1,121 @@
+/* Launching the plain kernels that stand beside each fast one in a spot check. */
+#include "backend/cuda/spot_check.h"
+
+void df_spot_check_gemm(df_cuda *cuda, df_cuda_path path, const df_gemm *gemm)
+{
+    const int64_t width = gemm->arguments.n;
+    const int64_t sums = gemm->epilogue == DF_GEMM_SWIGLU ? 2 * width : width;
+    df_spot_check check;
+    if (!df_spot_begin(cuda, cuda->spot_rows, width, 4 * sums, &check))
+        return;
+    df_spot_epilogue_arguments a = {gemm->arguments, {check.spare, 4 * sums}, check.values};
+    a.gemm.sample = check.sample;
+    df_gemm plain = *gemm;
+    plain.out = DF_F32;
+    plain.epilogue = DF_GEMM_PLAIN;
+    plain.arguments = a.gemm;
+    plain.arguments.out = a.sums;
+    plain.arguments.m = check.rows.count;
+    plain.arguments.n = sums;
+    df_cuda_plain_gemm(cuda, &plain);
+
+    const df_text variant =
+        df_format("OUT=%s EPILOGUE=%d", df_kernel_type(gemm->out), gemm->epilogue);
+    df_grid grid = df_grid_for(width);
+    grid.layers = check.rows.count;
+    df_cuda_launch(cuda,
+                   df_cuda_kernel_of(cuda, DF_CU_SPOT_EPILOGUE, "df_spot_epilogue", variant.text),
+                   grid, &a, sizeof a);
+    df_spot_judge(cuda, &check, path);
+}
+
+/* One of the kernels of spot_attention.cu, whose variant is `macro`=`value`. */
+typedef struct plain_kernel {
+    const char *name, *macro;
+    int value, threads;
+} plain_kernel;
+
+static plain_kernel on_rows(int64_t size)
+{
+    return (plain_kernel){"df_spot_attention", "ROWS", (int)size, 256};
+}
+
+static void attend(df_cuda *cuda, const df_spot_check *check, plain_kernel kernel, int64_t heads,
+                   df_spot_attention_arguments a)
+{
+    a.sample = check->sample;
+    a.values = check->values;
+    const df_text variant = df_format("%s=%d", kernel.macro, kernel.value);
+    df_cuda_launch(cuda, df_cuda_kernel_of(cuda, DF_CU_SPOT_ATTENTION, kernel.name, variant.text),
+                   (df_grid){check->rows.count, kernel.threads, heads}, &a, sizeof a);
+}
+
+void df_spot_check_attention(df_cuda *cuda, df_cuda_path path, const df_attention_arguments *a,
+                             int64_t heads, int64_t group, int64_t size)
+{
+    df_spot_check check;
+    if (!df_spot_begin(cuda, cuda->spot_rows, heads * size, 0, &check))
+        return;
+    attend(cuda, &check, on_rows(size), heads,
+           (df_spot_attention_arguments){a->q, a->k, a->v, a->out, .keys = a->keys, .seen = a->seen,
+                                         .group = (unsigned)group});
+    df_spot_judge(cuda, &check, path);
+}
+
+void df_spot_check_main_loop(df_cuda *cuda, const df_launch *launch, const df_fast_arguments *a)
+{
+    const df_attention_method *m = &launch->node->attrs.attention;
+    const int64_t heads = launch->out.layout.shape.dims[1];
+    const plain_kernel coded = {"df_spot_coded_attention", "CODES", df_value_codes(m->values), 128};
+    df_spot_check check;
+    if (!df_spot_begin(cuda, cuda->spot_rows, heads * DF_FAST_HEAD, 0, &check))
+        return;
+    attend(cuda, &check, m->mode == DF_ATTENTION_SOL ? on_rows(DF_FAST_HEAD) : coded, heads,
+           (df_spot_attention_arguments){a->q, a->k, a->v, a->out, a->k_centroids, a->v_centroids,
+                                         a->routes, .head_stats = a->v_stats,
+                                         .first_row = a->first_row, .keys = a->keys,
+                                         .seen = a->keys, .group = 1, .limit = a->limit});
+    df_spot_judge(cuda, &check, df_cuda_attention_path(m->mode));
+}
+
+void df_spot_check_quantiser(df_cuda *cuda, const df_launch *launch, const df_prepare_arguments *a)
+{
+    const df_attention_method *m = &launch->node->attrs.attention;
+    const plain_kernel kernel = {launch->node->op == DF_OP_QUANTISE_V ? "df_spot_quantised_values"
+                                                                      : "df_spot_quantised_rows",
+                                 "QUANTISER", df_value_codes(m->values), 128};
+    df_spot_check check;
+    if (!df_spot_begin(cuda, cuda->spot_rows, (int64_t)a->heads * DF_FAST_HEAD, 0, &check))
+        return;
+    attend(cuda, &check, kernel, a->heads,
+           (df_spot_attention_arguments){.k = a->x,
+                                         .out = df_blocks_view_of(&launch->out),
+                                         .k_rope = a->rope,
+                                         .head_stats = a->head_stats,
+                                         .limit = a->limit,
+                                         .least_peak = a->least_peak,
+                                         .signs = {DF_ROTATION_SIGNS}});
+    df_spot_judge(cuda, &check, df_cuda_attention_path(m->mode));
+}
+
+static df_rope_tables rope_of(const df_attention_operand *x)
+{
+    if (!x->normed)
+        return (df_rope_tables){0};
+    return (df_rope_tables){df_rows_view_of(&x->cosines), df_rows_view_of(&x->sines),
+                            x->weight.data, (int)x->cosines.layout.shape.dims[1], x->epsilon};
+}
+
+void df_cuda_exact_rows(df_cuda *cuda, const df_exact_rows *exact)
+{
+    const int64_t *dims = exact->k.rows.layout.shape.dims;
+    df_spot_check check;
+    if (!df_spot_begin(cuda, exact->sample, dims[1] * DF_FAST_HEAD, 0, &check))
+        return;
+    attend(cuda, &check, on_rows(DF_FAST_HEAD), dims[1],
+           (df_spot_attention_arguments){
+               df_heads_view_of(&exact->q.rows), df_heads_view_of(&exact->k.rows),
+               df_heads_view_of(&exact->v.rows), .q_rope = rope_of(&exact->q),
+               .k_rope = rope_of(&exact->k), .keys = dims[0], .seen = dims[0], .group = 1});
+    df_spot_fetch(cuda, &check, exact->out);
+}
