@@ -19,6 +19,7 @@ typedef struct search {
     int newest_major, oldest_major;
     df_library best; /* not loaded, if the library has parts */
     df_text problem;
+    bool takes_first; /* that suits, rather than the newest */
     /* Links lead to one file from many places, and loading it takes time. */
     struct stat tried[REMEMBERED_FILES];
     int tried_count;
@@ -85,7 +86,7 @@ static void try_copy(search *s, const char *path)
 {
     const df_library_query *q = s->query;
     const bool by_name = !strchr(path, '/');
-    if ((s->best.handle && !q->inspect) || (!by_name && !is_new(s, path)))
+    if ((s->best.handle && s->takes_first) || (!by_name && !is_new(s, path)))
         return;
     df_library copy = {.path = df_format("%.500s", path)};
     if (!q->has_parts)
@@ -146,9 +147,11 @@ static void try_everywhere(search *s)
         {NULL, "/usr/lib/wsl/lib"}, {"VIRTUAL_ENV", PIP},    {"CONDA_PREFIX", PIP},
         {"HOME", "/.local" PIP},    {"PATH", "/.." PIP},
     };
+    s->takes_first = true;
     try_variable(s, "DITFUSE_CUDA_LIBS", true, "");
     if (s->best.handle)
         return;
+    s->takes_first = !s->query->inspect;
     for (int major = s->newest_major; major >= s->oldest_major; major--)
         try_copy(s, file_name(s, major).text);
     for (size_t i = 0; i < DF_COUNT(places); i++)

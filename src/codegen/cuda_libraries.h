@@ -1,8 +1,8 @@
 /* Finding NVIDIA's shared libraries at run time.
  *
- * The folders in DITFUSE_CUDA_LIBS (with colons between) come first. If none has a copy that suits,
- * the places are the loader's path, a conda environment, a toolkit, and pip's packages. Within
- * either group the newest copy wins, and of equals the first. A library stays loaded for good. */
+ * The first copy that suits in the folders of DITFUSE_CUDA_LIBS (with colons between) is taken. If
+ * there is none, it is the newest on the loader's path, in a conda environment, in a toolkit or
+ * among pip's packages, and of equals the first. A library stays loaded for good. */
 #ifndef DF_CODEGEN_CUDA_LIBRARIES_H
 #define DF_CODEGEN_CUDA_LIBRARIES_H
 

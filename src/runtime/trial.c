@@ -10,6 +10,8 @@ enum { TESTED, REFERENCE };
 
 typedef struct state {
     const df_trial *trial;
+    const df_trial *other; /* the reference, on `second`; NULL for the CPU */
+    df_device *second;
     df_writer writer;
     df_output file;
     df_checkpoint checkpoint;
@@ -36,11 +38,11 @@ static df_status make_weights(state *s, df_error *err)
     return DF_OK;
 }
 
-static df_graph build(const state *s)
+static df_graph build(const state *s, const df_trial *trial)
 {
     df_graph graph = df_graph_new(s->weights, s->trial->format ? DF_TRIAL_WEIGHTS : 0);
     graph.label.chunk = DF_CHUNK_MLP;
-    s->trial->build(&graph, s->trial);
+    trial->build(&graph, trial);
     return graph;
 }
 
@@ -88,23 +90,32 @@ static double worst_row(const float *got, const float *want, const df_shape *sha
     return worst;
 }
 
+static df_status run_reference(state *s, df_engine_options options, df_error *err)
+{
+    if (s->other) {
+        df_graph graph = build(s, s->other);
+        options.compile.precision = s->other->precision;
+        return df_evaluate(s->second, options, &graph, s->inputs, s->outputs[REFERENCE], err);
+    }
+    /* The CPU runs decompositions, and needs no compiler. */
+    DF_TRY(df_device_open("cpu", 1, &s->cpu, err));
+    const bool native = s->trial->precision == DF_PRECISION_NATIVE;
+    const df_engine_options plain = {.compile = {native ? DF_PRECISION_NATIVE : DF_PRECISION_F32}};
+    df_graph graph = build(s, s->trial);
+    return df_evaluate(s->cpu, plain, &graph, s->inputs, s->outputs[REFERENCE], err);
+}
+
 static df_status run(state *s, df_device *device, df_engine_options options, double *error,
                      df_error *err)
 {
     if (s->trial->format)
         DF_TRY(make_weights(s, err));
-    s->graph = build(s);
+    s->graph = build(s, s->trial);
     DF_TRY(df_graph_verify(&s->graph, err));
     DF_TRY(make_tensors(s, err));
-    DF_TRY(df_device_open("cpu", 1, &s->cpu, err));
-
-    /* The reference runs on decompositions, and needs no compiler. */
-    const bool native = s->trial->precision == DF_PRECISION_NATIVE;
-    const df_engine_options plain = {.compile = {native ? DF_PRECISION_NATIVE : DF_PRECISION_F32}};
-    df_graph graph = build(s);
-    DF_TRY(df_evaluate(s->cpu, plain, &graph, s->inputs, s->outputs[REFERENCE], err));
+    DF_TRY(run_reference(s, options, err));
     options.compile.precision = s->trial->precision;
-    graph = build(s);
+    df_graph graph = build(s, s->trial);
     DF_TRY(df_evaluate(device, options, &graph, s->inputs, s->outputs[TESTED], err));
 
     *error = 0;
@@ -132,12 +143,20 @@ df_status df_run_trial(df_device *device, const df_trial *trial, df_engine_optio
     return finish(&s, run(&s, device, options, error, err));
 }
 
+df_status df_run_trials(df_device *device, const df_trial *trial, df_device *second,
+                        const df_trial *other, df_engine_options options, double *error,
+                        df_error *err)
+{
+    state s = {trial, other, second};
+    return finish(&s, run(&s, device, options, error, err));
+}
+
 static df_status survey(state *s, df_engine *engine, df_error *err)
 {
     const df_program *program = NULL;
     if (s->trial->format)
         DF_TRY(make_weights(s, err));
-    df_graph graph = build(s);
+    df_graph graph = build(s, s->trial);
     DF_TRY(df_engine_add(engine, &graph, &program, err));
     DF_TRY(df_engine_fit(engine, err));
     return df_engine_survey(engine, err);

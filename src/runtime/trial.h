@@ -21,6 +21,11 @@ typedef struct df_trial {
 df_status df_run_trial(df_device *device, const df_trial *trial, df_engine_options options,
                        double *error, df_error *err);
 
+/* The same with `other` on `second` in place of the CPU, for sizes that would take that too long.
+ * The two trials have the same inputs and weights. */
+df_status df_run_trials(df_device *device, const df_trial *trial, df_device *second,
+                        const df_trial *other, df_engine_options options, double *error,
+                        df_error *err);
 /* Lists the kernels of the trial on a GPU, as df_engine_survey does. */
 df_status df_survey_trial(df_device *gpu, const df_trial *trial, df_engine_options options,
                           df_error *err);

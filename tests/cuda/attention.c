@@ -46,7 +46,7 @@ attention_result attend_on(df_device *device, const attention_problem *p)
         scratch_new(float, 2 * width)};
     void *outputs[4] = {r.out};
     df_graph_output(&g, out);
-    if (m->mode != DF_ATTENTION_SOL) {
+    if (m->mode != DF_ATTENTION_SOL && m->mode != DF_ATTENTION_EXACT) {
         outputs[g.output_count] = r.v_codes;
         df_graph_output(&g, loop.inputs[DF_FAST_V]);
         outputs[g.output_count] = r.v_stats;
@@ -57,7 +57,8 @@ attention_result attend_on(df_device *device, const attention_problem *p)
         df_graph_output(&g, loop.inputs[DF_FAST_ROUTES]);
     }
     const df_engine_options options = {.compile = {DF_PRECISION_AUTO},
-                                       .fixed_chunks[DF_CHUNK_QUERIES] = p->chunk_rows};
+                                       .fixed_chunks[DF_CHUNK_QUERIES] = p->chunk_rows,
+                                       .spot_checks = p->checked};
     assert_ok(df_evaluate(device, options, &g, BUFFERS(projection), outputs, &test_error));
     for (int64_t i = count - 1; i >= 0 && device->narrow; i--) {
         uint16_t code;

@@ -13,6 +13,7 @@ typedef struct attention_problem {
     const float *qkv[3]; /* dense, and exact in BF16 */
     bool two_stage;
     int64_t chunk_rows;
+    bool checked; /* by spot checks */
 } attention_problem;
 
 typedef struct attention_result {
