@@ -48,8 +48,9 @@ df_status df_clip_check(const char *path, df_error *err)
         return DF_OK;
     return df_bad_input(
         err, "cannot write %s: %s%s, or write a .safetensors file", path, cause.message,
-        trial == DF_BAD_INPUT ? ""
-                              : "; MP4 needs the libx264 and aac encoders, so " DF_FFMPEG_ADVICE);
+        trial == DF_BAD_INPUT
+            ? ""
+            : "; MP4 needs the encoders aac and libx264 or libopenh264, so " DF_FFMPEG_ADVICE);
 }
 
 static df_status check_format(const df_clip_format *f, df_error *err)

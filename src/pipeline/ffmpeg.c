@@ -65,7 +65,7 @@ df_text df_ffmpeg_complaints(const df_child *child)
     return quote_log(child, true);
 }
 
-df_status df_ffmpeg_wait(df_child *child, df_error *err)
+static df_status wait_for(const char *program, df_child *child, df_error *err)
 {
     df_error ending;
     if (df_child_wait(child, &ending) == DF_OK)
@@ -73,6 +73,16 @@ df_status df_ffmpeg_wait(df_child *child, df_error *err)
     df_text cause = quote_log(child, true);
     if (!cause.text[0])
         cause = quote_log(child, false);
-    return df_failed(err, "ffmpeg ended with %s%s%s", ending.message, cause.text[0] ? ": " : "",
-                     cause.text);
+    return df_failed(err, "%s ended with %s%s%s", program, ending.message,
+                     cause.text[0] ? ": " : "", cause.text);
+}
+
+df_status df_ffmpeg_wait(df_child *child, df_error *err)
+{
+    return wait_for("ffmpeg", child, err);
+}
+
+df_status df_ffprobe_wait(df_child *child, df_error *err)
+{
+    return wait_for("ffprobe", child, err);
 }

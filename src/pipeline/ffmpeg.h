@@ -12,7 +12,8 @@
 /* The child's descriptor `number`, counted from DF_CHILD_FIRST_FILE. */
 #define DF_FFMPEG_FILE(number) "file:/proc/self/fd/" #number
 #define DF_FFMPEG_ADVICE                                                                           \
-    "install a full build of ffmpeg (`apt install ffmpeg` or `conda install -c conda-forge "       \
+    "install a full build of ffmpeg 4.4 or later (`apt install ffmpeg` or `conda install -c "      \
+    "conda-forge "                                                                                 \
     "ffmpeg`)"
 
 /* `program` is "ffmpeg" or "ffprobe", and `arguments` is split at spaces. A program that is not
@@ -23,5 +24,6 @@ df_status df_ffmpeg_start(const char *program, const char *arguments, const int 
 df_text df_ffmpeg_complaints(const df_child *child);
 /* Waits for it. If it failed, the result is DF_FAILED and the error says why. */
 df_status df_ffmpeg_wait(df_child *child, df_error *err);
+df_status df_ffprobe_wait(df_child *child, df_error *err);
 
 #endif

@@ -17,7 +17,7 @@
     "mpegts,mpeg,flv,asf,yuv4mpegpipe,wav,w64,mp3,flac,ogg,aac,ac3,aiff,caf,amr"
 #define STREAM_ENTRIES                                                                             \
     "stream=index,codec_type,width,height,sample_aspect_ratio,color_transfer,duration,"            \
-    "sample_rate,channels:stream_disposition=attached_pic:stream_side_data=rotation:"              \
+    "sample_rate,channels:stream_disposition=attached_pic:stream_side_data_list:"                  \
     "stream_tags=DURATION:format=format_name,duration"
 
 static df_status start(const df_media_file *media, const char *program, const char *before,
@@ -32,6 +32,12 @@ static df_status start(const df_media_file *media, const char *program, const ch
     return df_ffmpeg_start(program, arguments, &descriptor, 1, out, err);
 }
 
+static df_status blame_the_program(const df_error *cause, df_error *err)
+{
+    return df_failed(err, "was not read, because %s; " DF_FFMPEG_ADVICE, cause->message);
+}
+
+/* Under -show_error, ffprobe answers with an `error` exactly when the file is at fault. */
 static df_status read_json(df_child *child, json_t **out, df_error *err)
 {
     df_buffer text;
@@ -41,25 +47,32 @@ static df_status read_json(df_child *child, json_t **out, df_error *err)
         fwrite(piece, 1, (size_t)size, text.stream);
     DF_TRY(df_buffer_finish(&text, DF_OK, err));
     df_error cause;
-    df_status status = df_ffmpeg_wait(child, &cause);
-    if (status == DF_OK)
-        status = df_json_parse(text.data, (int64_t)text.size, out, &cause);
+    json_t *answer = NULL;
+    df_status status = df_ffprobe_wait(child, &cause);
+    if (df_json_parse(text.data, (int64_t)text.size, &answer, NULL) != DF_OK && status == DF_OK)
+        status = df_failed(&cause, "ffprobe did not answer in JSON");
     df_buffer_free(&text);
-    if (status != DF_OK)
-        return df_bad_input(err,
-                            "is damaged, or is not a picture, film or sound in a format such as "
-                            "PNG, JPEG, WebP, MP4, WAV or MP3 (%s)",
-                            cause.message);
-    return DF_OK;
+    if (status == DF_OK) {
+        *out = answer;
+        return DF_OK;
+    }
+    const bool refused = json_object_get(answer, "error") != NULL;
+    json_decref(answer);
+    if (!refused)
+        return blame_the_program(&cause, err);
+    return df_bad_input(err,
+                        "is damaged, or is not a picture, film or sound in a format such as "
+                        "PNG, JPEG, WebP, MP4, WAV or MP3 (%s)",
+                        cause.message);
 }
 
 static df_status ask_ffprobe(const df_media_file *media, const char *question, json_t **out,
                              df_error *err)
 {
     df_child child = {0};
-    df_status status =
-        start(media, "ffprobe", df_format("-of json -max_pixels %d", DF_MAX_PIXELS).text, question,
-              &child, err);
+    df_status status = start(media, "ffprobe",
+                             df_format("-of json -show_error -max_pixels %d", DF_MAX_PIXELS).text,
+                             question, &child, err);
     if (status == DF_OK)
         status = read_json(&child, out, err);
     df_child_close(&child);
@@ -278,10 +291,13 @@ df_status df_media_finish(const df_media_file *media, df_child *decoder, bool go
                           const df_observer *observer, df_error *err)
 {
     df_error cause;
-    if (df_ffmpeg_wait(decoder, &cause) != DF_OK)
+    const df_status ending = df_ffmpeg_wait(decoder, &cause);
+    const df_text complaints = df_ffmpeg_complaints(decoder);
+    if (ending != DF_OK && !complaints.text[0]) /* it could not start, or was killed */
+        DF_TRY_IN(blame_the_program(&cause, err), err, "%s", media->path);
+    if (ending != DF_OK)
         return df_bad_input(err, "%s: cannot be decoded; save a fresh copy (%s)", media->path,
                             cause.message);
-    const df_text complaints = df_ffmpeg_complaints(decoder);
     if (!got_some)
         return df_bad_input(err, "%s: decodes to nothing; save a fresh copy%s%s", media->path,
                             complaints.text[0] ? ": " : "", complaints.text);

@@ -7,15 +7,19 @@
 #include "formats/media_container.h"
 #include "pipeline/ffmpeg.h"
 
-/* The matrix is named twice: once to convert with, and once for players to convert back. x264's
- * output depends on its number of threads, so that is fixed. */
+/* The matrix is named twice: once to convert with, and once for players to convert back. */
 #define VIDEO_OPTIONS                                                                              \
     "-map 0:v -filter_threads 1 -vf scale=out_color_matrix=bt709:out_range=tv:"                    \
     "flags=bicubic+accurate_rnd+full_chroma_inp+bitexact,format=yuv420p,setsar=1,"                 \
     "setparams=range=tv:colorspace=bt709:color_primaries=bt709:color_trc=bt709 "                   \
-    "-color_range tv -colorspace bt709 -color_primaries bt709 -color_trc bt709 "                   \
-    "-c:v libx264 -profile:v high -preset medium -crf 17 -threads 4 "                              \
-    "-x264-params cpu-independent=1"
+    "-color_range tv -colorspace bt709 -color_primaries bt709 -color_trc bt709"
+/* Each one's output depends on its number of threads, so that is fixed. OpenH264 has no mode of
+ * constant quality, so its quantiser is held still. */
+#define X264_OPTIONS                                                                               \
+    "-c:v libx264 -profile:v high -preset medium -crf 17 -threads 4 -x264-params "                 \
+    "cpu-independent=1"
+#define OPENH264_OPTIONS                                                                           \
+    "-c:v libopenh264 -profile:v high -coder cabac -qmin 17 -qmax 17 -g 250 -threads 1"
 #define SOUND_OPTIONS "-map 2:a -c:a aac -b:a 192k"
 /* Without a limit on interleaving, the order of packets cannot depend on timing. */
 #define FILE_OPTIONS                                                                               \
@@ -49,6 +53,19 @@ static df_status write_sound(df_sound sound, df_output *out, df_error *err)
     return df_output_commit(out, err);
 }
 
+/* As in builds under the LGPL. Any other trouble is left for the encoding itself to report. */
+static bool lacks_x264(void)
+{
+    const char *no_frames =
+        "-nostdin -f rawvideo -video_size 32x32 -i pipe:0 -c:v libx264 -f null -";
+    df_child child = {0};
+    const bool lacks = df_ffmpeg_start("ffmpeg", no_frames, NULL, 0, &child, NULL) == DF_OK &&
+                       df_ffmpeg_wait(&child, NULL) != DF_OK &&
+                       strstr(df_ffmpeg_complaints(&child).text, "Unknown encoder");
+    df_child_close(&child);
+    return lacks;
+}
+
 static df_status launch(const df_clip_format *format, const int files[3], df_child *out,
                         df_error *err)
 {
@@ -57,10 +74,11 @@ static df_status launch(const df_clip_format *format, const int files[3], df_chi
     char arguments[2048];
     snprintf(arguments, sizeof arguments,
              "-nostdin -xerror -y -f rawvideo -pixel_format rgb24 -video_size %" PRId64 "x%" PRId64
-             " -framerate %d -i pipe:0 -f ffmetadata -i %s %s " VIDEO_OPTIONS " %s " FILE_OPTIONS
+             " -framerate %d -i pipe:0 -f ffmetadata -i %s %s " VIDEO_OPTIONS " %s %s " FILE_OPTIONS
              " %s",
              format->width, format->height, DF_FRAME_RATE, DF_FFMPEG_FILE(4),
-             heard ? sound.text : "", heard ? SOUND_OPTIONS : "", DF_FFMPEG_FILE(3));
+             heard ? sound.text : "", lacks_x264() ? OPENH264_OPTIONS : X264_OPTIONS,
+             heard ? SOUND_OPTIONS : "", DF_FFMPEG_FILE(3));
     return df_ffmpeg_start("ffmpeg", arguments, files, 3, out, err);
 }
 

@@ -95,7 +95,9 @@ static void an_image_reference_has_a_short_side_of_2048(void **state)
                    "is 5x1, but a reference must be between 1:4 and 4:1");
 }
 
-/* Frame i of each film has the grey level 20 i + 10 on its left, and is black on its right. */
+/* Frame i of each film has the grey level 20 i + 10 on its left, and is black on its right. The
+ * films are lossless, in codecs that every build has. The AAC coder is named because the default
+ * of ffmpeg 4.4, `fast`, stores a tone that is off by a ninth of its height. */
 static int make_files(void **state)
 {
     scratch_enter(state);
@@ -107,7 +109,7 @@ static int make_files(void **state)
     ffmpeg("-f rawvideo -pixel_format gray -video_size 32x16 -framerate 30 -i frames "
            "-f lavfi -i aevalsrc=0.5*sin(2*PI*440*t):s=44100:d=0.4 "
            "-f lavfi -i aevalsrc=0.9|0|0.9|0|0.9|0:c=5.1:s=32000:d=0.1 "
-           "-map 0 -map 1 -pix_fmt yuv420p -qp 0 -movflags +faststart film.mp4 "
+           "-map 0 -map 1 -c:v png -aac_coder twoloop -b:a 192k -movflags +faststart film.mp4 "
            "-map 0 -frames:v 4 -c:v png short.mov "
            "-map 0 -frames:v 5 -vf settb=1/1000,setpts=N*N*20 -enc_time_base 1/1000 "
            "-c:v ffv1 -live 1 uneven.mkv "
@@ -265,6 +267,29 @@ static void what_is_not_local_media_is_refused(void **state)
     assert_refused(load_keyframe("file", 32, 32, false), "file: ");
 }
 
+static void a_broken_program_is_not_blamed_on_the_file(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"exec ffprobe -show_entries absent \"$@\"", "ffprobe ended with exit status 1"},
+        {"echo 'libavcodec.so: cannot open' >&2; exit 127", "127: libavcodec.so: cannot open"},
+        {"kill -9 $$", "ffprobe ended with signal 9"},
+        {"echo hello", "ffprobe did not answer in JSON"},
+    };
+    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        fake_ffmpeg(cases[i][0]);
+        copy_file("bin/ffmpeg", "bin/ffprobe");
+        assert_int_equal(chmod("bin/ffprobe", 0700), 0);
+        assert_int_equal(df_media_probe("film.mp4", &info, &test_error), DF_FAILED);
+        assert_holds(test_error.message, "film.mp4: was not read, because ");
+        assert_holds(test_error.message, cases[i][1]);
+    }
+    fake_ffmpeg(cases[1][0]);
+    assert_int_equal(load_keyframe(STILLS "rgb.png", 32, 32, false), DF_FAILED);
+    assert_holds(test_error.message, "rgb.png: was not read, because ffmpeg ended with");
+    fake_ffmpeg(NULL);
+}
+
 static bool stop(void *user, const df_progress *progress)
 {
     (void)user;
@@ -296,6 +321,7 @@ int main(void)
         cmocka_unit_test(the_wrong_kind_of_file_is_named),
         cmocka_unit_test(cut_files_are_refused),
         cmocka_unit_test(what_is_not_local_media_is_refused),
+        cmocka_unit_test(a_broken_program_is_not_blamed_on_the_file),
         cmocka_unit_test(reading_a_film_can_be_cancelled),
     };
     return cmocka_run_group_tests(tests, make_files, release);
