@@ -2,7 +2,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "support/check.h"
 #include "support/fast_attention.h"
 #include "support/program.h"
@@ -17,8 +16,6 @@ static const char *path_of(const char *name)
 
 static json_t *load_cases(void)
 {
-    if (!df_path_exists("cases/attention/errors.json"))
-        skip();
     json_t *cases =
         report_at(scratch_keep(json_load_file("cases/attention/errors.json", 0, NULL)), "cases");
     assert_true(json_object_size(cases) >= 10);

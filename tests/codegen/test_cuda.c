@@ -13,10 +13,8 @@ typedef struct module {
 
 static void open_module(module *m)
 {
-    if (df_nvrtc_find(&test_error) != DF_OK) {
-        print_message("%s\n", test_error.message);
-        skip();
-    }
+    if (df_nvrtc_find(&test_error) != DF_OK)
+        skip_because("%s", test_error.message);
     m->kernels = 0;
     assert_ok(df_buffer_open(&m->source, &test_error));
     df_print_prelude(DF_DIALECT_CUDA, m->source.stream);

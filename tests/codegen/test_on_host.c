@@ -109,10 +109,8 @@ static df_status launch(df_device *device, const df_launch *l, df_error *err)
 static void open_host(void **state)
 {
     char path[PATH_MAX];
-    if (!df_find_program("c++", path)) {
-        print_message("there is no C++ compiler\n");
-        skip();
-    }
+    if (!df_find_program("c++", path))
+        skip_because("there is no C++ compiler");
     memset(&host, 0, sizeof host);
     host.dialect = *(const df_dialect *)*state;
     host.launched = " ";

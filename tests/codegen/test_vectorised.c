@@ -28,10 +28,8 @@ static void float_kernels_are_vectorised(void **state)
 {
     (void)state;
     char path[PATH_MAX];
-    if (!df_find_program("x86_64-linux-gnu-gcc", path)) {
-        print_message("there is no GCC for x86-64\n");
-        skip();
-    }
+    if (!df_find_program("x86_64-linux-gnu-gcc", path))
+        skip_because("there is no GCC for x86-64");
     for (df_dtype dtype = DF_F16; dtype <= DF_F32; dtype++) {
         if (!in_sample(DF_F32 - dtype, 3))
             continue;

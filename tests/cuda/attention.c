@@ -85,10 +85,9 @@ static attention_problem random_problem(df_attention_mode mode, int64_t queries,
 }
 
 /* compute-sanitizer should see these kernels, but `make test` has no time to build them. */
-static void skip_in_the_sample(void)
+static bool beyond_the_sample(void)
 {
-    if (small && simulator_symbol("gpusim_reset"))
-        skip();
+    return !(small && on_simulator());
 }
 
 /* The CPU makes the same codes, so what is left is mostly the rounding to BF16. But its centroids
@@ -117,7 +116,6 @@ static void require_like_the_cpu(const attention_problem *p)
 static void attention_takes_lengths_around_every_edge(void **state)
 {
     (void)state;
-    skip_in_the_sample();
     /* Queries, keys and heads. The last two pass a word of routes and a tile of centroids. */
     static const int64_t sizes[][3] = {{1, 1, 2},     {129, 257, 2}, {63, 64, 1},   {64, 65, 1},
                                        {65, 63, 1},   {127, 128, 1}, {128, 129, 1}, {257, 1, 1},
@@ -139,7 +137,6 @@ static void attention_takes_lengths_around_every_edge(void **state)
 static void attention_gives_the_same_bytes_in_two_stages_and_in_chunks(void **state)
 {
     (void)state;
-    skip_in_the_sample();
     EACH_MODE (mode) {
         attention_problem p = random_problem(mode, 150, 201, 2);
         const attention_result direct = attend_on(gpu, &p);
@@ -155,7 +152,6 @@ static void attention_gives_the_same_bytes_in_two_stages_and_in_chunks(void **st
 static void attention_keeps_what_is_not_finite(void **state)
 {
     (void)state;
-    skip_in_the_sample();
     EACH_MODE (mode) {
         for (int i = 0; i < 6; i++) {
             attention_problem p = random_problem(mode, 2, 200, 1);
@@ -182,8 +178,6 @@ static void attention_uses_memory_well(void **state)
 {
     (void)state;
     enum { ROWS = 512, BLOCKS = ROWS / DF_FAST_BLOCK, TILE = DF_FAST_BLOCK * C };
-    need_simulator();
-    skip_in_the_sample();
     EACH_MODE (mode) {
         const attention_problem p = random_problem(mode, ROWS, ROWS, 1);
         attention_result r;
@@ -220,8 +214,6 @@ static void attention_uses_memory_well(void **state)
 static void attention_folds_the_norm_into_its_passes(void **state)
 {
     (void)state;
-    need_simulator();
-    skip_in_the_sample();
     static const df_attention_mode modes[] = {DF_ATTENTION_SAGE2, DF_ATTENTION_SOL_INT8};
     for (size_t i = 0; i < DF_COUNT(modes); i++) {
         const df_trial t = {df_trial_normed_attention, 67,        256, 131, NULL,
@@ -243,10 +235,12 @@ static void attention_folds_the_norm_into_its_passes(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    with_gpu(attention_takes_lengths_around_every_edge),
-    with_gpu(attention_gives_the_same_bytes_in_two_stages_and_in_chunks),
-    with_gpu(attention_keeps_what_is_not_finite),
-    with_gpu(attention_uses_memory_well),
-    with_gpu(attention_folds_the_norm_into_its_passes),
+    only_if(beyond_the_sample, with_gpu(attention_takes_lengths_around_every_edge)),
+    only_if(beyond_the_sample,
+            with_gpu(attention_gives_the_same_bytes_in_two_stages_and_in_chunks)),
+    only_if(beyond_the_sample, with_gpu(attention_keeps_what_is_not_finite)),
+    only_if(on_simulator, only_if(beyond_the_sample, with_gpu(attention_uses_memory_well))),
+    only_if(on_simulator,
+            only_if(beyond_the_sample, with_gpu(attention_folds_the_norm_into_its_passes))),
 };
 const test_list attention_tests = {tests, DF_COUNT(tests)};

@@ -1,7 +1,6 @@
 /* Quantised and sparse attention against upstream's results, and in the commands. */
 #include <string.h>
 
-#include "base/file.h"
 #include "cuda/attention.h"
 #include "support/tensors.h"
 
@@ -71,8 +70,6 @@ static void check_case(const char *name, const json_t *facts)
 static void attention_matches_the_cases(void **state)
 {
     (void)state;
-    if (!df_path_exists("cases/attention/errors.json"))
-        skip();
     json_t *cases =
         report_at(scratch_keep(json_load_file("cases/attention/errors.json", 0, NULL)), "cases");
     const char *name;

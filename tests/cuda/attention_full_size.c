@@ -72,7 +72,6 @@ static void full_size_strides_leave_attention_unchanged(void **state)
 {
     (void)state;
     enum { ROWS = 200, BYTES = 2 * ROWS * C };
-    need_simulator();
     EACH_MODE (mode) {
         uint8_t *results[2];
         for (int far = 0; far < 2; far++) {
@@ -138,7 +137,6 @@ static void sample(const df_graph *g, df_value v, void **memory)
 static void full_size_grids_of_attention_reach_their_ends(void **state)
 {
     (void)state;
-    need_simulator();
     EACH_MODE (mode) {
         /* Sol's grids are those of a display's card, which takes a few heads at a time. A dense
          * block costs too much with all of the keys. */
@@ -170,8 +168,6 @@ static void full_size_grids_of_attention_reach_their_ends(void **state)
 static void kernels_of_attention_fit_their_registers(void **state)
 {
     (void)state;
-    if (small)
-        skip();
     df_cuda_set_paths(gpu, DF_ALL_PATHS);
     EACH_MODE (mode) {
         df_program program = compile((df_attention_method){mode, .queries = 1, .keys = 1}, 1, 3);
@@ -187,8 +183,8 @@ static void kernels_of_attention_fit_their_registers(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    with_gpu(full_size_strides_leave_attention_unchanged),
-    with_gpu(full_size_grids_of_attention_reach_their_ends),
+    only_if(on_simulator, with_gpu(full_size_strides_leave_attention_unchanged)),
+    only_if(on_simulator, with_gpu(full_size_grids_of_attention_reach_their_ends)),
     with_gpu(kernels_of_attention_fit_their_registers),
 };
 const test_list attention_size_tests = {tests, DF_COUNT(tests)};

@@ -3,7 +3,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "cuda/suite.h"
 #include "support/modulation_case.h"
 #include "support/tensors.h"
@@ -122,8 +121,6 @@ static void cases_of_attention(void **state)
 {
     (void)state;
     static const char *const choices[] = {"all", "flash"};
-    if (!df_path_exists("cases/attention"))
-        skip();
     int count = 0;
     for (const char **path = find_files("cases/attention/*.safetensors"); *path; path++, count++)
         for (size_t i = 0; i < DF_COUNT(choices); i++) {

@@ -16,7 +16,6 @@ static void clips_match_upstream(void **state)
 static void clips_of_the_default_set_fit_a_small_card(void **state)
 {
     (void)state;
-    need_simulator();
     write_default_set();
     run_ok("doctor"); /* for verdicts that kernels which really ran have earned */
     setenv("GPUSIM_VRAM", "12000000000", 1);
@@ -27,7 +26,7 @@ static void clips_of_the_default_set_fit_a_small_card(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    cmocka_unit_test(clips_match_upstream),
-    cmocka_unit_test(clips_of_the_default_set_fit_a_small_card),
+    with_pictures(clips_match_upstream),
+    only_if(on_simulator, with_pictures(clips_of_the_default_set_fit_a_small_card)),
 };
 const test_list clip_tests = {tests, DF_COUNT(tests)};

@@ -49,7 +49,6 @@ static outcome denoise_rightly(void)
 static void failures_of_a_library_are_caught_and_remembered(void **state)
 {
     (void)state;
-    need_simulator();
     setenv("GPUSIM_LIBRARY_FAULT", "cublaslt-wrong,cudnn-wrong", 1);
     assert_holds(denoise_rightly().err, "cudnn failed its self-test");
     const outcome doctor = run("doctor");
@@ -86,7 +85,6 @@ static void failures_of_a_library_are_caught_and_remembered(void **state)
 static void failures_to_start_the_libraries_leave_our_own_kernels(void **state)
 {
     (void)state;
-    need_simulator();
     setenv("GPUSIM_WITHOUT", "cublaslt,cudnn", 1);
     const outcome result = denoise_rightly();
     assert_holds(result.err, "gemm_bf16");
@@ -99,7 +97,6 @@ static void failures_to_start_the_libraries_leave_our_own_kernels(void **state)
 static void failures_to_allocate_are_clean(void **state)
 {
     (void)state;
-    need_simulator();
     int failures = 0;
     for (int tested = 0; tested < 2; tested++) {
         for (int nth = 1; tested || nth < 16; nth++, failures++) {
@@ -134,11 +131,13 @@ static void failures_of_the_user_are_named(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    cmocka_unit_test_setup_teardown(failures_of_a_library_are_caught_and_remembered, stage,
-                                    unstage),
-    cmocka_unit_test_setup_teardown(failures_to_start_the_libraries_leave_our_own_kernels, stage,
-                                    unstage),
-    cmocka_unit_test_setup_teardown(failures_to_allocate_are_clean, stage, unstage),
+    only_if(on_simulator, cmocka_unit_test_setup_teardown(
+                              failures_of_a_library_are_caught_and_remembered, stage, unstage)),
+    only_if(on_simulator,
+            cmocka_unit_test_setup_teardown(failures_to_start_the_libraries_leave_our_own_kernels,
+                                            stage, unstage)),
+    only_if(on_simulator,
+            cmocka_unit_test_setup_teardown(failures_to_allocate_are_clean, stage, unstage)),
     cmocka_unit_test(failures_of_the_user_are_named),
 };
 const test_list failure_tests = {tests, DF_COUNT(tests)};

@@ -71,8 +71,6 @@ static void variants_denoise_as_upstream_does(void **state)
     (void)state;
 #define QUANTISED "cases/dit/quantised/"
 #define T2VA "denoise --device cuda --request cases/dit/t2va.request.safetensors --steps 4 -o out "
-    if (!df_path_exists(QUANTISED "lora.safetensors"))
-        skip();
     run_ok(T2VA "--diffusion-model " QUANTISED "pruned_q8_0.gguf");
     require_close_latents("out", QUANTISED "t2va.q8_0.expected.safetensors", BF16_LIMIT, "Q8_0");
     run_ok(T2VA "--diffusion-model " QUANTISED "pruned_int8_convrot.safetensors --lora " QUANTISED

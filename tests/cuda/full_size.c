@@ -5,7 +5,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "base/floats.h"
 #include "cuda/suite.h"
 #include "graph/build.h"
@@ -307,7 +306,6 @@ static void launch_heavy_kernels(int64_t rows, const df_weight *up, const df_wei
 static void full_size_grids_are_right(void **state)
 {
     (void)state;
-    need_simulator();
     const df_weight up = random_weight(&df_format_bf16, INT64_C(2) * FFN, WIDTH);
     const df_weight down = random_weight(&df_format_int8, WIDTH, FFN);
     static const int64_t clips[] = {37810, 109000};
@@ -321,9 +319,6 @@ static void full_size_grids_are_right(void **state)
 static void full_size_step_fits_a_small_card(void **state)
 {
     (void)state;
-    need_simulator();
-    if (!df_path_exists("cases/linear/real"))
-        skip();
     run_ok("doctor"); /* for verdicts that kernels which really ran have earned */
     extend_header("pruned_int8_convrot", PUBLISHED_INT8_BYTES, PUBLISHED_INT8_DESCRIPTOR);
     run_ok("synth --request --preset h3 -W 1344 -H 768 --frames 124 --text-tokens 100 -o request");
@@ -342,7 +337,7 @@ static void full_size_step_fits_a_small_card(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    with_gpu(full_size_grids_are_right),
-    cmocka_unit_test(full_size_step_fits_a_small_card),
+    only_if(on_simulator, with_gpu(full_size_grids_are_right)),
+    only_if(on_simulator, cmocka_unit_test(full_size_step_fits_a_small_card)),
 };
 const test_list full_size_tests = {tests, DF_COUNT(tests)};

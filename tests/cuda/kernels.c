@@ -303,7 +303,6 @@ static void kernels_have_no_bank_conflicts(void **state)
         {df_trial_attention, 128, 128, 192, NULL, DF_PRECISION_BF16},
         {df_trial_grouped_attention, 16, 64, 64, NULL, DF_PRECISION_BF16},
     };
-    need_simulator();
     for (size_t i = 0; i < DF_COUNT(trials); i++) {
         SIMULATOR(reset_statistics)();
         check(trials[i], "all,-cublaslt,-cudnn", HALVES);
@@ -323,7 +322,6 @@ static void kernels_move_sixteen_bytes(void **state)
         {df_trial_gate, 8, 5376, 0, NULL, DF_PRECISION_F32},
         {df_trial_rope, 8, 7168, 0, NULL, DF_PRECISION_F32},
     };
-    need_simulator();
     for (size_t i = 0; i < DF_COUNT(trials); i++) {
         SIMULATOR(reset_statistics)();
         check(trials[i], "all", SUMS);
@@ -349,7 +347,7 @@ static const struct CMUnitTest tests[] = {
     with_gpu(kernels_convolve),
     with_gpu(kernels_make_rows),
     with_gpu(kernels_keep_a_nan),
-    with_gpu(kernels_have_no_bank_conflicts),
-    with_gpu(kernels_move_sixteen_bytes),
+    only_if(on_simulator, with_gpu(kernels_have_no_bank_conflicts)),
+    only_if(on_simulator, with_gpu(kernels_move_sixteen_bytes)),
 };
 const test_list kernel_tests = {tests, DF_COUNT(tests)};

@@ -40,7 +40,6 @@ static void lab_a_against_a_shows_nothing(void **state)
 {
     (void)state;
     static const char *const subjects[] = {"block", "step", "attention", "qk-rope", "linear"};
-    need_simulator();
     for (size_t i = 0; i < DF_COUNT(subjects); i++) {
         const json_t *report = run_report("compare %s " TINY "--max-rel-l2 0", subjects[i]);
         assert_string_equal(report_text(report, "sides/b/environment/device"), "cuda");
@@ -65,11 +64,16 @@ static void lab_sides_may_differ_in_device_and_paths(void **state)
     assert_string_equal(report_text(report, "comparisons/1/verdict"), "faster");
 }
 
+/* `make dist` does not take them to another host. */
+static bool has_plugins(void)
+{
+    return on_simulator() || access(DITFUSE_EXAMPLE_PLUGIN, R_OK) == 0;
+}
+
 static void lab_the_example_plugin_matches_our_kernel(void **state)
 {
     (void)state;
-    if (!copy_plugins())
-        skip();
+    assert_true(copy_plugins());
     const json_t *report =
         run_report("compare qk-rope " TINY "--heads 3 --b=--kernel-plugin=example.so "
                    "--max-rel-l2 1e-6");
@@ -90,7 +94,6 @@ static void lab_the_example_plugin_matches_our_kernel(void **state)
 static void lab_a_slower_plugin_is_measured_so(void **state)
 {
     (void)state;
-    need_simulator();
     require(copy_plugins(), "the plug-ins were not built");
     setenv("RIGGED", "repeat 4", 1);
     const json_t *report = run_report("compare block " TINY "--a=--kernel-plugin=example.so "
@@ -103,7 +106,6 @@ static void lab_a_slower_plugin_is_measured_so(void **state)
 static void lab_tune_rejects_a_wrong_plan_and_stores_a_faster_one(void **state)
 {
     (void)state;
-    need_simulator();
     const int64_t rows = report_integer(run_report(LAB_DENOISE "-o plain"), "rows");
     const char *tune = scratch_printf(TUNE "--diffusion-model " LAB_MODEL " --rows %ld", rows);
     setenv("GPUSIM_LIBRARY_FAULT", "uneven", 1);
@@ -153,11 +155,11 @@ static void lab_tune_has_candidates_for_quantised_linears(void **state)
 #define staged(test) cmocka_unit_test_setup_teardown(test, stage, unstage)
 
 static const struct CMUnitTest tests[] = {
-    staged(lab_a_against_a_shows_nothing),
+    only_if(on_simulator, staged(lab_a_against_a_shows_nothing)),
     staged(lab_sides_may_differ_in_device_and_paths),
-    staged(lab_the_example_plugin_matches_our_kernel),
-    staged(lab_a_slower_plugin_is_measured_so),
-    staged(lab_tune_rejects_a_wrong_plan_and_stores_a_faster_one),
+    only_if(has_plugins, staged(lab_the_example_plugin_matches_our_kernel)),
+    only_if(on_simulator, staged(lab_a_slower_plugin_is_measured_so)),
+    only_if(on_simulator, staged(lab_tune_rejects_a_wrong_plan_and_stores_a_faster_one)),
     staged(lab_tune_has_candidates_for_quantised_linears),
 };
 const test_list lab_tests = {tests, DF_COUNT(tests)};

@@ -1,13 +1,11 @@
 /* Usage: ditfuse-cuda-tests [--small] [PATTERN], where PATTERN picks tests by name. */
 #include <dlfcn.h>
-#include <stdio.h>
 #include <string.h>
 
 #include "codegen/nvrtc.h"
 #include "cuda/suite.h"
 #include "runtime/device.h"
-
-#define SKIPPED 77
+#include "support/media.h"
 
 df_device *gpu;
 unsigned gpu_paths;
@@ -35,6 +33,24 @@ int gpu_close(void **state)
     return -spilling;
 }
 
+int pictures_open(void **state)
+{
+    (void)state;
+    fake_ffmpeg("for png in fixtures/pipeline/text_*.png; do\n"
+                "    cmp -s /proc/self/fd/3 $png && exec cat ${png%.png}.pam\n"
+                "done\n"
+                "echo 'the stand-in for ffmpeg knows only the pictures of the text cases' >&2\n"
+                "exit 1");
+    return 0;
+}
+
+int pictures_close(void **state)
+{
+    (void)state;
+    fake_ffmpeg(NULL);
+    return 0;
+}
+
 void use_paths(const char *list)
 {
     unsigned paths = 0;
@@ -47,23 +63,21 @@ void *simulator_symbol(const char *name)
     return dlsym(df_cu.library.handle, name);
 }
 
-void need_simulator(void)
+bool on_simulator(void)
 {
-    if (!simulator_symbol("gpusim_current_profile"))
-        skip();
+    return simulator_symbol("gpusim_current_profile") != NULL;
 }
 
 int main(int argc, char **argv)
 {
+    const char *pattern = NULL;
     for (int i = 1; i < argc; i++)
         if (strcmp(argv[i], "--small") == 0)
             small = true;
         else
-            cmocka_set_test_filter(argv[i]);
-    if (df_nvrtc_find(&test_error) != DF_OK || df_cuda_check_card(0, &test_error) != DF_OK) {
-        printf("skipped the CUDA tests: %s\n", test_error.message);
-        return SKIPPED;
-    }
+            pattern = argv[i];
+    if (df_nvrtc_find(&test_error) != DF_OK || df_cuda_check_card(0, &test_error) != DF_OK)
+        return skip_program(test_error.message);
     /* --small runs the first three. */
     const test_list *lists[] = {&kernel_tests,
                                 &region_tests,
@@ -80,10 +94,10 @@ int main(int argc, char **argv)
                                 &lab_tests,
                                 &rank_tests,
                                 &full_size_tests};
-    struct CMUnitTest tests[128];
+    struct CMUnitTest tests[512];
     size_t count = 0;
     for (size_t i = 0; i < (small ? 3 : DF_COUNT(lists)); i++)
         for (size_t k = 0; k < lists[i]->count; k++)
             tests[count++] = lists[i]->tests[k];
-    return _cmocka_run_group_tests("cuda", tests, count, scratch_enter, scratch_leave) != 0;
+    return run_tests_that_apply(tests, count, pattern, scratch_enter, scratch_leave);
 }

@@ -6,10 +6,13 @@
 #define T2VA "--request fixtures/dit/t2va.request.safetensors "
 #define COMFY "--diffusion-model fixtures/dit/comfy.safetensors "
 
-static void need_cards(void)
+static bool has_three_cards(void)
 {
-    if (!simulator_symbol("gpusim_current_profile") && df_cuda_card_count() < 3)
-        skip();
+    return on_simulator() || df_cuda_card_count() >= 3;
+}
+
+static void simulate_three_cards(void)
+{
     setenv("GPUSIM_CARDS", "3", 1);
 }
 
@@ -23,7 +26,7 @@ static void ranks_give_one_devices_latents(void **state)
         T2VA "--diffusion-model fixtures/dit/quantised/pruned_int8_convrot.safetensors",
         T2VA "--diffusion-model fixtures/dit/quantised/pruned_nvfp4.safetensors --precision native",
     };
-    need_cards();
+    simulate_three_cards();
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         use_ranks(1);
         run_ok("denoise --device cuda --steps 1 %s -o alone", cases[i]);
@@ -37,7 +40,7 @@ static void ranks_give_one_devices_latents(void **state)
 static void ranks_share_the_decoders_tiles(void **state)
 {
     (void)state;
-    need_cards();
+    simulate_three_cards();
     const char *models = lay_out_comfyui("fixtures");
     run_ok("generate --device cpu -d %s -p fox -W 288 -H 32 --frames 5 --steps 1 -o "
            "cpu.safetensors --save-latents latents",
@@ -51,7 +54,7 @@ static void ranks_share_the_decoders_tiles(void **state)
 static void ranks_need_a_gpu_each(void **state)
 {
     (void)state;
-    need_cards();
+    simulate_three_cards();
     use_ranks(2);
     vary_last_rank("cuda", "cuda:0");
     run_failing(DF_FAILED, "a GPU of its own", "denoise --device cuda " COMFY T2VA "-o out");
@@ -60,8 +63,8 @@ static void ranks_need_a_gpu_each(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    with_ranks(ranks_give_one_devices_latents),
-    with_ranks(ranks_share_the_decoders_tiles),
-    with_ranks(ranks_need_a_gpu_each),
+    only_if(has_three_cards, with_ranks(ranks_give_one_devices_latents)),
+    only_if(has_three_cards, with_ranks(ranks_share_the_decoders_tiles)),
+    only_if(has_three_cards, with_ranks(ranks_need_a_gpu_each)),
 };
 const test_list rank_tests = {tests, DF_COUNT(tests)};

@@ -23,12 +23,18 @@ int gpu_open(void **state);
 int gpu_close(void **state);
 #define with_gpu(test) cmocka_unit_test_setup_teardown(test, gpu_open, gpu_close)
 
+/* A GPU host may lack ffmpeg. Between these, a stand-in for it decodes the fixtures' text_*.png,
+ * and nothing else. */
+int pictures_open(void **state);
+int pictures_close(void **state);
+#define with_pictures(test) cmocka_unit_test_setup_teardown(test, pictures_open, pictures_close)
+
 /* Switches on those of the passed paths that the list names. */
 void use_paths(const char *list);
 /* --small: fewer and smaller problems, for compute-sanitizer and for the sample in `make test`. */
 extern bool small;
-/* Skips the test on a real GPU. */
-void need_simulator(void);
+/* For a list's only_if(on_simulator, test). */
+bool on_simulator(void);
 /* A function of gpusim/control.h, which this program does not link. */
 void *simulator_symbol(const char *name);
 #define SIMULATOR(name)                                                                            \

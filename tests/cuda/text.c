@@ -19,9 +19,10 @@ static void require_within(const char *path, df_precision precision, const df_se
 
 static void text_matches_upstream(void **state)
 {
-    (void)state;
     df_arena arena = {0};
+    pictures_open(state);
     df_sequence sequence = text_case("fixtures", "text_image", &arena);
+    pictures_close(state);
     require_within(
         "fixtures/" TEXT_MODEL, DF_PRECISION_AUTO, &sequence,
         tensors_get(tensors_load("fixtures/pipeline/text_image.safetensors"), "prompt_embeds"));

@@ -71,10 +71,8 @@ static const char prelude[] =
 
 const void *build_cubin(const char *source, const char *architecture)
 {
-    if (df_nvrtc_find(&test_error) != DF_OK) {
-        print_message("skipped: %s\n", test_error.message);
-        skip();
-    }
+    if (df_nvrtc_find(&test_error) != DF_OK)
+        skip_because("%s", test_error.message);
     df_cached built = {0};
     assert_ok(
         df_nvrtc_build(scratch_printf("%s%s", prelude, source), architecture, &built, &test_error));

@@ -42,10 +42,21 @@ static const char prelude[] =
 
 static FILE *assertions;
 
-static const char *in_toolkit(const char *path)
+static const char *toolkit(void)
 {
     const char *home = getenv("CUDA_HOME");
-    return scratch_printf("%s/%s", home && home[0] ? home : "/usr/local/cuda", path);
+    return home && home[0] ? home : "/usr/local/cuda";
+}
+
+static const char *in_toolkit(const char *path)
+{
+    return scratch_printf("%s/%s", toolkit(), path);
+}
+
+/* NVIDIA's pip packages have the headers, but no stub of the driver. */
+static bool toolkit_has_stubs(void)
+{
+    return df_path_is_folder(df_format("%s/lib64/stubs", toolkit()).text);
 }
 
 /* `newest` is a name that the header lacks if it is older than what we declare. */
@@ -54,10 +65,8 @@ static void begin(const char *header, const char *newest)
     char compiler[PATH_MAX];
     const char *path = in_toolkit(scratch_printf("include/%s", header));
     if (access(path, R_OK) != 0 || !strstr(read_file(path).data, newest) ||
-        !df_find_program("c++", compiler)) {
-        print_message("skipped: this needs c++, and a %s that has %s\n", path, newest);
-        skip();
-    }
+        !df_find_program("c++", compiler))
+        skip_because("this needs c++, and a %s that has %s; see scripts/cuda-home", path, newest);
     assertions = fopen("abi.cpp", "w");
     require(assertions, "cannot write abi.cpp");
     fprintf(assertions, "%s#include <%s>\n", prelude, header);
@@ -129,11 +138,7 @@ static void the_toolkits_stub_has_every_driver_symbol(void **state)
 {
     (void)state;
     void *stub = dlopen(in_toolkit("lib64/stubs/libcuda.so"), RTLD_NOW);
-    if (!stub) {
-        print_message("skipped: %s\n", dlerror());
-        skip();
-        return;
-    }
+    require(stub, "%s", dlerror());
 #define EXPORTED(name, suffix, parameters) assert_non_null(dlsym(stub, "cu" #name #suffix));
     DF_EACH_DRIVER_FUNCTION(EXPORTED)
     dlclose(stub);
@@ -217,7 +222,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(the_driver_is_declared_right),
-        cmocka_unit_test(the_toolkits_stub_has_every_driver_symbol),
+        only_if(toolkit_has_stubs, cmocka_unit_test(the_toolkits_stub_has_every_driver_symbol)),
         cmocka_unit_test(nvrtc_is_declared_right),
         cmocka_unit_test(cublaslt_is_declared_right),
         cmocka_unit_test(cudnn_is_declared_right),

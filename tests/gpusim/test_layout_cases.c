@@ -1,17 +1,13 @@
-/* Fragment layouts, run as compiled PTX, against tables that were made independently. */
+/* Fragment layouts, run as compiled PTX, against tables that were made independently. Only
+ * the folder of `make test-cases` has those. */
 #include <string.h>
 
-#include "base/file.h"
 #include "gpusim/harness.h"
 #include "support/program.h"
 
 static const json_t *table_entry(const char *file, const char *name)
 {
     const char *path = scratch_printf("cases/cuda/%s", file);
-    if (!df_path_exists(path)) {
-        print_message("skipped: DITFUSE_TEST_CASES has no cuda/%s\n", file);
-        skip();
-    }
     const json_t *entries = scratch_keep(json_load_file(path, 0, NULL)), *found = NULL;
     for (size_t i = 0; i < json_array_size(entries); i++)
         if (!strcmp(report_text(json_array_get(entries, i), "name"), name))

@@ -25,10 +25,8 @@ static const char *real_folder(void)
 static void need(const char *library)
 {
     const char *path = scratch_printf("%s/%s", real_folder(), library);
-    if (!df_path_exists(path) || df_nvrtc_find(NULL) != DF_OK) {
-        print_message("skipped: this needs NVRTC and %s\n", path);
-        skip();
-    }
+    if (!df_path_exists(path) || df_nvrtc_find(NULL) != DF_OK)
+        skip_because("this needs NVRTC and %s", path);
 }
 
 static void keep_warning(void *user, df_note_level level, const char *text)

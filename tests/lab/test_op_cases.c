@@ -1,7 +1,6 @@
 /* `op linear` and `op attention` against comfy-kitchen's and float64 results. */
 #include <string.h>
 
-#include "base/file.h"
 #include "formats/weight.h"
 #include "support/program.h"
 #include "support/weights.h"
@@ -63,8 +62,6 @@ static void unrotated_weights_decode_exactly(void **state)
 static void attention_matches(void **state)
 {
     (void)state;
-    if (!df_path_exists("cases/attention"))
-        skip();
     int cases = 0;
     for (const char **path = find_files("cases/attention/*.safetensors"); *path; path++, cases++) {
         run_ok("op attention --input %s -o out", *path);

@@ -1,4 +1,4 @@
-/* What only a larger folder of cases has: published files' tensor lists, and upstream's LoRAs. */
+/* Published files' tensor lists, at their full size, and LoRAs and GGUF as upstream reads them. */
 #include <fcntl.h>
 #include <string.h>
 #include <unistd.h>
@@ -90,8 +90,6 @@ static void every_tensor_list_is_recognised(void **state)
         {"gguf_pruned_q8_0", "{'bf16': 1, 'f16': 51, 'f32': 2, 'q8_0': 210}"},
         {"gguf_q3_k_m", "{'f16': 16, 'q3_k': 250}"},
     };
-    if (!df_path_exists("cases/linear/real"))
-        skip();
     run_ok("synth --request --preset h3 --still -W 64 -H 64 -o request");
     for (size_t i = 0; i < DF_COUNT(lists); i++) {
         write_listed(lists[i][0]);
@@ -131,8 +129,6 @@ static void has_turbos_ranks(const df_dit *dit)
 static void the_turbo_lora_binds_to_both_published_models(void **state)
 {
     (void)state;
-    if (!df_path_exists("cases/linear/real"))
-        skip();
     extend_header("turbo_8step_v1.0_comfyui", 1956193000, NULL);
     assert_int_equal(rename("published", "turbo"), 0);
     fill_small_tensors("turbo");
@@ -172,8 +168,6 @@ static void the_five_spellings_give_one_update(void **state)
 {
     (void)state;
     static const char *const names[] = {"comfy", "kohya", "bare", "diffsynth", "peft"};
-    if (!df_path_exists("cases/linear/lora"))
-        skip();
     df_writer w = {0};
     df_dit_synthesise(&w, &(df_dit_size){32, 2, 48, 8, 8, 0, 2, 1, 1}, &df_format_bf16, 0);
     assert_ok(df_writer_save_as(&w, "toy", NULL, &test_error));
@@ -188,8 +182,6 @@ static void gguf_and_lora_denoise_as_upstream_does(void **state)
     (void)state;
 #define QUANTISED "cases/dit/quantised/"
 #define DENOISE "denoise --request cases/dit/t2va.request.safetensors --steps 4 -o out "
-    if (!df_path_exists(QUANTISED "lora.safetensors"))
-        skip();
     run_ok(DENOISE "--diffusion-model " QUANTISED "pruned_q8_0.gguf");
     require_close_latents("out", QUANTISED "t2va.q8_0.expected.safetensors", 2e-5, "Q8_0");
     for (int native = 0; native < 2; native++) {

@@ -44,9 +44,6 @@ static void one_result(void **state)
         "--mlp-chunk 37",    "--query-chunk 50",
         "--qk-layout token", "--qk-layout token --mlp-chunk 100000 --query-chunk 7 --threads 3",
     };
-    static int formats;
-    if (!in_sample(formats++, 3))
-        skip();
     run_ok("synth -o m --format %s --adaln full", (const char *)*state);
     run_ok("synth --request -o r -W 352 -H 288 --frames 22 --text-tokens 19");
     check_budgets("off");
@@ -79,8 +76,8 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         {"one_result_in_int8", one_result, NULL, NULL, "int8-convrot"},
-        {"one_result_in_bf16", one_result, NULL, NULL, "bf16"},
-        {"one_result_in_nvfp4", one_result, NULL, NULL, "nvfp4"},
+        only_if(runs_whole, {"one_result_in_bf16", one_result, NULL, NULL, "bf16"}),
+        only_if(runs_whole, {"one_result_in_nvfp4", one_result, NULL, NULL, "nvfp4"}),
         cmocka_unit_test(tabulating_modulation_in_parts_changes_nothing),
     };
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);

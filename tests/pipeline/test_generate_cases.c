@@ -51,8 +51,6 @@ static void the_default_precision_matches(void **state)
 static void references_match(void **state)
 {
     (void)state;
-    if (!getenv("DITFUSE_TEST_CASES"))
-        skip();
     check_clip_case("fixtures", "with_references/0",
                     scratch_printf("-d %s --precision f32", lay_out_official("fixtures")),
                     F32_CLIP);

@@ -1,6 +1,5 @@
 /* `inspect` on each layout, and on the headers of published files at their full size. */
 
-#include "base/file.h"
 #include "support/program.h"
 #include "support/published.h"
 
@@ -50,8 +49,6 @@ static void published_headers_are_understood(void **state)
         {"pruned_nvfp4", "{\"format\": \"nvfp4\"}",
          "{'bf16': 9, 'f16': 51, 'f32': 4, 'nvfp4': 200}", 12528636800 + 65, 1132, true},
     };
-    if (!df_path_exists("cases/linear/real"))
-        skip();
     for (size_t i = 0; i < DF_COUNT(files); i++) {
         extend_header(files[i].name, files[i].size, files[i].descriptor);
         const json_t *report = run_report("inspect published");

@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "base/file.h"
 #include "pipeline/media_input.h"
 #include "support/media.h"
 #include "support/tensors.h"
@@ -64,8 +63,6 @@ static void stills_are_what_pillow_reads(void **state)
 static void keyframes_fit_the_canvas_exactly(void **state)
 {
     (void)state;
-    if (!df_path_exists("cases/pipeline/keyframe_resize.safetensors"))
-        skip();
     const tensor_file *file = tensors_load("cases/pipeline/keyframe_resize.safetensors");
     const char *large = "cases/pipeline/image_480x288.png",
                *small = "cases/pipeline/image_96x64.png";
@@ -310,7 +307,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(stills_are_what_pillow_reads),
-        cmocka_unit_test(keyframes_fit_the_canvas_exactly),
+        only_if(has_larger_cases, cmocka_unit_test(keyframes_fit_the_canvas_exactly)),
         cmocka_unit_test(a_name_is_only_a_name),
         cmocka_unit_test(an_image_reference_has_a_short_side_of_2048),
         cmocka_unit_test(a_film_comes_at_24_frames_a_second_with_its_sound),

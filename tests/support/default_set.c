@@ -3,7 +3,6 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "base/file.h"
 #include "base/host.h"
 #include "formats/format_support.h"
 #include "models/audio_config.h"
@@ -102,9 +101,9 @@ void write_default_set(void)
     save_sparse(&writer, (published_file){AUDIO, 917, 605254808, NULL, DF_AUDIO_METADATA,
                                           DF_AUDIO_CHANNELS});
 
-    if (df_path_exists("cases/linear/real")) {
-        extend_header("pruned_int8_convrot", PUBLISHED_INT8_BYTES, PUBLISHED_INT8_DESCRIPTOR);
-        assert_int_equal(rename("published", DIT), 0);
+    extend_header("pruned_int8_convrot", PUBLISHED_INT8_BYTES, PUBLISHED_INT8_DESCRIPTOR);
+    assert_int_equal(rename("published", DIT), 0);
+    if (has_larger_cases()) {
         write_comfyui_tokenizer(REAL_TOKENIZER);
     } else {
         make_folder(COMFYUI_MODELS "/tokenizer");

@@ -30,7 +30,7 @@ void vary_last_rank(const char *old, const char *with)
 void use_ranks(int ranks)
 {
     if (ranks > 1 && access(DITFUSE_MPIRUN, X_OK) != 0)
-        skip();
+        skip_because("the build found no MPI; run `make setup`, and configure it again");
     rank_count = ranks;
     vary_last_rank(NULL, NULL);
 }

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "graph/ops.h"
+#include "pipeline/media_input.h"
 #include "support/media.h"
 
 df_setting text_setting(df_device *device)
@@ -50,11 +51,13 @@ static const json_t *describe(const char *root, const char *name, const tensor_f
     }
 }
 
-static df_pictures read_png(const char *path)
+static df_pictures read_png(const char *path, df_arena *arena)
 {
     const uint8_t *header = (const uint8_t *)read_file(path).data;
-    return (df_pictures){1, header[22] * 256 + header[23], header[18] * 256 + header[19],
-                         (const uint8_t *)ffmpeg("-i %s -f rawvideo -pix_fmt rgb24 -", path).data};
+    df_pictures picture;
+    assert_ok(df_load_keyframe(path, header[18] * 256 + header[19], header[22] * 256 + header[23],
+                               false, arena, NULL, &picture, &test_error));
+    return picture;
 }
 
 /* A case holds only the frames that are sampled. The others are black. */
@@ -98,7 +101,8 @@ df_sequence text_case(const char *root, const char *name, df_arena *arena)
     for (size_t i = 0; i < json_array_size(images); i++)
         shown[count++] = (df_shown){
             DF_SHOWN_IMAGE, read_png(scratch_printf("%s/pipeline/%s", root,
-                                                    json_string_value(json_array_get(images, i))))};
+                                                    json_string_value(json_array_get(images, i))),
+                                     arena)};
     if (video)
         shown[count++] = (df_shown){DF_SHOWN_SOUND};
 
