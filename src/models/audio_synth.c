@@ -92,6 +92,16 @@ static void add_layer(maker *m, const df_audio_layer *l)
         add(m, ".bias", DF_SHAPE(l->out), 0, 0.02f);
 }
 
+/* The model does not use these. ComfyUI recognises the file by the first. */
+static void add_unused(maker *m, const df_audio_size *size)
+{
+    m->name = "pre_block.attn";
+    add(m, ".zero_k_bias", DF_SHAPE(size->trunk), 0, 0);
+    m->name = "logs_proj";
+    add(m, ".weight", DF_SHAPE(DF_AUDIO_CHANNELS, DF_AUDIO_CHANNELS, 1), 0, 0);
+    add(m, ".bias", DF_SHAPE(DF_AUDIO_CHANNELS), 0, 0);
+}
+
 void df_audio_vae_synthesise(df_writer *writer, df_preset preset, uint64_t seed)
 {
     static const df_audio_size sizes[] = {
@@ -110,4 +120,5 @@ void df_audio_vae_synthesise(df_writer *writer, df_preset preset, uint64_t seed)
         for (int i = 0; i < count; i++)
             add_layer(&m, &layers[i]);
     }
+    add_unused(&m, &sizes[preset]);
 }

@@ -57,12 +57,23 @@ static void add_layer(df_writer *writer, const char *block, df_layer layer,
                              DF_SHAPE(layer.rows), 0, 0.1f, df_random_next(seeds));
 }
 
+/* ditfuse computes these, but ComfyUI takes them from the file. */
+static void add_frequencies(df_writer *writer)
+{
+    float *frequencies = df_arena_new(&writer->arena, float, DF_ROPE_FREQUENCIES);
+    writer->failed |= !frequencies;
+    if (frequencies)
+        df_rope_frequencies(frequencies);
+    df_writer_add(writer, "rope.inv_freq", DF_F32, DF_SHAPE(DF_ROPE_FREQUENCIES), frequencies);
+}
+
 void df_dit_synthesise(df_writer *writer, const df_dit_size *size, const df_weight_format *format,
                        uint64_t seed)
 {
     df_random seeds = {seed};
     df_writer_metadata(writer, "qkv_layout", "global-qkv-slabs");
     df_writer_metadata(writer, "ditfuse.synthetic", "random weights");
+    add_frequencies(writer);
     for (int i = 0; i < DF_DIT_LAYERS; i++)
         add_layer(writer, "", df_outer_layer(size, i), NULL, &seeds);
     for (int block = 0; block < size->refiner_blocks; block++)

@@ -2,6 +2,12 @@
 
 #include <math.h>
 
+void df_rope_frequencies(float out[DF_ROPE_FREQUENCIES])
+{
+    for (int k = 0; k < DF_ROPE_FREQUENCIES; k++)
+        out[k] = (float)pow(10000, -(double)k / DF_ROPE_FREQUENCIES);
+}
+
 int64_t df_round_side(int64_t pixels)
 {
     return 32 * df_max(1, llrint((double)pixels / 32));

@@ -10,7 +10,8 @@ enum {
     DF_PATCH_VALUES = 96, /* a row: 24 channels of 2x2 latent pixels */
     DF_AUDIO_CHANNELS = 32,
     DF_SINUSOID_VALUES = 256,
-    DF_ROPE_PAIRS = 48, /* 16 frequencies on each of three axes */
+    DF_ROPE_FREQUENCIES = 16,
+    DF_ROPE_PAIRS = 3 * DF_ROPE_FREQUENCIES, /* on each of three axes */
     DF_PIXELS_PER_LATENT = 16
 };
 
@@ -28,6 +29,9 @@ static inline int64_t df_latent_rows(df_latent_size size)
 {
     return size.frames * (size.height / 2) * (size.width / 2);
 }
+
+/* What a file holds as `rope.inv_freq`. */
+void df_rope_frequencies(float out[DF_ROPE_FREQUENCIES]);
 
 /* To the nearest multiple of 32, ties to the even one, and at least 32. */
 int64_t df_round_side(int64_t pixels);

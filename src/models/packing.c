@@ -125,7 +125,7 @@ int df_segment_tag(const df_packing *packing, const df_segment *segment, int64_t
 
 void df_packing_rope(const df_packing *packing, float *cosines, float *sines)
 {
-    enum { FREQUENCIES = DF_ROPE_PAIRS / 3 };
+    enum { FREQUENCIES = DF_ROPE_FREQUENCIES };
     float frequencies[FREQUENCIES];
     for (int k = 0; k < FREQUENCIES; k++)
         frequencies[k] = 1.0f / (float)pow(10000, (double)k / FREQUENCIES);

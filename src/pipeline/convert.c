@@ -7,7 +7,6 @@
 #include "pipeline/job.h"
 
 #define CONVERTED_VERSION 1
-#define FREQUENCIES (DF_ROPE_PAIRS / 3)
 
 typedef struct conversion {
     df_job *job;
@@ -108,7 +107,7 @@ static void declare(const conversion *c, const df_checkpoint *source)
     df_writer_metadata(writer, "qkv_layout", "global-qkv-slabs");
     df_writer_metadata(writer, "ditfuse.format", "dit");
     df_writer_metadata(writer, "ditfuse.format_version", df_format("%d", CONVERTED_VERSION).text);
-    df_writer_add(writer, "rope.inv_freq", DF_F32, DF_SHAPE(FREQUENCIES), NULL);
+    df_writer_add(writer, "rope.inv_freq", DF_F32, DF_SHAPE(DF_ROPE_FREQUENCIES), NULL);
     for (int i = 0; i < c->count; i++)
         df_recoded_declare(&c->layers[i], writer);
     for (const df_recoded *l = c->layers; l < c->layers + c->count; l++)
@@ -120,9 +119,8 @@ static void declare(const conversion *c, const df_checkpoint *source)
 static df_status write_file(conversion *c)
 {
     df_job *job = c->job;
-    float frequencies[FREQUENCIES];
-    for (int k = 0; k < FREQUENCIES; k++)
-        frequencies[k] = (float)pow(10000, -3.0 * k / DF_ROPE_PAIRS);
+    float frequencies[DF_ROPE_FREQUENCIES];
+    df_rope_frequencies(frequencies);
     DF_TRY(df_output_open(job->output, &c->file, job->err));
     DF_TRY(df_writer_write_header(&job->writer, &c->file, job->err));
     DF_TRY(df_output_write(&c->file, frequencies, sizeof frequencies, job->err));

@@ -57,6 +57,26 @@ static void options_set_the_model(void **state)
     assert_holds(run_ok("inspect m -v").out, " blocks.2.mlp.fc2 ");
 }
 
+/* ComfyUI's loader reads its sizes off these tensors, and takes the frequencies as they are. */
+static void files_have_every_tensor_of_comfyuis(void **state)
+{
+    (void)state;
+    run_ok("synth -o m --adaln full --blocks 3");
+    const tensor_file *made = tensors_load("m");
+    const tensor_file *upstream = tensors_load("fixtures/dit/comfy.safetensors");
+    for (const tensor *t = upstream->first; t; t = t->next)
+        assert_int_equal(tensors_get(made, t->name)->dtype, t->dtype);
+    const tensor *got = tensors_get(made, "rope.inv_freq");
+    const float *want = tensor_floats(tensors_get(upstream, "rope.inv_freq"));
+    assert_int_equal(got->count, 16);
+    for (int k = 0; k < 16; k++)
+        assert_true(fabsf(tensor_floats(got)[k] - want[k]) <= 0x1p-23f * want[k]);
+
+    run_ok("synth --part all -o set");
+    const tensor_file *audio = tensors_load("set/vae/synthetic_audio_vae.safetensors");
+    assert_true(root_mean_square(tensors_get(audio, "pre_block.attn.zero_k_bias")) == 0);
+}
+
 static void the_seed_alone_decides_the_bytes(void **state)
 {
     (void)state;
@@ -113,6 +133,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_format_makes_a_model_that_runs),
         cmocka_unit_test(options_set_the_model),
+        cmocka_unit_test(files_have_every_tensor_of_comfyuis),
         cmocka_unit_test(the_seed_alone_decides_the_bytes),
         cmocka_unit_test(request_sizes_are_rounded_and_printed),
         cmocka_unit_test(a_request_has_the_noise_that_diffusers_draws),

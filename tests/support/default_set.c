@@ -4,7 +4,6 @@
 #include <string.h>
 
 #include "base/host.h"
-#include "formats/format_support.h"
 #include "models/audio_config.h"
 #include "models/text_encoder.h"
 #include "models/tokenizer.h"
@@ -83,7 +82,6 @@ void write_default_set(void)
     make_comfyui_folders();
     const df_dit_size size = df_dit_preset(DF_PRESET_H3, true);
     df_dit_synthesise(&writer, &size, &df_format_int8, 0);
-    df_synthesise_floats(&writer, "rope.inv_freq", DF_F32, DF_SHAPE(16), 1, 0, 0);
     save_sparse(&writer,
                 (published_file){DIT, 932, PUBLISHED_INT8_BYTES, PUBLISHED_INT8_DESCRIPTOR});
     df_text_encoder_synthesise(&writer, DF_PRESET_H3, &df_format_nvfp4, 0);
@@ -94,10 +92,6 @@ void write_default_set(void)
     save_sparse(&writer,
                 (published_file){VIDEO, 562, 5207808496, NULL, DF_VAE_METADATA, DF_VIDEO_CHANNELS});
     df_audio_vae_synthesise(&writer, DF_PRESET_H3, 0);
-    /* Tensors that the model does not use. */
-    df_synthesise_floats(&writer, "pre_block.attn.zero_k_bias", DF_F32, DF_SHAPE(2048), 0, 0, 0);
-    df_synthesise_floats(&writer, "logs_proj.weight", DF_F32, DF_SHAPE(32, 32, 1), 0, 0, 0);
-    df_synthesise_floats(&writer, "logs_proj.bias", DF_F32, DF_SHAPE(32), 0, 0, 0);
     save_sparse(&writer, (published_file){AUDIO, 917, 605254808, NULL, DF_AUDIO_METADATA,
                                           DF_AUDIO_CHANNELS});
 
