@@ -45,12 +45,6 @@ float df_e2m1_to_f32(uint8_t code)
     return code & 8 ? -magnitude : magnitude;
 }
 
-uint16_t df_f32_to_f16(float value)
-{
-    const unsigned body = isnan(value) ? 0x7e00 : encode(fminf(fabsf(value), 65536.0f), 10, -14);
-    return (uint16_t)(body | (signbit(value) ? 0x8000u : 0));
-}
-
 uint8_t df_f32_to_e4m3(float value)
 {
     const unsigned body = isnan(value) ? 0x7f : encode(fminf(fabsf(value), DF_E4M3_MAX), 3, -6);

@@ -6,13 +6,15 @@
 
 void df_random_bytes(df_random *random, void *out, int64_t count)
 {
+    df_random own = *random; /* which the stores cannot alias, so it stays in a register */
     int64_t i = 0;
     for (; i + 8 <= count; i += 8) {
-        const uint64_t bits = df_random_next(random);
+        const uint64_t bits = df_random_next(&own);
         memcpy((char *)out + i, &bits, 8);
     }
-    const uint64_t rest = df_random_next(random);
+    const uint64_t rest = df_random_next(&own);
     memcpy((char *)out + i, &rest, (size_t)(count - i));
+    *random = own;
 }
 
 void df_random_floats(df_random *random, float mean, float deviation, float *out, int64_t count)

@@ -45,10 +45,11 @@ static void fill_scales(void *context, int64_t first, int64_t count, void *out)
         const int64_t tile = (first + start) / DF_NVFP4_TILE_BYTES;
         const int64_t rows = fill->rows - tile / tiles * 128;
         const int64_t blocks = fill->blocks - tile % tiles * 4;
-        for (int i = 0; i < DF_NVFP4_TILE_BYTES; i++) {
-            const bool used = i / 16 + i % 16 / 4 * 32 < rows && i % 4 < blocks;
-            scales[start + i] = used ? 0x70 | (scales[start + i] & 7) : 0;
-        }
+        for (int i = 0; i < DF_NVFP4_TILE_BYTES; i++)
+            scales[start + i] = 0x70 | (scales[start + i] & 7);
+        for (int i = 0; (rows < 128 || blocks < 4) && i < DF_NVFP4_TILE_BYTES; i++)
+            if (i / 16 + i % 16 / 4 * 32 >= rows || i % 4 >= blocks)
+                scales[start + i] = 0;
     }
 }
 

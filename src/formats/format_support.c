@@ -112,9 +112,12 @@ static void fill_floats(void *context, int64_t first, int64_t count, void *out)
         const int64_t n = df_min((int64_t)DF_COUNT(values), count - done);
         uint16_t *halves = (uint16_t *)out + done;
         df_random_floats(&fill->random, fill->mean, fill->deviation, values, n);
-        for (int64_t i = 0; i < n; i++)
-            halves[i] =
-                fill->dtype == DF_BF16 ? df_f32_to_bf16(values[i]) : df_f32_to_f16(values[i]);
+        if (fill->dtype == DF_BF16)
+            for (int64_t i = 0; i < n; i++)
+                halves[i] = df_f32_to_bf16(values[i]);
+        else
+            for (int64_t i = 0; i < n; i++)
+                halves[i] = df_f32_to_f16(values[i]);
     }
 }
 
@@ -138,6 +141,8 @@ static void fill_bytes(void *context, int64_t first, int64_t count, void *out)
     const byte_fill f = *fill;
     uint8_t *bytes = out;
     df_random_bytes(&fill->random, bytes, count * f.size);
+    if (f.mask == 0xff && f.base == 0)
+        return;
     for (int64_t i = 0; i < count * f.size; i++)
         bytes[i] = (uint8_t)((bytes[i] & f.mask) + f.base);
 }
