@@ -12,7 +12,7 @@ static df_status run_request(const cli_call *c)
 
 const cli_command cli_synth_model = {
     .name = "synth",
-    .summary = "Write a DiT, or every part, with random weights (or, with --request, a request)",
+    .summary = "Write one part, or every part, with random weights (or, with --request, a request)",
     .task = DF_TASK_SYNTH_MODEL,
     .paths = {CLI_OUTPUT},
     .run = run_model,

@@ -1,5 +1,4 @@
 /* A DiT in any layout and format to one file in ComfyUI's. */
-#include <math.h>
 #include <string.h>
 
 #include "backend/recode.h"

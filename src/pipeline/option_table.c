@@ -115,7 +115,7 @@ const df_option df_option_table[] = {
 
     {{"preset", "tiny|h3", "the model's widths (default tiny; for profile, h3)"},
      MODEL | REQUEST | PROFILE | MODULATION | PAIRED, WORD(preset)},
-    {{"part", "dit|all", "the DiT alone (default), or a folder with every part"},
+    {{"part", "dit|llm|vae|audio-vae|tokenizer|all", "(default dit); the last two make a folder"},
      MODEL, WORD(part)},
     {{"format", "NAME", "convert needs bf16, int8-convrot, nvfp4 or fp8; elsewhere any (default bf16)"},
      CONVERT | MODEL | (PROFILE & ~PHASES) | PAIRED, PARSED(format, format)},

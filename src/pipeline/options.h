@@ -95,7 +95,8 @@ struct df_options {
     char device[32], json[PATH_MAX], layer[256];
 };
 
-enum { DF_SYNTH_DIT, DF_SYNTH_ALL }; /* of `part` */
+/* Of `part`. */
+enum { DF_SYNTH_DIT, DF_SYNTH_LLM, DF_SYNTH_VAE, DF_SYNTH_AUDIO, DF_SYNTH_TOKENIZER, DF_SYNTH_ALL };
 
 df_options df_options_default(df_task task);
 const char *df_task_name(df_task task);

@@ -45,17 +45,66 @@ df_status df_synth_request_size(const df_job *job, int64_t text_dim, df_request 
     return DF_OK;
 }
 
-static df_status synth_model(df_job *job)
+/* The parts that are one file, and their places in a set. */
+static const struct {
+    const char *folder, *name;
+} files[] = {
+    [DF_SYNTH_DIT] = {"diffusion_models", "dit"},
+    [DF_SYNTH_LLM] = {"text_encoders", "text_encoder"},
+    [DF_SYNTH_VAE] = {"vae", "video_vae"},
+    [DF_SYNTH_AUDIO] = {"vae", "audio_vae"},
+};
+
+static void add_part(df_job *job, int part)
 {
-    const df_dit_size size = df_synth_size(&job->options);
-    df_dit_synthesise(&job->writer, &size, job->options.format, job->options.seed);
-    df_job_report(job, "tensor_bytes", json_integer(job->writer.data_bytes));
-    return df_job_save(job, "dit", SYNTH_VERSION, true);
+    const df_options *o = &job->options;
+    const df_preset preset = (df_preset)o->preset;
+    const df_dit_size size = df_synth_size(o);
+    if (part == DF_SYNTH_DIT)
+        df_dit_synthesise(&job->writer, &size, o->format, o->seed);
+    else if (part == DF_SYNTH_LLM)
+        df_text_encoder_synthesise(&job->writer, preset, o->format, o->seed);
+    else if (part == DF_SYNTH_VAE)
+        df_video_vae_synthesise(&job->writer, preset, o->format, o->seed);
+    else
+        df_audio_vae_synthesise(&job->writer, preset, o->seed);
 }
 
-/* Saves the job's writer as `folder`/`name`.safetensors within the set, and empties it. */
-static df_status save_part(df_job *job, const char *folder, const char *name, int64_t *bytes)
+static df_status refuse_other_parts_options(const df_job *job)
 {
+    const df_options *o = &job->options;
+    const df_text context = df_format("with --part %s", df_options_word(o, "part").text);
+    if (o->part != DF_SYNTH_DIT)
+        DF_TRY(df_options_refuse(o, "adaln blocks heads", context.text, job->err));
+    if (o->part == DF_SYNTH_AUDIO || o->part == DF_SYNTH_TOKENIZER)
+        DF_TRY(df_options_refuse(o, "format", context.text, job->err));
+    return DF_OK;
+}
+
+static df_status synth_file(df_job *job)
+{
+    DF_TRY(refuse_other_parts_options(job));
+    add_part(job, job->options.part);
+    df_job_report(job, "tensor_bytes", json_integer(job->writer.data_bytes));
+    return df_job_save(job, files[job->options.part].name, SYNTH_VERSION, true);
+}
+
+static df_status synth_tokenizer(df_job *job)
+{
+    const char *folder = job->paths[0];
+    DF_TRY(refuse_other_parts_options(job));
+    if (df_path_exists(folder))
+        return df_bad_input(job->err, "%s exists; name a new folder", folder);
+    DF_TRY(df_make_folder(folder, job->err));
+    df_job_report(job, "output", df_json_text(folder));
+    return df_tokenizer_synthesise(folder, (df_preset)job->options.preset, job->err);
+}
+
+/* Saves a part in its place within the set, and adds its size to `bytes`. */
+static df_status save_part(df_job *job, int part, int64_t *bytes)
+{
+    const char *folder = files[part].folder, *name = files[part].name;
+    add_part(job, part);
     const char *parent = df_arena_printf(&job->arena, "%s/%s", job->paths[0], folder);
     job->output = df_arena_printf(&job->arena, "%s/%s/synthetic_%s.%s", job->paths[0], folder, name,
                                   job->writer.is_gguf ? "gguf" : "safetensors");
@@ -70,9 +119,6 @@ static df_status save_part(df_job *job, const char *folder, const char *name, in
 
 static df_status synth_all(df_job *job)
 {
-    const df_options *o = &job->options;
-    const df_preset preset = (df_preset)o->preset;
-    const df_dit_size size = df_synth_size(o);
     int64_t bytes = 0;
     const char *tokenizer = df_arena_printf(&job->arena, "%s/tokenizer", job->paths[0]);
     if (!tokenizer)
@@ -82,16 +128,10 @@ static df_status synth_all(df_job *job)
         return df_bad_input(job->err, "%s exists and is not a synthetic one; name a new folder",
                             tokenizer);
     DF_TRY(df_make_folder(job->paths[0], job->err));
-    df_dit_synthesise(&job->writer, &size, o->format, o->seed);
-    DF_TRY(save_part(job, "diffusion_models", "dit", &bytes));
-    df_text_encoder_synthesise(&job->writer, preset, o->format, o->seed);
-    DF_TRY(save_part(job, "text_encoders", "text_encoder", &bytes));
-    df_video_vae_synthesise(&job->writer, preset, o->format, o->seed);
-    DF_TRY(save_part(job, "vae", "video_vae", &bytes));
-    df_audio_vae_synthesise(&job->writer, preset, o->seed);
-    DF_TRY(save_part(job, "vae", "audio_vae", &bytes));
+    for (int part = 0; part < (int)DF_COUNT(files); part++)
+        DF_TRY(save_part(job, part, &bytes));
     DF_TRY(df_make_folder(tokenizer, job->err));
-    DF_TRY(df_tokenizer_synthesise(tokenizer, preset, job->err));
+    DF_TRY(df_tokenizer_synthesise(tokenizer, (df_preset)job->options.preset, job->err));
     df_job_report(job, "tensor_bytes", json_integer(bytes));
     df_job_report(job, "output", df_json_text(job->paths[0]));
     return DF_OK;
@@ -121,14 +161,14 @@ static df_status synth_request(df_job *job)
 df_status df_synth_model(const char *output, const df_options *options, const df_observer *observer,
                          char **report, df_error *err)
 {
-    if (options && options->part == DF_SYNTH_ALL)
+    if (options && options->part >= DF_SYNTH_TOKENIZER)
         return df_job_run(
             (df_call){
                 DF_TASK_SYNTH_MODEL, {output}, NULL, 1, false, options, observer, report, err},
-            synth_all);
+            options->part == DF_SYNTH_ALL ? synth_all : synth_tokenizer);
     return df_job_run(
         (df_call){DF_TASK_SYNTH_MODEL, {NULL}, output, 0, true, options, observer, report, err},
-        synth_model);
+        synth_file);
 }
 
 df_status df_synth_request(const char *output, const df_options *options,

@@ -91,6 +91,25 @@ static void the_seed_alone_decides_the_bytes(void **state)
     }
 }
 
+static void each_part_can_be_made_alone(void **state)
+{
+    (void)state;
+    static const char *const parts[][2] = {
+        {"llm --format nvfp4", "whole/text_encoders/synthetic_text_encoder.safetensors"},
+        {"vae --format nvfp4", "whole/vae/synthetic_video_vae.safetensors"},
+        {"audio-vae", "whole/vae/synthetic_audio_vae.safetensors"}};
+    run_ok("synth --part all --format nvfp4 --seed 3 -o whole");
+    for (size_t i = 0; i < DF_COUNT(parts); i++) {
+        run_ok("synth --part %s --seed 3 -o alone", parts[i][0]);
+        assert_true(same_bytes("alone", parts[i][1]));
+    }
+    run_ok("synth --part tokenizer -o words");
+    assert_true(same_bytes("words/merges.txt", "whole/tokenizer/merges.txt"));
+    run_refused("words exists", "synth --part tokenizer -o words");
+    run_refused("--blocks", "synth --part llm --blocks 2 -o out");
+    run_refused("--format", "synth --part audio-vae --format f16 -o out");
+}
+
 static void request_sizes_are_rounded_and_printed(void **state)
 {
     (void)state;
@@ -135,6 +154,7 @@ int main(void)
         cmocka_unit_test(options_set_the_model),
         cmocka_unit_test(files_have_every_tensor_of_comfyuis),
         cmocka_unit_test(the_seed_alone_decides_the_bytes),
+        cmocka_unit_test(each_part_can_be_made_alone),
         cmocka_unit_test(request_sizes_are_rounded_and_printed),
         cmocka_unit_test(a_request_has_the_noise_that_diffusers_draws),
     };
