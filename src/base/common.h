@@ -14,6 +14,11 @@
 #define DF_GIB (DF_MIB * DF_KIB)
 #define DF_CACHE_LINE 64
 
+typedef struct df_bytes {
+    const void *data;
+    int64_t size;
+} df_bytes;
+
 static inline int64_t df_min(int64_t a, int64_t b)
 {
     return a < b ? a : b;

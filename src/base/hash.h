@@ -4,11 +4,6 @@
 
 #include "base/text.h"
 
-typedef struct df_bytes {
-    const void *data;
-    int64_t size;
-} df_bytes;
-
 typedef struct df_digest {
     uint8_t bytes[32];
 } df_digest;
