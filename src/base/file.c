@@ -49,12 +49,6 @@ void df_mapping_close(df_mapping *mapping)
     *mapping = (df_mapping){0};
 }
 
-void df_mapping_prefetch(const void *data, int64_t size)
-{
-    const size_t lead = (uintptr_t)data % (size_t)sysconf(_SC_PAGESIZE);
-    madvise((char *)data - lead, (size_t)size + lead, MADV_WILLNEED);
-}
-
 void df_mapping_release(const void *data, int64_t size)
 {
     const uintptr_t lead = (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);

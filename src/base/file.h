@@ -14,8 +14,6 @@ typedef struct df_mapping {
 
 df_status df_mapping_open(const char *path, df_mapping *out, df_error *err);
 void df_mapping_close(df_mapping *mapping);
-/* Asks the kernel to start reading mapped bytes from disk. */
-void df_mapping_prefetch(const void *data, int64_t size);
 /* Takes mapped bytes out of the process's resident memory. They stay readable. */
 void df_mapping_release(const void *data, int64_t size);
 /* If the file is one that people commonly get in place of the one they want, the rest of a

@@ -74,6 +74,12 @@ int64_t df_host_resident_memory(void)
     return read_number("/proc/self/status", "RssAnon") * DF_KIB;
 }
 
+int64_t df_host_cache_room(int64_t planned_bytes)
+{
+    const int64_t growth = df_max(planned_bytes - df_host_resident_memory(), 0);
+    return df_max(df_host_available_memory() - growth, 0);
+}
+
 void df_host_return_memory(void)
 {
 #ifdef __GLIBC__

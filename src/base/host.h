@@ -15,6 +15,8 @@ int df_host_cores(void);
 int64_t df_host_available_memory(void);
 /* The process's own resident memory (RssAnon), which leaves out mapped files; 0 if unknown. */
 int64_t df_host_resident_memory(void);
+/* What the page cache can have once that has grown to `planned_bytes`. */
+int64_t df_host_cache_room(int64_t planned_bytes);
 /* Hands freed memory back to the system. The allocator would keep it, beyond the next plan. */
 void df_host_return_memory(void);
 df_text df_host_cpu_name(void);

@@ -167,40 +167,41 @@ df_text df_weight_format_text(const df_weight *weight)
     return df_format("%s%s", weight->format->name, rotated ? "-convrot" : "");
 }
 
-static int64_t visit_array(df_array array, void (*visit)(const void *data, int64_t size))
+static int64_t visit_array(df_array array, df_bytes_fn *visit, void *user)
 {
     const int64_t bytes = array.count * df_dtype_size(array.dtype);
     if (visit && bytes > 0)
-        visit(array.data, bytes);
+        visit(user, (df_bytes){array.data, bytes});
     return bytes;
 }
 
-/* Calls `visit`, if any, on each large array, and returns their bytes. */
-static int64_t visit_arrays(const df_weight *weight, void (*visit)(const void *data, int64_t size))
+int64_t df_weight_visit(const df_weight *weight, df_bytes_fn *visit, void *user)
 {
     int64_t bytes = 0;
     for (const df_weight_part *p = weight->parts; p < weight->parts + weight->part_count; p++) {
-        bytes += visit_array((df_array){p->codes, DF_U8, p->rows * p->row_bytes}, visit) +
-                 visit_array(p->block_scales, visit) + visit_array(p->groups.biases, visit);
+        bytes += visit_array(p->block_scales, visit, user);
+        bytes += visit_array(p->groups.biases, visit, user);
+        bytes += visit_array((df_array){p->codes, DF_U8, p->rows * p->row_bytes}, visit, user);
         for (const df_weight_patch *patch = p->patches; patch; patch = patch->next)
-            bytes += visit_array(patch->values, visit);
+            bytes += visit_array(patch->values, visit, user);
     }
     return bytes;
 }
 
 int64_t df_weight_bytes(const df_weight *weight)
 {
-    return visit_arrays(weight, NULL);
+    return df_weight_visit(weight, NULL, NULL);
 }
 
-void df_weight_prefetch(const df_weight *weight)
+static void release(void *user, df_bytes array)
 {
-    visit_arrays(weight, df_mapping_prefetch);
+    (void)user;
+    df_mapping_release(array.data, array.size);
 }
 
 void df_weight_release(const df_weight *weight)
 {
-    visit_arrays(weight, df_mapping_release);
+    df_weight_visit(weight, release, NULL);
 }
 
 df_weight_row df_weight_locate(const df_weight *weight, int64_t row)

@@ -166,8 +166,9 @@ bool df_weight_has_bias(const df_weight *weight);
 /* The format's name, with "-convrot" for rotated INT8, and MLX's with its bits. */
 df_text df_weight_format_text(const df_weight *weight);
 int64_t df_weight_bytes(const df_weight *weight);
-/* Asks the system to start reading it from disk. */
-void df_weight_prefetch(const df_weight *weight);
+/* Calls `visit` on each array that those count, and returns them too. */
+typedef void df_bytes_fn(void *user, df_bytes array);
+int64_t df_weight_visit(const df_weight *weight, df_bytes_fn *visit, void *user);
 /* Takes it out of the process's resident memory. It must lie in mapped files. */
 void df_weight_release(const df_weight *weight);
 

@@ -64,6 +64,7 @@ df_status df_audio_runner_fit(df_audio_runner *r)
 df_status df_audio_runner_run(df_audio_runner *r, df_audio_part part, void *in, void *out)
 {
     const df_hooks hooks = df_meter_hooks(&r->meter);
+    df_engine_prefetch(&r->engine, r->parts[part].program, r->parts[part].weights);
     return df_engine_run(&r->engine, r->parts[part].program,
                          (df_bindings){&in, &out, r->parts[part].weights}, &hooks, r->setting->err);
 }

@@ -36,6 +36,7 @@ static df_status run_hooked(df_denoiser *d, const df_compiled_part *compiled, in
                             void *const *inputs, void *const *outputs, const df_hooks *hooks)
 {
     const df_bindings bindings = {inputs, outputs, compiled->part->weights(d->dit, index)};
+    df_engine_prefetch(&d->job->engine, compiled->programs[index], bindings.weights);
     return df_engine_run(&d->job->engine, compiled->programs[index], bindings, hooks, d->job->err);
 }
 
@@ -239,9 +240,8 @@ static df_status run_first_blocks(df_denoiser *d, int step, int count, const df_
                       BUFFERS(d->text, d->sources, video->device_rows, audio->device_rows), &d->x,
                       hooks));
     for (d->block = 0; d->block < count; d->block++) {
-        const int next = (d->block + 1) % d->blocks.count;
-        df_engine_prefetch(&d->job->engine, df_denoiser_block_program(d, step, next),
-                           d->blocks.part->weights(d->dit, next));
+        df_engine_prefetch(&d->job->engine, d->blocks.programs[d->block],
+                           d->blocks.part->weights(d->dit, d->block));
         DF_TRY(df_trace_run_block(d, step, d->block, hooks));
     }
     d->block = -1;

@@ -46,8 +46,7 @@ static df_status compile_part(df_denoiser *d, const df_dit_problem *problem,
             if (part == &df_dit_main_block)
                 DF_TRY(df_chosen_apply(&d->job->chosen, &d->job->options, engine, d->job->err));
         }
-        df_engine_expect(engine, out->programs[i], weights, runs);
-        df_cost_add_work(&d->cost, out->programs[i], weights, runs);
+        df_cost_expect(&d->cost, engine, out->programs[i], weights, runs);
     }
     return DF_OK;
 }

@@ -75,8 +75,7 @@ static df_status run(pass *p, df_text_unit unit, int index, void *const *inputs,
     const df_text_encoder *encoder = p->encoding->encoder;
     const df_text_row *row = &encoder->units[unit][index];
     const df_hooks hooks = df_meter_hooks(&p->meter);
-    if (index + 1 < df_text_unit_count(&encoder->size, unit))
-        df_engine_prefetch(&p->engine, p->programs[unit][index + 1], row[1].weights);
+    df_engine_prefetch(&p->engine, p->programs[unit][index], row->weights);
     return df_engine_run(&p->engine, p->programs[unit][index],
                          (df_bindings){inputs, &output, row->weights}, &hooks,
                          p->encoding->setting->err);
@@ -205,6 +204,8 @@ static df_status run_pass(const encoding *e, df_progress progress, const df_glim
     pass p = {e, .problem = {&e->encoder->size, e->sequence->count},
               .meter = {e->setting->observer, progress}};
     df_stage_open(e->setting, &p.engine);
+    if (count) /* the language model comes between the tower and the next stage */
+        p.engine.reads.following = NULL;
     df_engine_count(&p.engine, 4 * e->values * e->tap_count);
     const df_status status = count ? run_tower(&p, glimpses, count) : run_language_model(&p);
     df_engine_close(&p.engine);

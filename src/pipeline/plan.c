@@ -15,7 +15,7 @@ static df_status plan_once(df_production *p, int64_t least[2])
     for (df_clip_stage stage = 0; stage < DF_STAGE_COUNT; stage++) {
         if (!df_production_has(p, stage))
             continue;
-        const df_status status = df_production_stage(p, stage, true);
+        const df_status status = df_production_plan(p, stage, NULL);
         least[DF_ON_HOST] = p->costs[stage].least_bytes[DF_ON_HOST];
         least[DF_ON_DEVICE] = p->costs[stage].least_bytes[DF_ON_DEVICE];
         DF_TRY(status);
@@ -127,4 +127,16 @@ df_status df_plan_fit(df_production *p)
         device ? shortage("GPU memory", "--max-vram", o->device_budget, needed[DF_ON_DEVICE]).text
                : "",
         advice.text, advice.text[0] ? " would fit" : "");
+}
+
+df_cost df_plan_total(const df_production *p)
+{
+    df_cost total = {0};
+    for (const df_cost *cost = p->costs; cost < p->costs + DF_STAGE_COUNT; cost++) {
+        total.host_bytes = df_max(total.host_bytes, cost->host_bytes);
+        total.device_bytes = df_max(total.device_bytes, cost->device_bytes);
+        total.operations += cost->operations;
+        total.weight_bytes += cost->weight_bytes;
+    }
+    return total;
 }

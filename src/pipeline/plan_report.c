@@ -1,35 +1,7 @@
 /* A production's plan, for people and for its report. */
 #include <inttypes.h>
-#include <math.h>
 
 #include "pipeline/plan.h"
-
-/* Of the measured peak rates: about what a block reaches on the CPU. */
-#define FLOAT_SHARE 0.75
-#define BYTE_SHARE 0.55
-
-static df_status measure(const df_job *job, df_ceilings *out)
-{
-    df_device *device = job->engine.device;
-    void *buffer = NULL;
-    DF_TRY(device->backend->allocate(device, DF_BRIEF_MEASURE_BYTES, &buffer, job->err));
-    *out = device->backend->measure(device, buffer, DF_BRIEF_MEASURE_BYTES);
-    device->backend->release(device, buffer);
-    return DF_OK;
-}
-
-static double estimate(const df_production *p, df_clip_stage stage, const df_ceilings *peak)
-{
-    const df_cost *cost = &p->costs[stage];
-    const df_latents *resumed = &p->state.resumed;
-    const double left = stage == DF_STAGE_DENOISE && resumed->steps
-                            ? 1 - (double)resumed->step / resumed->steps
-                            : 1;
-    const double seconds =
-        (cost->operations - cost->byte_operations) / (FLOAT_SHARE * peak->float_operations) +
-        cost->byte_operations / (BYTE_SHARE * peak->int8_operations);
-    return isfinite(seconds) ? left * seconds : 0;
-}
 
 static df_text duration(double seconds)
 {
@@ -47,38 +19,38 @@ static void say(const df_job *job, json_t *lines, df_text line)
 }
 
 static df_text row(const df_job *job, const char *name, const char *host, const char *device,
-                   const char *work, const char *time)
+                   const char *work, const char *disk, const char *time)
 {
     const bool gpu = job->engine.device->backend->own_memory != NULL;
-    return df_format("  %-16s %12s%*s %10s %9s", name, host, gpu ? 12 : 0, gpu ? device : "", work,
-                     time);
+    return df_format("  %-16s %12s%*s %10s %11s %9s", name, host, gpu ? 12 : 0, gpu ? device : "",
+                     work, disk, time);
 }
 
-static df_text cost_row(const df_job *job, const char *name, const df_cost *cost, double seconds)
+static df_text cost_row(const df_job *job, const char *name, const df_cost *cost, df_forecast time)
 {
     return row(job, name, df_format_bytes(cost->host_bytes).text,
                df_format_bytes(cost->device_bytes).text,
                df_format("%.*f", cost->operations < 1e14 ? 3 : 0, cost->operations / 1e12).text,
-               duration(seconds).text);
+               df_format_bytes(time.disk_bytes).text, duration(time.seconds).text);
 }
 
-static json_t *cost_json(const df_cost *cost, double seconds)
+static json_t *cost_json(const df_cost *cost, df_forecast time)
 {
-    return json_pack("{s:I, s:I, s:f, s:I, s:f}", "host_bytes", (json_int_t)cost->host_bytes,
-                     "device_bytes", (json_int_t)cost->device_bytes, "operations", cost->operations,
-                     "weight_bytes", (json_int_t)cost->weight_bytes, "estimated_s", seconds);
+    return json_pack("{s:I, s:I, s:f, s:I, s:I, s:f, s:f}", "host_bytes",
+                     (json_int_t)cost->host_bytes, "device_bytes", (json_int_t)cost->device_bytes,
+                     "operations", cost->operations, "weight_bytes", (json_int_t)cost->weight_bytes,
+                     "disk_bytes", (json_int_t)time.disk_bytes, "disk_s", time.disk_seconds,
+                     "estimated_s", time.seconds);
 }
 
-static df_cost total_cost(const df_production *p)
+static df_text basis(const df_plan_times *times)
 {
-    df_cost total = {0};
-    for (const df_cost *cost = p->costs; cost < p->costs + DF_STAGE_COUNT; cost++) {
-        total.host_bytes = df_max(total.host_bytes, cost->host_bytes);
-        total.device_bytes = df_max(total.device_bytes, cost->device_bytes);
-        total.operations += cost->operations;
-        total.weight_bytes += cost->weight_bytes;
-    }
-    return total;
+    const df_forecast *total = &times->total;
+    const df_text disk = df_format(" and the disk's %.3g GB/s",
+                                   (double)total->disk_bytes / total->disk_seconds / 1e9);
+    return df_format(
+        "  Times are estimates from this device's measured speed (at most %.3g TFLOP/s)%s.",
+        times->peak.float_operations / 1e12, total->disk_seconds > 0 ? disk.text : "");
 }
 
 df_status df_plan_announce(df_production *p)
@@ -86,42 +58,39 @@ df_status df_plan_announce(df_production *p)
     df_job *job = p->job;
     const df_scene *s = &p->scene;
     const df_engine_options *budgets = &job->engine.options;
-    const df_cost total = total_cost(p);
-    df_ceilings peak;
-    DF_TRY(measure(job, &peak));
+    df_plan_times times;
+    DF_TRY(df_plan_time(p, &times));
+    const df_cost total = df_plan_total(p);
 
     json_t *lines = json_array(), *stages = json_array();
-    double seconds = 0;
     say(job, lines,
         df_format("plan: %" PRId64 "x%" PRId64 ", %" PRId64 " frames (%.2f s), on %s", s->width,
                   s->height, s->frames, (double)s->frames / DF_FRAME_RATE,
                   df_job_device_text(job).text));
-    say(job, lines, row(job, "stage", "host memory", "GPU memory", "TFLOP", "time"));
+    say(job, lines, row(job, "stage", "host memory", "GPU memory", "TFLOP", "from disk", "time"));
     for (df_clip_stage stage = 0; stage < DF_STAGE_COUNT; stage++) {
         if (!df_production_has(p, stage))
             continue;
-        const double time = estimate(p, stage, &peak);
+        const df_forecast time = times.stages[stage];
         json_t *entry = cost_json(&p->costs[stage], time);
         json_object_set_new(entry, "name", json_string(df_clip_stage_name(stage)));
         json_array_append_new(stages, entry);
         say(job, lines, cost_row(job, df_clip_stage_name(stage), &p->costs[stage], time));
-        seconds += time;
     }
-    say(job, lines, cost_row(job, "whole job", &total, seconds));
+    say(job, lines, cost_row(job, "whole job", &total, times.total));
     say(job, lines,
         row(job, "budget", df_format_bytes(budgets->budget).text,
-            df_format_bytes(budgets->device_budget).text, "", ""));
-    say(job, lines,
-        df_format("  Times are estimates from this device's measured %.3g TFLOP/s, without reading "
-                  "%s of weights.",
-                  peak.float_operations / 1e12, df_format_bytes((int64_t)total.weight_bytes).text));
+            df_format_bytes(budgets->device_budget).text, "", "", ""));
+    say(job, lines, basis(&times));
 
     df_rank_load load = p->denoiser.load;
     load.host_bytes = total.host_bytes;
     load.device_bytes = total.device_bytes;
     const df_status status = df_ranks_report(job, load, lines);
 
-    json_t *plan = cost_json(&total, seconds);
+    json_t *plan = cost_json(&total, times.total);
+    if (times.upload_rate > 0)
+        json_object_set_new(plan, "upload_bytes_per_s", json_real(times.upload_rate));
     json_object_set_new(plan, "stages", stages);
     json_object_set_new(plan, "lines", lines);
     df_job_report(job, "plan", plan);

@@ -126,6 +126,9 @@ static df_status denoise(df_production *p, const df_setting *setting)
 {
     df_status status = df_denoiser_plan(p->job, p->dit, &p->request, &p->denoiser);
     *setting->cost = p->denoiser.cost;
+    p->job->engine.reads.following = setting->following;
+    if (status == DF_OK && setting->survey)
+        df_survey_add(setting->survey, &p->job->engine);
     if (status == DF_OK && !setting->plan_only)
         status = sample(p);
     df_engine_reset(&p->job->engine);
@@ -187,16 +190,23 @@ bool df_production_has(const df_production *p, df_clip_stage stage)
            (stage != DF_STAGE_AUDIO || p->request.target.audio_length > 0);
 }
 
-df_status df_production_stage(df_production *p, df_clip_stage stage, bool plan_only)
+static df_status call_stage(df_production *p, df_clip_stage stage, bool plan_only,
+                            df_survey *survey)
 {
     df_job *job = p->job;
+    df_ranges following = {0};
+    for (df_clip_stage later = stage + 1; later < DF_STAGE_COUNT; later++)
+        for (int i = 0; i < p->openings[later].count; i++)
+            df_ranges_add(&following, p->openings[later].of[i]);
     df_setting setting = {job->engine.device,
                           job->engine.options,
                           df_job_host_bytes(job),
                           plan_only,
                           &p->costs[stage],
                           job->observer,
-                          job->err};
+                          job->err,
+                          survey,
+                          &following};
     /* Requantising and chunk sizes are choices about the DiT. */
     df_precision *precision = &setting.engine.compile.precision;
     if (*precision == DF_PRECISION_INT8 || *precision == DF_PRECISION_FP8)
@@ -213,10 +223,15 @@ df_status df_production_stage(df_production *p, df_clip_stage stage, bool plan_o
     return status;
 }
 
+df_status df_production_plan(df_production *p, df_clip_stage stage, df_survey *survey)
+{
+    return call_stage(p, stage, true, survey);
+}
+
 df_status df_production_run(df_production *p, df_clip_stage first, df_clip_stage end)
 {
     for (df_clip_stage stage = first; stage < end; stage++)
         if (df_production_has(p, stage))
-            DF_TRY(df_production_stage(p, stage, false));
+            DF_TRY(call_stage(p, stage, false, NULL));
     return DF_OK;
 }

@@ -9,6 +9,7 @@ void df_stage_open(const df_setting *setting, df_engine *engine)
 {
     df_engine_borrow(setting->engine, setting->device, engine);
     df_engine_count(engine, setting->held_bytes);
+    engine->reads.following = setting->following;
 }
 
 df_status df_cost_add_fit(df_cost *cost, const df_engine *engine, df_status status)
@@ -26,29 +27,27 @@ df_status df_cost_add_fit(df_cost *cost, const df_engine *engine, df_status stat
 df_status df_stage_fit(const df_setting *setting, df_engine *engine)
 {
     DF_TRY(df_cost_add_fit(setting->cost, engine, df_engine_fit(engine, setting->err)));
+    if (setting->survey)
+        df_survey_add(setting->survey, engine);
     return setting->plan_only ? DF_OK : df_engine_allocate(engine, setting->err);
 }
 
-void df_cost_add_work(df_cost *cost, const df_program *program, const df_weight *weights,
-                      int64_t runs)
+void df_cost_expect(df_cost *cost, df_engine *engine, const df_program *program,
+                    const df_weight *weights, int64_t runs)
 {
     const df_graph *g = &program->graph;
+    df_engine_expect(engine, program, weights, runs);
+    engine->failed |= !df_read_order_add(&engine->reads, &engine->arena, program, weights, runs);
     cost->operations += (double)runs * program->operations;
-    for (const df_node *node = g->nodes; node < g->nodes + g->count; node++) {
-        if (node->op != DF_OP_LINEAR)
-            continue;
-        cost->weight_bytes += (double)df_weight_bytes(&weights[node->attrs.slot]);
-        if (node->attrs.operand != DF_OPERAND_FLOAT &&
-            program->device->fast_operands >> node->attrs.operand & 1)
-            cost->byte_operations += (double)runs * df_node_operations(g, node);
-    }
+    for (const df_node *node = g->nodes; node < g->nodes + g->count; node++)
+        if (node->op == DF_OP_LINEAR)
+            cost->weight_bytes += (double)df_weight_bytes(&weights[node->attrs.slot]);
 }
 
 void df_stage_expect(const df_setting *setting, df_engine *engine, const df_program *program,
                      const df_weight *weights, int64_t runs)
 {
-    df_engine_expect(engine, program, weights, runs);
-    df_cost_add_work(setting->cost, program, weights, runs);
+    df_cost_expect(setting->cost, engine, program, weights, runs);
 }
 
 static df_status after_launch(void *user, const df_program *program, const df_node *node,

@@ -3,15 +3,14 @@
 #ifndef DF_PIPELINE_STAGE_H
 #define DF_PIPELINE_STAGE_H
 
-#include "runtime/engine.h"
+#include "pipeline/survey.h"
 
 /* What a stage needs at its peak, and its work. */
 typedef struct df_cost {
     int64_t host_bytes, device_bytes;
     int64_t least_bytes[2]; /* by df_memory; set only when that budget was too small */
     double operations;
-    double byte_operations; /* those of them that multiply 8-bit or narrower codes */
-    double weight_bytes;    /* read from the files, once */
+    double weight_bytes; /* read from the files, once */
 } df_cost;
 
 /* A stage is called twice with the same sizes: to plan, and to run. */
@@ -25,6 +24,9 @@ typedef struct df_setting {
     df_cost *cost;
     const df_observer *observer;
     df_error *err;
+    /* Either may be NULL. The first is filled while planning, and does read some weights. */
+    df_survey *survey;
+    const df_ranges *following; /* what later stages read first */
 } df_setting;
 
 /* Close the engine with df_engine_close. All the stage's host memory must be reserved or counted.
@@ -34,9 +36,11 @@ void df_stage_open(const df_setting *setting, df_engine *engine);
 df_status df_stage_fit(const df_setting *setting, df_engine *engine);
 /* The second of those, given the `status` of df_engine_fit, which it passes on. */
 df_status df_cost_add_fit(df_cost *cost, const df_engine *engine, df_status status);
-void df_cost_add_work(df_cost *cost, const df_program *program, const df_weight *weights,
-                      int64_t runs);
-/* df_engine_expect, which also adds that work to the cost. */
+/* df_engine_expect, which also adds that work to the cost and the weights to the engine's `reads`.
+ * Call it in the order in which the programs first run. */
+void df_cost_expect(df_cost *cost, df_engine *engine, const df_program *program,
+                    const df_weight *weights, int64_t runs);
+/* The same for the setting's cost. */
 void df_stage_expect(const df_setting *setting, df_engine *engine, const df_program *program,
                      const df_weight *weights, int64_t runs);
 

@@ -81,6 +81,13 @@ static void cut_tile(const df_tile_decoder *d, const float *latents, df_latent_s
         }
 }
 
+static df_status run(const df_tile_decoder *d, const df_program *program, df_bindings bindings,
+                     const df_hooks *hooks, df_error *err)
+{
+    df_engine_prefetch(d->engine, program, bindings.weights);
+    return df_engine_run(d->engine, program, bindings, hooks, err);
+}
+
 df_status df_tile_decoder_run(const df_tile_decoder *d, const float *latents, df_latent_size size,
                               df_latent_size origin, void *result, const df_hooks *hooks,
                               df_error *err)
@@ -89,17 +96,13 @@ df_status df_tile_decoder_run(const df_tile_decoder *d, const float *latents, df
     void *const inputs[] = {d->x, d->table, d->zeros};
     cut_tile(d, latents, size, origin);
     DF_TRY(df_engine_upload(d->engine, d->latents, d->staging, latent_bytes(d->problem.tile), err));
-    DF_TRY(df_engine_run(d->engine, d->embed, (df_bindings){&d->latents, &d->x, vae->decoder},
-                         hooks, err));
+    DF_TRY(run(d, d->embed, (df_bindings){&d->latents, &d->x, vae->decoder}, hooks, err));
     for (int b = 0; b < vae->size.blocks; b++) {
-        const int next = (b + 1) % vae->size.blocks;
-        df_engine_prefetch(d->engine, d->blocks[next], vae->blocks[next]);
-        const df_status status = df_engine_run(
-            d->engine, d->blocks[b], (df_bindings){inputs, &d->x, vae->blocks[b]}, hooks, err);
+        const df_status status =
+            run(d, d->blocks[b], (df_bindings){inputs, &d->x, vae->blocks[b]}, hooks, err);
         if (status == DF_FAILED)
             df_error_prefix(err, DF_VAE_BLOCK_STEM "%d", b);
         DF_TRY(status);
     }
-    return df_engine_run(d->engine, d->head, (df_bindings){&d->x, &result, vae->decoder}, hooks,
-                         err);
+    return run(d, d->head, (df_bindings){&d->x, &result, vae->decoder}, hooks, err);
 }

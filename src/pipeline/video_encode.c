@@ -122,6 +122,7 @@ static df_status encode_tile(encoding *e, int64_t tile, const df_hooks *hooks)
     const df_shape shape = df_tile_result(&e->stitcher.shape);
     const int64_t clip = e->first_clip + tile / e->stitcher.tiles;
     void *inputs[DF_STITCH_INPUTS], *result = df_stitcher_slot(&e->stitcher, tile);
+    df_engine_prefetch(engine, e->network, e->weights);
     cut_tile(e, clip, place);
     DF_TRY(df_engine_upload(engine, e->pixels, e->staging, pixel_bytes(e), err));
     DF_TRY(df_engine_run(engine, e->network, (df_bindings){&e->pixels, &result, e->weights}, hooks,

@@ -54,6 +54,7 @@ df_status df_engine_open(df_engine_options options, df_engine *out, df_error *er
     df_device *device = NULL;
     *out = (df_engine){0};
     DF_TRY(df_device_open_with(&options.device, &device, err));
+    options.reader = df_read_ahead_new();
     df_engine_borrow(options, device, out);
     out->borrowed = false;
     return DF_OK;
@@ -92,8 +93,10 @@ void df_engine_close(df_engine *engine)
 {
     if (engine->device)
         df_engine_reset(engine);
-    if (!engine->borrowed)
+    if (!engine->borrowed) {
+        df_read_ahead_free(engine->options.reader);
         df_device_close(engine->device);
+    }
     *engine = (df_engine){0};
 }
 
@@ -267,13 +270,13 @@ df_status df_engine_allocate(df_engine *engine, df_error *err)
     return has_own_memory(engine) ? ready_device(engine, err) : DF_OK;
 }
 
-void df_engine_prefetch(const df_engine *engine, const df_program *program,
-                        const df_weight *weights)
+void df_engine_prefetch(df_engine *engine, const df_program *program, const df_weight *weights)
 {
-    if (df_residency_holds(&engine->residency, program, weights))
-        return;
-    for (int i = 0; i < program->graph.weight_count; i++)
-        df_weight_prefetch(&weights[i]);
+    df_read_order *reads = &engine->reads;
+    if (!reads->window)
+        df_read_order_limit(reads, &engine->residency,
+                            df_host_cache_room(df_engine_planned_bytes(engine)));
+    df_read_order_advance(reads, &engine->residency, engine->options.reader, program, weights);
 }
 
 df_status df_engine_load(df_engine *engine, const df_program *program, df_bindings *bindings,

@@ -6,7 +6,7 @@
 #define DF_RUNTIME_ENGINE_H
 
 #include "runtime/device.h"
-#include "runtime/residency.h"
+#include "runtime/read_order.h"
 
 typedef struct df_engine_options {
     df_device_options device;
@@ -16,6 +16,7 @@ typedef struct df_engine_options {
     df_compile_options compile;
     int64_t fixed_chunks[DF_CHUNK_GROUPS];
     bool spot_checks; /* in the first run of each program */
+    df_read_ahead *reader; /* made by df_engine_open, and lent with the device; may be NULL */
 } df_engine_options;
 
 typedef enum df_memory { DF_ON_HOST, DF_ON_DEVICE } df_memory;
@@ -31,6 +32,7 @@ typedef struct df_engine {
     struct df_reservation *reservations;
     int64_t reserved_bytes[2]; /* buffers, and the overhead, by df_memory */
     df_residency residency;
+    df_read_order reads;
     int64_t weight_bytes;   /* on the device */
     int64_t preferred_rows; /* the largest chunks to try: the device's, unless the job lowers it */
     int64_t workspace_bytes, chunk_limit;
@@ -87,9 +89,8 @@ df_status df_engine_allocate(df_engine *engine, df_error *err);
  * along with those of whichever engine is allocated next. */
 df_status df_engine_survey(df_engine *engine, df_error *err);
 
-/* A hint that a run with these weights comes after the next. */
-void df_engine_prefetch(const df_engine *engine, const df_program *program,
-                        const df_weight *weights);
+/* Says that a run of `reads` is about to start, so that its weights and the next are read ahead. */
+void df_engine_prefetch(df_engine *engine, const df_program *program, const df_weight *weights);
 /* Brings the weights to the device, as a run would. */
 df_status df_engine_load(df_engine *engine, const df_program *program, df_bindings *bindings,
                          df_error *err);

@@ -66,6 +66,12 @@ int64_t df_residency_fit(df_residency *r, int64_t room)
     }
 }
 
+bool df_residency_keeps(const df_residency *r, const df_program *program, const df_weight *weights)
+{
+    const df_weight_set *set = find(r, program, weights);
+    return set && set->resident;
+}
+
 bool df_residency_holds(const df_residency *r, const df_program *program, const df_weight *weights)
 {
     const df_weight_set *set = find(r, program, weights);

@@ -33,6 +33,8 @@ bool df_residency_expect(df_residency *r, df_arena *arena, const df_program *pro
 /* Keeps the most used sets that `room` allows, and returns the bytes needed, which exceed `room`
  * only if nothing fits. */
 int64_t df_residency_fit(df_residency *r, int64_t room);
+/* Whether these weights will stay on the device once they are loaded. */
+bool df_residency_keeps(const df_residency *r, const df_program *program, const df_weight *weights);
 /* Whether no run with these weights will read their file again. */
 bool df_residency_holds(const df_residency *r, const df_program *program, const df_weight *weights);
 /* Loads the weights unless they are there. They must have been expected. */

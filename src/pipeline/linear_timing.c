@@ -1,0 +1,139 @@
+#include "pipeline/linear_timing.h"
+
+#include <math.h>
+#include <string.h>
+
+#include "base/host.h"
+#include "graph/build.h"
+#include "graph/ops.h"
+#include "graph/passes.h"
+
+#define LEAST_SECONDS                                                                              \
+    0.1                   /* of an engine's linears; for less, timing them is not worth the wait   \
+                           */
+#define LEAST_SHARE 0.005 /* of that, for a shape */
+#define PIECE_SECONDS 0.03
+#define TRIES 3 /* the first also takes the page faults */
+/* A smaller piece would be slower than the whole. */
+#define LEAST_THREAD_OUTPUTS 1024
+#define LEAST_ROWS 576
+#define FILL_BYTE 0x3c /* makes floats of about 0.01 */
+
+static bool same_shape(const df_linear_shape *a, const df_linear_shape *b)
+{
+    return a->format == b->format && a->operand == b->operand && a->gathered == b->gathered &&
+           a->rows == b->rows && a->outputs == b->outputs && a->depth == b->depth;
+}
+
+bool df_linear_timing_add(df_linear_timing *timing, const df_engine *engine, const df_graph *graph,
+                          const df_node *linear, double runs, double assumed_seconds)
+{
+    const df_weight *w = &graph->weights[linear->attrs.slot];
+    const int64_t rows = linear->layout.shape.dims[0];
+    const df_linear_shape wanted = {w->format,
+                                    linear->attrs.operand,
+                                    df_weight_is_gathered(w->parts),
+                                    df_even_piece(rows, engine->chunk_limit, 1),
+                                    w->rows,
+                                    w->cols};
+    df_linear_shape *shape = timing->shapes;
+    while (shape < timing->shapes + timing->count && !same_shape(shape, &wanted))
+        shape++;
+    if (shape == timing->shapes + DF_MOST_LINEAR_SHAPES)
+        return false;
+    if (shape == timing->shapes + timing->count)
+        timing->shapes[timing->count++] = wanted;
+    /* Weights that a stage derives have no values while it is planned. */
+    if (w->parts[0].codes || w->parts[0].patches)
+        shape->example = w;
+    shape->operations += runs * df_node_operations(graph, linear);
+    shape->assumed_seconds += assumed_seconds;
+    return true;
+}
+
+typedef struct stopwatch {
+    double start, best_rate;
+} stopwatch;
+
+static void before_launch(void *user)
+{
+    ((stopwatch *)user)->start = df_host_seconds();
+}
+
+static df_status after_launch(void *user, const df_program *program, const df_node *node,
+                              double share, df_error *err)
+{
+    (void)err;
+    stopwatch *watch = user;
+    const double operations = share * df_node_operations(&program->graph, node);
+    watch->best_rate = fmax(watch->best_rate, operations / (df_host_seconds() - watch->start));
+    return DF_OK;
+}
+
+static df_status run_piece(df_engine *engine, const df_weight *weight, int64_t rows,
+                           stopwatch *watch, df_error *err)
+{
+    const df_program *program = NULL;
+    void *x = NULL, *y = NULL;
+    df_graph g = df_graph_new(weight, 1);
+    df_graph_output(&g, df_linear(&g, df_input(&g, DF_F32, DF_SHAPE(rows, weight->cols)), 0));
+    DF_TRY(df_engine_add(engine, &g, &program, err));
+    df_engine_reserve(engine, DF_ON_DEVICE, 4 * rows * weight->cols, &x);
+    df_engine_reserve(engine, DF_ON_DEVICE, 4 * rows * weight->rows, &y);
+    DF_TRY(df_engine_fit(engine, err));
+    DF_TRY(df_engine_allocate(engine, err));
+    memset(x, FILL_BYTE, (size_t)(4 * rows * weight->cols));
+    const df_hooks hooks = {watch, before_launch, after_launch};
+    for (int i = 0; i < TRIES; i++)
+        DF_TRY(df_engine_run(engine, program, (df_bindings){&x, &y, weight}, &hooks, err));
+    return DF_OK;
+}
+
+static df_weight first_rows(df_weight weight, int64_t rows)
+{
+    weight.rows = weight.parts[0].rows = df_min(rows, weight.parts[0].rows);
+    weight.part_count = 1;
+    weight.order = DF_ROWS_IN_ORDER;
+    weight.adapted = false;
+    return weight;
+}
+
+/* 0 if the piece does not fit. A convolution is timed as the product of its unfolded rows. */
+static double time_shape(const df_linear_shape *s, const df_engine *planned)
+{
+    const double assumed_rate = s->operations / s->assumed_seconds;
+    const int64_t results = (int64_t)(PIECE_SECONDS * assumed_rate) / (2 * s->depth);
+    const int64_t least_outputs = (int64_t)LEAST_THREAD_OUTPUTS * planned->device->threads;
+    const df_weight weight = first_rows(*s->example, df_max(results / s->rows, least_outputs));
+    const int64_t rows = df_min(s->rows, df_max(results / weight.rows, LEAST_ROWS));
+
+    df_engine_options options = planned->options;
+    options.budget = df_engine_planned_bytes(planned);
+    options.compile = (df_compile_options){s->operand == DF_OPERAND_FLOAT ? DF_PRECISION_F32
+                                                                          : DF_PRECISION_NATIVE,
+                                           options.compile.fusions & ~(unsigned)DF_FUSE_REGIONS};
+    df_engine engine;
+    df_error ignored;
+    stopwatch watch = {0};
+    df_engine_borrow(options, planned->device, &engine);
+    df_engine_count(&engine, df_host_resident_memory());
+    (void)run_piece(&engine, &weight, rows, &watch, &ignored);
+    df_engine_close(&engine);
+    return watch.best_rate;
+}
+
+double df_linear_timing_sum(df_linear_timing *timing, const df_engine *engine)
+{
+    double assumed = 0, seconds = 0;
+    for (int i = 0; i < timing->count; i++)
+        assumed += timing->shapes[i].assumed_seconds;
+    for (df_linear_shape *s = timing->shapes; s < timing->shapes + timing->count; s++) {
+        if (s->rate == 0 && s->example && assumed >= LEAST_SECONDS &&
+            s->assumed_seconds >= LEAST_SHARE * assumed)
+            s->rate = time_shape(s, engine);
+        seconds += s->rate > 0 ? s->operations / s->rate : s->assumed_seconds;
+        s->example = NULL;
+        s->operations = s->assumed_seconds = 0;
+    }
+    return seconds;
+}

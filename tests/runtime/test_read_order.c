@@ -1,0 +1,128 @@
+/* Which weights an engine reads ahead, seen through the page cache. No block is run, so none comes
+ * in any other way. */
+#include <string.h>
+
+#include "graph/build.h"
+#include "pipeline/stage.h"
+#include "support/eviction.h"
+
+enum { BLOCKS = 8, SIDE = 512 };
+#define BLOCK_BYTES (INT64_C(4) * SIDE * SIDE)
+#define LARGE_CACHE (12 * BLOCK_BYTES) /* its window is three blocks */
+#define SMALL_CACHE (6 * BLOCK_BYTES)  /* one and a half */
+
+/* Blocks 0 to 5 are the stage's. Block 6 is the next stage's, and no program reads block 7. */
+static struct {
+    df_mapping file;
+    df_weight weights[BLOCKS][2];
+    df_ranges following;
+    df_engine engine;
+    const df_program *program;
+} rig;
+
+static df_bytes block(int index)
+{
+    return (df_bytes){rig.file.data + index * BLOCK_BYTES, BLOCK_BYTES};
+}
+
+static void open_stage(int64_t runs, int64_t cache_bytes)
+{
+    memset(&rig, 0, sizeof rig);
+    rig.file = map_evicted("weights", BLOCKS * BLOCK_BYTES);
+    for (int b = 0; b < BLOCKS; b++)
+        for (int slot = 0; slot < 2; slot++) {
+            const df_array values = {block(slot ? 7 : b).data, DF_F32, BLOCK_BYTES / 4};
+            assert_ok(df_weight_bind_plain(&(df_stored){"", DF_SHAPE(SIDE, SIDE), values},
+                                           &rig.weights[b][slot], &test_error));
+        }
+    df_engine *engine = &rig.engine;
+    assert_ok(df_engine_open((df_engine_options){.device = {"cpu"}}, engine, &test_error));
+    df_graph g = df_graph_new(rig.weights[0], 2);
+    df_graph_output(&g, df_linear(&g, df_input(&g, DF_F32, DF_SHAPE(1, SIDE)), 0));
+    assert_ok(df_engine_add(engine, &g, &rig.program, &test_error));
+    for (int b = 0; b < 6; b++)
+        df_cost_expect(&(df_cost){0}, engine, rig.program, rig.weights[b], runs);
+    df_ranges_add(&rig.following, block(6));
+    engine->reads.following = &rig.following;
+    if (cache_bytes)
+        df_read_order_limit(&engine->reads, &engine->residency, cache_bytes);
+}
+
+static int close_stage(void **state)
+{
+    (void)state;
+    df_engine_close(&rig.engine);
+    df_mapping_close(&rig.file);
+    return 0;
+}
+
+/* Starts a block on an empty cache. `wanted` has for each block '#', if it must then be read, '<'
+ * or '>' for one half, or '.'. */
+static void require_reads(int index, const char *wanted)
+{
+    evict("weights");
+    df_engine_prefetch(&rig.engine, rig.program, rig.weights[index]);
+    df_read_ahead_flush(rig.engine.options.reader);
+    int64_t total = 0;
+    for (int b = 0; b < BLOCKS; b++) {
+        const int64_t bytes = wanted[b] == '#'   ? BLOCK_BYTES
+                              : wanted[b] == '.' ? 0
+                                                 : BLOCK_BYTES / 2;
+        const char *start = block(b).data;
+        require_cached((df_bytes){wanted[b] == '>' ? start + bytes : start, bytes});
+        total += bytes;
+    }
+    assert_int_equal(cached_bytes((df_bytes){rig.file.data, rig.file.size}), total);
+}
+
+static void weights_that_fit_are_requested_once(void **state)
+{
+    (void)state;
+    static const char *const reads[] = {"###.....", "...#....", "....#...", ".....#..",
+                                        "........", "........", "........", "........",
+                                        "........", "........", "......#.", "........"};
+    open_stage(2, LARGE_CACHE);
+    for (int i = 0; i < (int)DF_COUNT(reads); i++)
+        require_reads(i % 6, reads[i]);
+}
+
+static void weights_that_do_not_fit_are_requested_in_every_round(void **state)
+{
+    (void)state;
+    static const char *const reads[] = {"#<......", ".><.....", "..><....", "...><...",
+                                        "....><..", "<....>..", "><......", ".><.....",
+                                        "..><....", "...><...", "....><..", ".....><."};
+    open_stage(2, SMALL_CACHE);
+    for (int i = 0; i < (int)DF_COUNT(reads); i++)
+        require_reads(i % 6, reads[i]);
+}
+
+static void weights_on_the_device_are_left_out(void **state)
+{
+    (void)state;
+    open_stage(2, LARGE_CACHE);
+    df_weight_set held = {NULL, rig.program, rig.weights[1], .resident = true, .loaded = true};
+    rig.engine.residency.sets = &held;
+    require_reads(0, "#.##....");
+    assert_int_equal(df_read_order_repeated_bytes(&rig.engine.reads, &rig.engine.residency),
+                     5 * BLOCK_BYTES);
+}
+
+static void the_window_follows_the_free_memory_by_default(void **state)
+{
+    (void)state;
+    open_stage(1, 0);
+    require_reads(0, "#######.");
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test_teardown(weights_that_fit_are_requested_once, close_stage),
+        cmocka_unit_test_teardown(weights_that_do_not_fit_are_requested_in_every_round,
+                                  close_stage),
+        cmocka_unit_test_teardown(weights_on_the_device_are_left_out, close_stage),
+        cmocka_unit_test_teardown(the_window_follows_the_free_memory_by_default, close_stage),
+    };
+    return cmocka_run_group_tests(tests, enter_on_disk, scratch_leave);
+}
