@@ -115,6 +115,15 @@ static void the_hash_is_of_what_op_attention_writes(void **state)
     assert_holds(df_digest_text(&known).text, "ba7816bf8f01cfea414140de5dae2223b00361a396177a9cb4");
 }
 
+static void the_seed_alone_decides_random_inputs(void **state)
+{
+    (void)state;
+#define RANDOM QUICK "--rows 600 --heads 2 " /* three pieces of each */
+    const char *hash = report_text(run_report(RANDOM "--threads 1"), "output_sha256");
+    run_ok(RANDOM "--threads 3 --expected-output-sha256 %s", hash);
+    assert_string_not_equal(report_text(run_report(RANDOM "--seed 1"), "output_sha256"), hash);
+}
+
 static void a_model_gives_the_inputs_of_its_block_and_step(void **state)
 {
     (void)state;
@@ -179,6 +188,7 @@ int main(void)
         cmocka_unit_test(each_mode_has_its_phases_and_its_error),
         cmocka_unit_test(the_schedule_and_the_tails_follow_the_kernel),
         cmocka_unit_test(the_hash_is_of_what_op_attention_writes),
+        cmocka_unit_test(the_seed_alone_decides_random_inputs),
         cmocka_unit_test(a_model_gives_the_inputs_of_its_block_and_step),
         cmocka_unit_test(it_runs_in_the_least_budget_that_it_names),
         cmocka_unit_test(differences_are_measured),

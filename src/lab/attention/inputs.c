@@ -1,7 +1,8 @@
 #include "lab/attention/inputs.h"
 
 #include "base/floats.h"
-#include "base/random.h"
+#include "base/normal.h"
+#include "base/pool.h"
 #include "lab/qkv.h"
 #include "lab/workload.h"
 #include "pipeline/denoiser.h"
@@ -11,6 +12,8 @@
 #define MODEL_OPTIONS                                                                              \
     "block-index sampler-step steps sampler sigmas shift-video shift-audio qkv-layout precision "  \
     "dense-steps dense-blocks fusion mlp-chunk qk-layout trace"
+
+#define PIECE_VALUES (INT64_C(1) << 16) /* each piece has a random stream of its own */
 
 typedef struct model_run {
     df_job *job;
@@ -35,11 +38,42 @@ static df_status allocate(df_job *job, df_qkv *qkv)
     return DF_OK;
 }
 
-static void round_for_device(const df_job *job, const df_qkv *qkv)
+typedef struct filling {
+    const df_qkv *qkv;
+    int which;
+    const df_ziggurat *ziggurat; /* NULL unless the values are to be drawn */
+    uint64_t seed;
+    bool narrow;
+} filling;
+
+static void fill_piece(const void *context, int64_t piece, int thread)
 {
-    for (int i = 0; i < 3 && job->engine.device->narrow; i++)
-        for (float *x = qkv->values[i]; x < qkv->values[i] + df_qkv_count(qkv, i); x++)
-            *x = df_bf16_to_f32(df_f32_to_bf16(*x));
+    (void)thread;
+    const filling *f = context;
+    const int64_t first = piece * PIECE_VALUES;
+    const int64_t count = df_min(PIECE_VALUES, df_qkv_count(f->qkv, f->which) - first);
+    float *values = f->qkv->values[f->which] + first;
+    df_random random = {df_random_next(&(df_random){f->seed + (uint64_t)piece})};
+    if (f->qkv->stored[f->which])
+        df_array_read(f->qkv->stored[f->which]->array, first, count, values);
+    else if (f->ziggurat)
+        df_random_normals(&random, f->ziggurat, values, count);
+    for (int64_t i = 0; f->narrow && i < count; i++)
+        values[i] = df_bf16_to_f32(df_f32_to_bf16(values[i]));
+}
+
+/* Reads a file's values, or else draws them if there is a ziggurat; then rounds for the device. */
+static df_status fill(const df_job *job, const df_qkv *qkv, const df_ziggurat *ziggurat)
+{
+    const df_device *device = job->engine.device;
+    df_random seeds = {job->options.seed};
+    df_pool *pool = NULL;
+    DF_TRY(df_pool_new(device->threads, &pool, job->err));
+    for (int i = 0; i < 3; i++)
+        df_pool_run(pool, df_div_up(df_qkv_count(qkv, i), PIECE_VALUES), fill_piece,
+                    &(filling){qkv, i, ziggurat, df_random_next(&seeds), device->narrow});
+    df_pool_free(pool);
+    return DF_OK;
 }
 
 static df_status size_by_request(df_job *job, const df_request *request, int64_t heads, df_qkv *qkv)
@@ -86,7 +120,7 @@ static df_status from_model(df_job *job, df_qkv *qkv)
     for (int i = 0; i < 3; i++)
         DF_TRY(df_engine_download(&job->engine, qkv->values[i], r->outputs[i],
                                   4 * df_qkv_count(qkv, i), job->err));
-    round_for_device(job, qkv);
+    DF_TRY(fill(job, qkv, NULL));
     df_job_report(job, "block_index", json_integer(block));
     df_job_report(job, "sampler_step", json_integer(step));
     df_engine_observe(&job->engine);
@@ -134,14 +168,7 @@ df_status df_qkv_fill(df_job *job, df_qkv *qkv)
     if (qkv->values[0])
         return DF_OK;
     DF_TRY(allocate(job, qkv));
-    df_torch_random random;
-    df_torch_seed(&random, job->options.seed);
-    for (int i = 0; i < 3; i++) {
-        if (qkv->stored[i])
-            df_array_read(qkv->stored[i]->array, 0, df_qkv_count(qkv, i), qkv->values[i]);
-        else
-            df_torch_randn(&random, qkv->values[i], df_qkv_count(qkv, i));
-    }
-    round_for_device(job, qkv);
-    return DF_OK;
+    df_ziggurat ziggurat;
+    df_ziggurat_make(&ziggurat);
+    return fill(job, qkv, &ziggurat);
 }
