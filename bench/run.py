@@ -44,7 +44,7 @@ def main() -> None:
     args = parser.parse_args()
     for name in args.names:
         if name not in BENCHMARKS:
-            parser.error(f"unknown benchmark {name}; there are {', '.join(BENCHMARKS)}")
+            parser.error(f"unknown benchmark {name}; there are {', '.join(BENCHMARKS)}, clip")
 
     bench = Bench(args.build.resolve(), args.rounds)
     print(bench.describe(), flush=True)
