@@ -93,7 +93,8 @@ int main(int argc, char **argv)
                                 &clip_tests,
                                 &lab_tests,
                                 &rank_tests,
-                                &full_size_tests};
+                                &full_size_tests,
+                                &standard_clip_tests};
     struct CMUnitTest tests[512];
     size_t count = 0;
     for (size_t i = 0; i < (small ? 3 : DF_COUNT(lists)); i++)
