@@ -1,7 +1,10 @@
-"""The README's four files and a tokenizer, with random weights. It needs only Python itself."""
+"""The README's four files and a tokenizer, with random weights. It needs only Python itself.
+
+Usage: real_set.py DITFUSE FOLDER PRESET"""
 
 import shutil
 import subprocess
+import sys
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import NamedTuple
@@ -72,3 +75,10 @@ def make_set(ditfuse: Path, folder: Path, preset: str = "h3") -> None:
         _check_disk(folder, sum(part.real_bytes for part in missing) + SPARE_BYTES)
     with ThreadPoolExecutor(len(PARTS)) as pool:
         list(pool.map(lambda part: _make_part(ditfuse, folder, preset, part), missing))
+
+
+if __name__ == "__main__":
+    try:
+        make_set(Path(sys.argv[1]), Path(sys.argv[2]), sys.argv[3])
+    except SetError as error:
+        sys.exit(str(error))

@@ -1,42 +1,10 @@
 /* What goes wrong on a GPU host, as the simulator can stage it. */
-#include <string.h>
-#include <unistd.h>
-
-#include "codegen/cache.h"
 #include "cuda/suite.h"
 #include "support/tensors.h"
 
 #define TINY                                                                                       \
     "denoise --steps 4 --diffusion-model fixtures/dit/comfy.safetensors --request "                \
     "fixtures/dit/tiny.request.safetensors -o out"
-
-static char *saved_cache;
-
-/* A cache of the test's own for its verdicts, with links to the kernels built so far. */
-static int stage(void **state)
-{
-    (void)state;
-    char shared[PATH_MAX], own[PATH_MAX];
-    const char *cache = getenv("DITFUSE_CACHE_DIR");
-    saved_cache = scratch_printf("%s", cache ? cache : "");
-    assert_ok(df_cache_folder(shared, &test_error));
-    make_folder("cache");
-    setenv("DITFUSE_CACHE_DIR", "cache", 1);
-    assert_ok(df_cache_folder(own, &test_error));
-    for (const char **path = find_files(scratch_printf("%s*.nvrtc", shared)); *path; path++)
-        assert_int_equal(symlink(*path, scratch_printf("%s%s", own, strrchr(*path, '/') + 1)), 0);
-    return 0;
-}
-
-static int unstage(void **state)
-{
-    (void)state;
-    setenv("DITFUSE_CACHE_DIR", saved_cache, 1);
-    unsetenv("GPUSIM_LIBRARY_FAULT");
-    unsetenv("GPUSIM_WITHOUT");
-    unsetenv("GPUSIM_FAIL_ALLOCATION");
-    return 0;
-}
 
 static outcome denoise_rightly(void)
 {
@@ -131,13 +99,9 @@ static void failures_of_the_user_are_named(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    only_if(on_simulator, cmocka_unit_test_setup_teardown(
-                              failures_of_a_library_are_caught_and_remembered, stage, unstage)),
-    only_if(on_simulator,
-            cmocka_unit_test_setup_teardown(failures_to_start_the_libraries_leave_our_own_kernels,
-                                            stage, unstage)),
-    only_if(on_simulator,
-            cmocka_unit_test_setup_teardown(failures_to_allocate_are_clean, stage, unstage)),
+    only_if(on_simulator, with_own_verdicts(failures_of_a_library_are_caught_and_remembered)),
+    only_if(on_simulator, with_own_verdicts(failures_to_start_the_libraries_leave_our_own_kernels)),
+    only_if(on_simulator, with_own_verdicts(failures_to_allocate_are_clean)),
     cmocka_unit_test(failures_of_the_user_are_named),
 };
 const test_list failure_tests = {tests, DF_COUNT(tests)};

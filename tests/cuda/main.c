@@ -1,4 +1,4 @@
-/* Usage: ditfuse-cuda-tests [--small] [PATTERN], where PATTERN picks tests by name. */
+/* Usage: ditfuse-cuda-tests [--small] [--list] [PATTERN], where PATTERN picks tests by name. */
 #include <dlfcn.h>
 #include <string.h>
 
@@ -71,9 +71,12 @@ bool on_simulator(void)
 int main(int argc, char **argv)
 {
     const char *pattern = NULL;
+    bool list = false;
     for (int i = 1; i < argc; i++)
         if (strcmp(argv[i], "--small") == 0)
             small = true;
+        else if (strcmp(argv[i], "--list") == 0)
+            list = true;
         else
             pattern = argv[i];
     if (df_nvrtc_find(&test_error) != DF_OK || df_cuda_check_card(0, &test_error) != DF_OK)
@@ -94,11 +97,16 @@ int main(int argc, char **argv)
                                 &lab_tests,
                                 &rank_tests,
                                 &full_size_tests,
-                                &standard_clip_tests};
+                                &standard_clip_tests,
+                                &spot_check_tests,
+                                &host_tests,
+                                &scale_tests};
     struct CMUnitTest tests[512];
     size_t count = 0;
     for (size_t i = 0; i < (small ? 3 : DF_COUNT(lists)); i++)
         for (size_t k = 0; k < lists[i]->count; k++)
             tests[count++] = lists[i]->tests[k];
+    if (list)
+        return list_tests_that_apply(tests, count, pattern);
     return run_tests_that_apply(tests, count, pattern, scratch_enter, scratch_leave);
 }

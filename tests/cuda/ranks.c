@@ -62,7 +62,28 @@ static void ranks_need_a_gpu_each(void **state)
     run_refused("in its kind of device", "denoise --device cuda " COMFY T2VA "-o out");
 }
 
+static void ranks_whose_cards_cannot_reach_each_other_say_so(void **state)
+{
+    (void)state;
+    static const char *const faults[][2] = {
+        {"stuck", "did not end in"}, {"failing", "transfer failed"}, {"lossy", "did not arrive"}};
+    const char *command = "denoise --device cuda --steps 1 " COMFY T2VA "-o out";
+    simulate_three_cards();
+    use_ranks(2);
+    for (size_t i = 0; i < DF_COUNT(faults); i++) {
+        setenv("GPUSIM_LINK", faults[i][0], 1);
+        const outcome result = run_failing(DF_FAILED, faults[i][1], "%s", command);
+        assert_holds(result.err, "NCCL_P2P_DISABLE=1");
+        assert_lacks(result.err, "gpusim:");
+    }
+    setenv("NCCL_P2P_DISABLE", "1", 1);
+    run_ok("%s", command);
+    unsetenv("NCCL_P2P_DISABLE");
+    unsetenv("GPUSIM_LINK");
+}
+
 static const struct CMUnitTest tests[] = {
+    only_if(on_simulator, with_ranks(ranks_whose_cards_cannot_reach_each_other_say_so)),
     only_if(has_three_cards, with_ranks(ranks_give_one_devices_latents)),
     only_if(has_three_cards, with_ranks(ranks_share_the_decoders_tiles)),
     only_if(has_three_cards, with_ranks(ranks_need_a_gpu_each)),

@@ -9,16 +9,9 @@
 #define HOST_BUDGET 4000000000
 #define BLOCK_BYTES 19.2e9 /* of all the DiT's blocks */
 
-static int restore_simulator(void **state)
-{
-    (void)state;
-    return unsetenv("GPUSIM_SKIP_KERNELS") || unsetenv("GPUSIM_VRAM");
-}
-
 /* Returns the bytes of weights that are streamed in every step. */
 static double make_clip(int64_t card_bytes)
 {
-    need_simulator();
     /* Kernels must really run to pass their self-tests, whose verdicts are then kept. */
     gpu_open(NULL);
     gpu_close(NULL);
@@ -81,9 +74,9 @@ static void standard_clip_on_80_gb(void **state)
 }
 
 static const struct CMUnitTest tests[] = {
-    cmocka_unit_test_teardown(standard_clip_on_8_gb, restore_simulator),
-    cmocka_unit_test_teardown(standard_clip_on_12_gb, restore_simulator),
-    cmocka_unit_test_teardown(standard_clip_on_24_gb, restore_simulator),
-    cmocka_unit_test_teardown(standard_clip_on_80_gb, restore_simulator),
+    only_if(on_simulator, with_staging(standard_clip_on_8_gb)),
+    only_if(on_simulator, with_staging(standard_clip_on_12_gb)),
+    only_if(on_simulator, with_staging(standard_clip_on_24_gb)),
+    only_if(on_simulator, with_staging(standard_clip_on_80_gb)),
 };
 const test_list standard_clip_tests = {tests, DF_COUNT(tests)};

@@ -14,7 +14,7 @@ typedef struct test_list {
 extern const test_list kernel_tests, region_tests, case_tests, failure_tests, full_size_tests;
 extern const test_list attention_tests, attention_case_tests, attention_size_tests, format_tests;
 extern const test_list audio_tests, text_tests, video_tests, clip_tests, lab_tests, rank_tests;
-extern const test_list standard_clip_tests;
+extern const test_list standard_clip_tests, spot_check_tests, host_tests, scale_tests;
 
 /* Between with_gpu's setup and teardown: the device, and the paths that passed their self-tests. */
 extern df_device *gpu;
@@ -23,6 +23,15 @@ extern unsigned gpu_paths;
 int gpu_open(void **state);
 int gpu_close(void **state);
 #define with_gpu(test) cmocka_unit_test_setup_teardown(test, gpu_open, gpu_close)
+
+/* The first puts the environment back after the test. The second also gives it a cache of its own,
+ * with the kernels built so far and no verdict of a self-test. */
+int staging_open(void **state);
+int own_verdicts_open(void **state);
+int staging_close(void **state);
+#define with_staging(test) cmocka_unit_test_setup_teardown(test, staging_open, staging_close)
+#define with_own_verdicts(test)                                                                    \
+    cmocka_unit_test_setup_teardown(test, own_verdicts_open, staging_close)
 
 /* A GPU host may lack ffmpeg. Between these, a stand-in for it decodes the fixtures' text_*.png,
  * and nothing else. */

@@ -73,9 +73,9 @@ static void each_profile_has_its_limits(void **state)
         assert_int_equal(attribute(18), architecture == 121);
     }
     gpusim_reset();
-    setenv("GPUSIM_ARCH", "sm_75", 1);
+    setenv("GPUSIM_ARCH", "sm_70", 1);
     assert_int_equal(cuInit(0), CUDA_ERROR_NO_DEVICE);
-    claim_fault("no profile sm_75");
+    claim_fault("no profile sm_70");
 }
 
 static void cubins_load_only_where_they_would_run(void **state)

@@ -56,34 +56,52 @@ void skip_because(const char *format, ...)
     _skip(__FILE__, __LINE__);
 }
 
+/* Copies the tests that match and apply, and returns how many; -1 if the pattern matches none. */
+static int choose(const struct CMUnitTest *tests, size_t count, const char *pattern, bool quiet,
+                  struct CMUnitTest *chosen)
+{
+    int matching = 0, kept = 0;
+    for (const struct CMUnitTest *test = tests; test < tests + count; test++) {
+        const struct CMUnitTest *conditions = test;
+        while (!test->test_func)
+            test++;
+        if (pattern && fnmatch(pattern, test->name, 0) != 0)
+            continue;
+        matching++;
+        const test_condition *unmet = NULL;
+        for (; conditions < test && !unmet; conditions++) {
+            const test_condition *condition = conditions->initial_state;
+            unmet = condition->applies() ? NULL : condition;
+        }
+        if (!unmet)
+            chosen[kept++] = *test;
+        else if (!quiet)
+            print_message("left out: %s, which runs only if %s\n", test->name, unmet->name);
+    }
+    if (!matching)
+        print_error("no test is named like %s\n", pattern);
+    return matching ? kept : -1;
+}
+
 int run_tests_that_apply(const struct CMUnitTest *tests, size_t count, const char *pattern,
                          CMFixtureFunction setup, CMFixtureFunction teardown)
 {
     struct CMUnitTest *chosen = calloc(count, sizeof *chosen);
-    if (!chosen)
-        return EXIT_FAILURE;
-    size_t matching = 0, kept = 0;
-    for (const struct CMUnitTest *test = tests; test < tests + count; test++) {
-        const char *unmet = NULL;
-        for (; !test->test_func; test++) {
-            const test_condition *condition = test->initial_state;
-            if (!condition->applies())
-                unmet = condition->name;
-        }
-        if (pattern && fnmatch(pattern, test->name, 0) != 0)
-            continue;
-        matching++;
-        if (unmet)
-            print_message("left out: %s, which runs only if %s\n", test->name, unmet);
-        else
-            chosen[kept++] = *test;
-    }
-    if (!matching)
-        print_error("no test is named like %s\n", pattern);
+    const int kept = chosen ? choose(tests, count, pattern, false, chosen) : -1;
     const bool failed =
-        !matching || _cmocka_run_group_tests("tests", chosen, kept, setup, teardown) != 0;
+        kept < 0 || _cmocka_run_group_tests("tests", chosen, (size_t)kept, setup, teardown) != 0;
     free(chosen);
     return failed ? EXIT_FAILURE : has_skipped ? EXIT_SKIPPED : EXIT_SUCCESS;
+}
+
+int list_tests_that_apply(const struct CMUnitTest *tests, size_t count, const char *pattern)
+{
+    struct CMUnitTest *chosen = calloc(count, sizeof *chosen);
+    const int kept = chosen ? choose(tests, count, pattern, true, chosen) : -1;
+    for (int i = 0; i < kept; i++)
+        puts(chosen[i].name);
+    free(chosen);
+    return kept < 0 ? EXIT_FAILURE : EXIT_SUCCESS;
 }
 
 bool in_sample(int64_t index, int every)

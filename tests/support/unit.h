@@ -59,6 +59,8 @@ bool has_larger_cases(void);
  * is NULL, `pattern` picks them by name as a shell would, and must match some name in the list. */
 int run_tests_that_apply(const struct CMUnitTest *tests, size_t count, const char *pattern,
                          CMFixtureFunction setup, CMFixtureFunction teardown);
+/* Only prints their names, one a line. */
+int list_tests_that_apply(const struct CMUnitTest *tests, size_t count, const char *pattern);
 #undef cmocka_run_group_tests
 #define cmocka_run_group_tests(tests, setup, teardown)                                             \
     run_tests_that_apply(tests, DF_COUNT(tests), NULL, setup, teardown)

@@ -8,6 +8,7 @@
 enum { KIB = 1024, DRIVER_VERSION = 13000 };
 
 static const gpusim_profile profiles[] = {
+    {75, 68, 64 * KIB}, /* which the product must refuse */
     {80, 108, 163 * KIB},  {86, 82, 99 * KIB},   {89, 128, 99 * KIB},       {90, 132, 227 * KIB},
     {100, 148, 227 * KIB}, {120, 170, 99 * KIB}, {121, 48, 99 * KIB, true},
 };
