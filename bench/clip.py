@@ -81,7 +81,9 @@ def check_clip(clip: Path) -> None:
 
 def print_stages(report: dict[str, Any]) -> list[str]:
     """Returns the stages that missed their planned time."""
-    print("\n| Stage | To read, GB | Planned, s | Measured, s | Over planned |\n" + "|---" * 5 + "|")
+    print(
+        "\n| Stage | To read, GB | Planned, s | Measured, s | Over planned |\n" + "|---" * 5 + "|"
+    )
     missed = []
     for stage in report["plan"]["stages"]:
         planned, measured = stage["estimated_s"], report["stage_s"][stage["name"]]

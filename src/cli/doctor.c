@@ -11,8 +11,11 @@ static void print_device(const json_t *device)
 {
     json_t *tests = json_object_get(device, "self_tests"), *test;
     const char *name;
-    printf("\n%s: %s, %s, %s free\n", cli_text(device, "device"), cli_text(device, "name"),
-           cli_text(device, "instruction_set"), cli_bytes(cli_number(device, "free_bytes")));
+    printf("\n%s:", cli_text(device, "device"));
+    if (cli_text(device, "name")[0]) /* a GPU that did not open has none */
+        printf(" %s, %s, %s free", cli_text(device, "name"), cli_text(device, "instruction_set"),
+               cli_bytes(cli_number(device, "free_bytes")));
+    printf("\n");
     json_object_foreach(tests, name, test)
     {
         const char *detail = cli_text(test, "detail");
