@@ -23,7 +23,7 @@ add_compile_definitions(_GNU_SOURCE)
 # A multiply and an add are fused only where a kernel says so; results depend on it.
 add_compile_options(-ffp-contract=off -fno-math-errno -fno-trapping-math -Wall -Wextra -Wno-missing-field-initializers)
 if(DITFUSE_SANITIZE)
-  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1 -O2)
+  add_compile_options(-fsanitize=address,undefined -fno-sanitize-recover=all -g1 -O1)
   add_link_options(-fsanitize=address,undefined)
 endif()
 if(DITFUSE_FUZZ)

@@ -2,11 +2,14 @@
 BUILD ?= build
 JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
-# `make test` takes a sample of each slow sweep; WHOLE=1 takes every case.
+# Slow checks take a sample of their cases; WHOLE=1 takes every case.
 export DITFUSE_TEST_WHOLE = $(WHOLE)
+# What `make test` builds. The targets that run a part of the tests narrow it.
+TEST_TARGET = all
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all setup demo test test-cases test-python test-sanitize test-gpusim test-install test-aarch64 install bench dist lint format clean
+.PHONY: all setup demo test test-cases test-references test-python test-sanitize test-gpusim test-ffmpeg \
+	test-install test-aarch64 release-check install bench dist lint format clean
 # `make -j setup test` must still install before it builds.
 .NOTPARALLEL:
 
@@ -20,26 +23,38 @@ setup:
 demo: all
 	scripts/demo $(BUILD)
 
+# CTest shows nothing of a skipped program's output, so the reasons come from its log.
 test:
 	cmake -S . -B $(BUILD) --log-level=WARNING -DDITFUSE_TESTS=ON $(CMAKE_FLAGS)
-	cmake --build $(BUILD) -j $(JOBS)
+	cmake --build $(BUILD) -j $(JOBS) --target $(TEST_TARGET)
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+	@awk '/^[0-9]+\/[0-9]+ Test: / { test = $$3 } /^skipped: / && !seen[test $$0]++ { print test, $$0 }' \
+		$(BUILD)/Testing/Temporary/LastTest.log
 
-# The reference tests again, on another folder of cases laid out like tests/fixtures.
+# The reference tests, on another folder of cases laid out like tests/fixtures.
 test-cases:
 	@test -d "$(CASES)" || { echo "usage: make test-cases CASES=FOLDER" >&2; exit 2; }
-	DITFUSE_TEST_CASES="$$(realpath "$(CASES)")" $(MAKE) test WHOLE=1 CTEST_FLAGS='-R _cases$$'
+	DITFUSE_TEST_CASES="$$(realpath "$(CASES)")" $(MAKE) test WHOLE=1 CTEST_FLAGS='-C cases -R _cases$$'
+
+test-references:
+	$(MAKE) test TEST_TARGET=test_pipeline_references CTEST_FLAGS='-C references -R ^pipeline_references$$'
 
 test-python:
-	scripts/test-python
+	scripts/test-python $(if $(WHOLE),--whole)
 
-# Generated kernels are never instrumented, so this shares the plain build's cache of them.
+# Generated kernels are never instrumented, so this shares the plain build's cache of them. WHOLE=1
+# takes every program here, but still a sample of each sweep.
 test-sanitize:
-	$(MAKE) test BUILD=build-sanitize CMAKE_FLAGS='$(CMAKE_FLAGS) -DDITFUSE_SANITIZE=ON -DDITFUSE_TEST_CACHE=$(abspath $(BUILD))/test-cache'
+	$(MAKE) test WHOLE= BUILD=build-sanitize $(if $(WHOLE),,TEST_TARGET=sanitized_tests CTEST_FLAGS='-L sanitized') \
+		CMAKE_FLAGS='$(CMAKE_FLAGS) -DDITFUSE_SANITIZE=ON -DDITFUSE_TEST_CACHE=$(abspath $(BUILD))/test-cache'
 
 # The CUDA tests on the simulator, as every supported card. CASES is optional, as above.
 test-gpusim:
-	$(if $(CASES),DITFUSE_TEST_CASES="$$(realpath "$(CASES)")") $(MAKE) test CTEST_FLAGS='-C matrix -R ^matrix_'
+	$(if $(CASES),DITFUSE_TEST_CASES="$$(realpath "$(CASES)")") $(MAKE) test \
+		CTEST_FLAGS='-C $(if $(WHOLE),whole_)matrix -R "^matrix_|^gpusim_libraries_real"'
+
+test-ffmpeg:
+	scripts/test-ffmpeg $(BUILD)
 
 test-install: dist
 	scripts/test-install
@@ -49,6 +64,10 @@ test-aarch64:
 	cmake -S . -B build-aarch64 --log-level=WARNING -DCMAKE_TOOLCHAIN_FILE=$(CURDIR)/cmake/aarch64.cmake -DDITFUSE_TESTS=ON -DDITFUSE_WERROR=ON
 	cmake --build build-aarch64 -j $(JOBS) --target core_tests
 	ctest --test-dir build-aarch64 -j $(JOBS) --output-on-failure --no-tests=error -L core
+
+# Every check at its full extent. .ci/run has the part that fits its time.
+release-check:
+	scripts/release-check $(CASES)
 
 install: all
 	cmake --install $(BUILD) $(if $(PREFIX),--prefix "$(PREFIX)")
@@ -60,7 +79,7 @@ dist:
 	JOBS=$(JOBS) scripts/dist
 
 lint:
-	scripts/lint
+	scripts/lint $(if $(WHOLE),--all) $(LINT_FLAGS)
 
 format:
 	git ls-files -z --cached --others --exclude-standard '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format -i

@@ -54,32 +54,45 @@ if(CMAKE_CROSSCOMPILING)
   list(APPEND test_environment CC=${CMAKE_C_COMPILER})
 endif()
 
+# These are no part of `make test`, but of the CTest configuration that the Makefile's target names.
+set(configuration_of_gpusim_layout_cases cases) # the fixtures lack its tables
+set(configuration_of_gpusim_libraries_real whole_matrix) # the real cuDNN takes a minute to plan
+set(configuration_of_pipeline_references references)
+
+set(test_names)
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
 foreach(source ${test_sources})
   string(REGEX REPLACE "^(.*)/test_(.*)\\.c$" "\\1_\\2" name ${source})
   add_executable(test_${name} ${source})
   target_link_libraries(test_${name} PRIVATE test_support)
   add_dependencies(test_${name} ditfuse ditfuse_shared)
-  if(name STREQUAL gpusim_libraries_real) # the real cuDNN takes a minute to plan
-    add_test(NAME matrix_libraries CONFIGURATIONS matrix COMMAND test_${name})
-    set(name matrix_libraries)
-  else()
-    add_test(NAME ${name} COMMAND test_${name})
-  endif()
-  set_tests_properties(${name} PROPERTIES TIMEOUT 900
+  add_test(NAME ${name} COMMAND test_${name} CONFIGURATIONS ${configuration_of_${name}})
+  set_tests_properties(${name} PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77
     ENVIRONMENT "${test_environment}")
+  if(NOT configuration_of_${name})
+    list(APPEND test_names ${name})
+  endif()
 endforeach()
 
 # The longest start first, so that no core waits for them at the end.
-set_tests_properties(pipeline_generate_cases pipeline_ranks_cases PROPERTIES COST 50)
+set_tests_properties(pipeline_ranks_cases pipeline_ranks_failures pipeline_denoise_cases
+  pipeline_determinism codegen_maths PROPERTIES COST 50)
+
+# Labels some tests, and makes <label>_tests a target that builds only their programs.
+function(test_set label)
+  set_property(TEST ${ARGN} APPEND PROPERTY LABELS ${label})
+  list(TRANSFORM ARGN PREPEND test_)
+  add_custom_target(${label}_tests DEPENDS ${ARGN})
+endfunction()
 
 # What is worth running on another architecture or compiler, and quick enough under an emulator.
-set(core_tests base_floats base_pool base_random backend_kernels backend_heavy backend_composites
+test_set(core base_floats base_pool base_random backend_kernels backend_heavy backend_composites
   backend_backward backend_fast_kernels backend_convolution function_values runtime_chunking
   formats_gguf lab_op_cases models_step_heads models_tokenizer_cases pipeline_text_cases)
-set_tests_properties(${core_tests} PROPERTIES LABELS core)
-list(TRANSFORM core_tests PREPEND test_)
-add_custom_target(core_tests DEPENDS ${core_tests})
+test_set(media pipeline_media_cases pipeline_clip_writer pipeline_generate)
+# Not the simulator's own tests, nor sweeps whose time goes to compilers and to what they generate.
+list(FILTER test_names EXCLUDE REGEX "^gpusim_|^codegen_(cuda|maths|on_host|property|vectorised)$")
+test_set(sanitized ${test_names})
 
 add_subdirectory(gpusim)
 
@@ -111,33 +124,47 @@ add_test(NAME cuda_sample COMMAND ${PROJECT_SOURCE_DIR}/scripts/gpusim --build $
   $<TARGET_FILE:ditfuse-cuda-tests> --small)
 set_tests_properties(cuda_sample PROPERTIES TIMEOUT 900 SKIP_RETURN_CODE 77 COST 100
   ENVIRONMENT "${test_environment}")
+set_property(TEST cuda_sample PROPERTY LABELS sanitized)
+add_dependencies(sanitized_tests ditfuse-cuda-tests gpusim)
 
-# `make test-gpusim`. Here a missing NVRTC is a failure.
+# Runs the CUDA tests named <group>_* on simulated cards. `make test-gpusim` takes those of the
+# architectures after CI, and those after SMALL with --small. With WHOLE=1 it takes all, in full.
+# Here a missing NVRTC is a failure.
 function(simulated group)
-  foreach(architecture ${ARGN})
+  cmake_parse_arguments(ARG "" "" "CI;SMALL;WHOLE" ${ARGN})
+  set(gpusim ${PROJECT_SOURCE_DIR}/scripts/gpusim --build ${PROJECT_BINARY_DIR})
+  foreach(architecture ${ARG_CI} ${ARG_SMALL} ${ARG_WHOLE})
     set(name matrix_${group}_sm_${architecture})
-    add_test(NAME ${name} CONFIGURATIONS matrix
-      COMMAND ${PROJECT_SOURCE_DIR}/scripts/gpusim --build ${PROJECT_BINARY_DIR}
-        --arch sm_${architecture} $<TARGET_FILE:ditfuse-cuda-tests> ${group}_*)
+    set(command ${gpusim} --arch sm_${architecture} $<TARGET_FILE:ditfuse-cuda-tests> ${group}_*)
+    set(configurations whole_matrix)
+    if(architecture IN_LIST ARG_CI)
+      list(APPEND configurations matrix)
+    endif()
+    add_test(NAME ${name} COMMAND ${command} CONFIGURATIONS ${configurations})
+    if(architecture IN_LIST ARG_SMALL)
+      add_test(NAME ${name}_small COMMAND ${command} --small CONFIGURATIONS matrix)
+      list(APPEND name ${name}_small)
+    endif()
     set_tests_properties(${name} PROPERTIES TIMEOUT 1200 ENVIRONMENT "${test_environment}")
   endforeach()
 endfunction()
-simulated(full_size 89)
-simulated(standard_clip 89)
-simulated(cases 86 89 90 120)
-simulated(formats 86 89 90 120)
-simulated(variants 89 120)
-simulated(jobs 89)
-simulated(kernels 80 86 89 90 100 120 121)
-simulated(clips 89)
-simulated(attention 86 89)
-simulated(failures 89)
-simulated(lab 89)
-simulated(ranks 89)
-simulated(regions 86 120)
-simulated(spot 89)
-simulated(host 89)
-simulated(scale 120)
-simulated(audio 89)
-simulated(text 89)
-simulated(video 89)
+# The longest first.
+simulated(full_size WHOLE 89)
+simulated(clips WHOLE 89)
+simulated(kernels CI 120 89 SMALL 80 86 90 100 121)
+simulated(jobs WHOLE 89)
+simulated(standard_clip WHOLE 89)
+simulated(spot CI 89)
+simulated(host CI 89)
+simulated(scale WHOLE 120)
+simulated(attention CI 89 WHOLE 86)
+simulated(cases CI 89 WHOLE 86 90 120)
+simulated(formats CI 89 WHOLE 86 90 120)
+simulated(variants CI 89 WHOLE 120)
+simulated(failures CI 89)
+simulated(lab CI 89)
+simulated(ranks WHOLE 89)
+simulated(regions WHOLE 86 120)
+simulated(audio CI 89)
+simulated(text CI 89)
+simulated(video CI 89)

@@ -47,15 +47,6 @@ static void the_default_precision_matches(void **state)
                     BF16_CLIP);
 }
 
-/* References have fixed sizes, which make this too slow for every run. */
-static void references_match(void **state)
-{
-    (void)state;
-    check_clip_case("fixtures", "with_references/0",
-                    scratch_printf("-d %s --precision f32", lay_out_official("fixtures")),
-                    F32_CLIP);
-}
-
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -64,7 +55,6 @@ int main(void)
         cmocka_unit_test(the_diffusers_layout_matches),
         cmocka_unit_test(an_unfused_clip_matches),
         cmocka_unit_test(the_default_precision_matches),
-        cmocka_unit_test(references_match),
     };
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);
 }

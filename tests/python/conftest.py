@@ -1,6 +1,28 @@
+import os
 import warnings
+from collections.abc import Generator
+from typing import TypeVar
 
 import pytest
+
+Report = TypeVar("Report", pytest.TestReport, pytest.CollectReport)
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
+    return forbid_skip((yield))
+
+
+@pytest.hookimpl(wrapper=True)
+def pytest_make_collect_report() -> Generator[None, pytest.CollectReport, pytest.CollectReport]:
+    return forbid_skip((yield))
+
+
+def forbid_skip(report: Report) -> Report:
+    if report.skipped and os.environ.get("DITFUSE_TEST_NO_SKIPS"):
+        report.outcome = "failed"
+        report.longrepr = f"DITFUSE_TEST_NO_SKIPS forbids this skip: {report.longrepr}"
+    return report
 
 
 @pytest.fixture(scope="session", autouse=True)

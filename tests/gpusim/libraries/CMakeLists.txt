@@ -23,6 +23,7 @@ target_compile_definitions(test_gpusim_libraries_real PRIVATE
 find_package(Python3 3.10 COMPONENTS Interpreter)
 if(Python3_FOUND AND NOT DITFUSE_SANITIZE)
   add_test(NAME gpu_check COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/bench/test_gpu_check.py)
-  set_tests_properties(gpu_check PROPERTIES TIMEOUT 900
+  # unittest exits with 0 after a skip, and this run lacks nothing that could excuse one.
+  set_tests_properties(gpu_check PROPERTIES TIMEOUT 900 FAIL_REGULAR_EXPRESSION "OK \\(skipped="
     ENVIRONMENT GPUSIM_FOLDER=${PROJECT_BINARY_DIR}/gpusim)
 endif()
