@@ -213,6 +213,20 @@ static void ctrl_c_does_not_reach_ffmpeg(void **state)
     assert_true(group > 0 && group != getpgrp());
 }
 
+/* `make test-ffmpeg` runs the tests above on real builds without x264. */
+static void openh264_is_only_for_a_missing_x264(void **state)
+{
+    (void)state;
+    const char *script = "case $* in *libx264*) echo '[fatal] %s' >&2; exit 1;; esac\n"
+                         "echo $* >arguments; cat >/dev/null; cat clip.mp4 >&3";
+    fake_ffmpeg(scratch_replace(script, "%s", "Unknown encoder"));
+    assert_ok(write_clip("a.mp4", format));
+    assert_holds(read_file("arguments").data, "-c:v libopenh264");
+    fake_ffmpeg(scratch_replace(script, "%s", "Cannot allocate memory"));
+    fails_cleanly("a.mp4", format, "Cannot allocate memory");
+    fake_ffmpeg(NULL);
+}
+
 static void the_check_says_what_to_do(void **state)
 {
     (void)state;
@@ -241,6 +255,7 @@ int main(void)
         cmocka_unit_test(a_full_disk_harms_nothing),
         cmocka_unit_test(a_clip_that_is_not_whole_does_not_appear),
         cmocka_unit_test(ctrl_c_does_not_reach_ffmpeg),
+        cmocka_unit_test(openh264_is_only_for_a_missing_x264),
         cmocka_unit_test(the_check_says_what_to_do),
     };
     signal(SIGPIPE, SIG_DFL);
