@@ -34,7 +34,7 @@ test:
 # The reference tests, on another folder of cases laid out like tests/fixtures.
 test-cases:
 	@test -d "$(CASES)" || { echo "usage: make test-cases CASES=FOLDER" >&2; exit 2; }
-	DITFUSE_TEST_CASES="$$(realpath "$(CASES)")" $(MAKE) test WHOLE=1 CTEST_FLAGS='-C cases -R _cases$$'
+	DITFUSE_TEST_CASES="$$(realpath "$(CASES)")" $(MAKE) test CTEST_FLAGS='-C cases -R _cases$$'
 
 test-references:
 	$(MAKE) test TEST_TARGET=test_pipeline_references CTEST_FLAGS='-C references -R ^pipeline_references$$'
@@ -45,8 +45,9 @@ test-python:
 # Generated kernels are never instrumented, so this shares the plain build's cache of them. WHOLE=1
 # takes every program here, but still a sample of each sweep.
 test-sanitize:
-	$(MAKE) test WHOLE= BUILD=build-sanitize $(if $(WHOLE),,TEST_TARGET=sanitized_tests CTEST_FLAGS='-L sanitized') \
-		CMAKE_FLAGS='$(CMAKE_FLAGS) -DDITFUSE_SANITIZE=ON -DDITFUSE_TEST_CACHE=$(abspath $(BUILD))/test-cache'
+	$(MAKE) test WHOLE= BUILD=build-sanitize \
+		$(if $(WHOLE),,TEST_TARGET=sanitized_tests CTEST_FLAGS='-L sanitized') \
+		CMAKE_FLAGS='$(CMAKE_FLAGS) -DDITFUSE_SANITIZE=ON -DDITFUSE_SANITIZE_QUICKLY=$(if $(WHOLE),OFF,ON) -DDITFUSE_TEST_CACHE=$(abspath $(BUILD))/test-cache'
 
 # The CUDA tests on the simulator, as every supported card. CASES is optional, as above.
 test-gpusim:

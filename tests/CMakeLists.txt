@@ -90,8 +90,13 @@ test_set(core base_floats base_pool base_random backend_kernels backend_heavy ba
   backend_backward backend_fast_kernels backend_convolution function_values runtime_chunking
   formats_gguf lab_op_cases models_step_heads models_tokenizer_cases pipeline_text_cases)
 test_set(media pipeline_media_cases pipeline_clip_writer pipeline_generate)
-# Not the simulator's own tests, nor sweeps whose time goes to compilers and to what they generate.
-list(FILTER test_names EXCLUDE REGEX "^gpusim_|^codegen_(cuda|maths|on_host|property|vectorised)$")
+# Not the simulator's own tests, nor the sweeps and long jobs whose time goes to arithmetic.
+list(FILTER test_names EXCLUDE REGEX ^gpusim_)
+list(REMOVE_ITEM test_names backend_backward backend_fast_attention codegen_cuda codegen_maths
+  codegen_on_host codegen_property codegen_vectorised function_gradients function_values graph_chain
+  pipeline_attention_policy pipeline_audio_codec pipeline_convert pipeline_determinism
+  pipeline_generate pipeline_no_lost_work pipeline_ranks_cases pipeline_ranks_failures
+  pipeline_video_codec)
 test_set(sanitized ${test_names})
 
 add_subdirectory(gpusim)
@@ -151,7 +156,7 @@ endfunction()
 # The longest first.
 simulated(full_size WHOLE 89)
 simulated(clips WHOLE 89)
-simulated(kernels CI 120 89 SMALL 80 86 90 100 121)
+simulated(kernels CI 89 SMALL 80 86 90 100 120 121)
 simulated(jobs WHOLE 89)
 simulated(standard_clip WHOLE 89)
 simulated(spot CI 89)
@@ -160,7 +165,7 @@ simulated(scale WHOLE 120)
 simulated(attention CI 89 WHOLE 86)
 simulated(cases CI 89 WHOLE 86 90 120)
 simulated(formats CI 89 WHOLE 86 90 120)
-simulated(variants CI 89 WHOLE 120)
+simulated(variants WHOLE 89 120)
 simulated(failures CI 89)
 simulated(lab CI 89)
 simulated(ranks WHOLE 89)
