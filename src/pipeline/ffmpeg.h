@@ -13,8 +13,7 @@
 #define DF_FFMPEG_FILE(number) "file:/proc/self/fd/" #number
 #define DF_FFMPEG_ADVICE                                                                           \
     "install a full build of ffmpeg 4.4 or later (`apt install ffmpeg` or `conda install -c "      \
-    "conda-forge "                                                                                 \
-    "ffmpeg`)"
+    "conda-forge ffmpeg`)"
 
 /* `program` is "ffmpeg" or "ffprobe", and `arguments` is split at spaces. A program that is not
  * installed is DF_BAD_INPUT. Close `out` after a failure too. */
