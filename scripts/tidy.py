@@ -49,11 +49,6 @@ def passes(build: str, source: str) -> bool:
 
 def fill_quota(changed: list[str], sources: list[str], quota: int) -> list[str]:
     """Adds the files of the latest commits, so that CI sees new code for itself."""
-    if len(changed) > quota and RECORD.exists():
-        sys.exit(
-            f"tidy: {len(changed)} files are not in {RECORD}, and this run has time for {quota}; "
-            "run `make lint` and commit that file"
-        )
     latest = [name for name in git("log", "--format=", "--name-only") if name in sources]
     return list(dict.fromkeys(changed + latest))[: max(quota, len(changed))]
 
@@ -63,7 +58,7 @@ def main() -> int:
     parser.add_argument("build", help="the folder of compile_commands.json")
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--all", action="store_true", help="check every file")
-    choice.add_argument("--quota", type=int, help="check this many files, and keep the record")
+    choice.add_argument("--quota", type=int, help="check at least this many files, and keep the record")
     options = parser.parse_args()
 
     listed = git("ls-files", "--cached", "--others", "--exclude-standard", "*.c")
