@@ -83,7 +83,10 @@ int64_t df_array_find_non_finite(df_array array)
     for (int64_t first = 0; first < array.count; first += (int64_t)DF_COUNT(values)) {
         const int64_t count = df_min((int64_t)DF_COUNT(values), array.count - first);
         df_array_read(array, first, count, values);
+        int any = 0; /* a loop with no exit vectorises */
         for (int64_t i = 0; i < count; i++)
+            any |= !isfinite(values[i]);
+        for (int64_t i = 0; any && i < count; i++)
             if (!isfinite(values[i]))
                 return first + i;
     }

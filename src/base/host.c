@@ -5,8 +5,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
+
+#define HUGE_PAGE (2 * DF_MIB)
 
 df_text df_host_read_field(const char *path, const char *key)
 {
@@ -78,6 +81,14 @@ int64_t df_host_cache_room(int64_t planned_bytes)
 {
     const int64_t growth = df_max(planned_bytes - df_host_resident_memory(), 0);
     return df_max(df_host_available_memory() - growth, 0);
+}
+
+void df_host_prefer_huge_pages(void *data, int64_t bytes)
+{
+    const int64_t lead = (int64_t)(-(uintptr_t)data % HUGE_PAGE);
+    if (bytes - lead >= HUGE_PAGE)
+        (void)madvise((char *)data + lead, (size_t)((bytes - lead) / HUGE_PAGE * HUGE_PAGE),
+                      MADV_HUGEPAGE);
 }
 
 void df_host_return_memory(void)

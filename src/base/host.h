@@ -17,6 +17,8 @@ int64_t df_host_available_memory(void);
 int64_t df_host_resident_memory(void);
 /* What the page cache can have once that has grown to `planned_bytes`. */
 int64_t df_host_cache_room(int64_t planned_bytes);
+/* For untouched memory that will be written whole, which then takes far fewer page faults. */
+void df_host_prefer_huge_pages(void *data, int64_t bytes);
 /* Hands freed memory back to the system. The allocator would keep it, beyond the next plan. */
 void df_host_return_memory(void);
 df_text df_host_cpu_name(void);

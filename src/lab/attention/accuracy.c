@@ -5,7 +5,7 @@
 
 #include "base/floats.h"
 
-enum { C = DF_HEAD_SIZE, SAMPLES = 64 };
+enum { C = DF_HEAD_SIZE, SAMPLES = 64, LANES = 8, KEYS_AHEAD = 4 };
 
 static double value_at(df_array array, int64_t i)
 {
@@ -36,6 +36,25 @@ json_t *df_equality_json(df_array a, df_array b)
                      "mean_abs", number(sum / (double)a.count));
 }
 
+static double dot(const float *a, const float *b)
+{
+    double sums[LANES] = {0}, sum = 0;
+    for (int c = 0; c < C; c += LANES)
+        for (int lane = 0; lane < LANES; lane++)
+            sums[lane] += (double)a[c + lane] * b[c + lane];
+    for (int lane = 0; lane < LANES; lane++)
+        sum += sums[lane];
+    return sum;
+}
+
+/* A head's keys lie pages apart, which the processor does not foresee. */
+static void prefetch_key(const df_qkv *qkv, int64_t key, int64_t head)
+{
+    for (int c = 0; key < qkv->keys && c < C; c += DF_CACHE_LINE / 4)
+        for (int i = 1; i < 3; i++)
+            __builtin_prefetch(qkv->values[i] + (key * qkv->heads + head) * C + c);
+}
+
 static void attend(const df_qkv *qkv, int64_t row, int64_t head, double out[C])
 {
     const float *q = qkv->values[0] + (row * qkv->heads + head) * C;
@@ -43,10 +62,8 @@ static void attend(const df_qkv *qkv, int64_t row, int64_t head, double out[C])
     memset(out, 0, C * sizeof *out);
     for (int64_t key = 0; key < qkv->keys; key++) {
         const int64_t at = (key * qkv->heads + head) * C;
-        double logit = 0;
-        for (int c = 0; c < C; c++)
-            logit += (double)q[c] * qkv->values[1][at + c];
-        logit /= sqrt(C);
+        prefetch_key(qkv, key + KEYS_AHEAD, head);
+        const double logit = dot(q, qkv->values[1] + at) / sqrt(C);
         const double keep = logit > peak ? exp(peak - logit) : 1;
         peak = fmax(peak, logit);
         const double weight = exp(logit - peak);
@@ -58,15 +75,35 @@ static void attend(const df_qkv *qkv, int64_t row, int64_t head, double out[C])
         out[c] /= total;
 }
 
+typedef struct sample {
+    int64_t row, head;
+    double want[C];
+} sample;
+
+typedef struct sampling {
+    const df_qkv *qkv;
+    sample *samples;
+} sampling;
+
+static void attend_sample(const void *context, int64_t item, int thread)
+{
+    (void)thread;
+    const sampling *s = context;
+    attend(s->qkv, s->samples[item].row, s->samples[item].head, s->samples[item].want);
+}
+
 json_t *df_sampled_error_json(const df_qkv *qkv, const float *out, int64_t first, int64_t end)
 {
     const int64_t samples = df_min(SAMPLES, end - first);
+    sample all[SAMPLES];
+    for (int64_t i = 0; i < samples; i++)
+        all[i] = (sample){end - 1 - i * (end - first) / samples, i % qkv->heads};
+    df_pool_run(qkv->pool, samples, attend_sample, &(sampling){qkv, all});
+
     double wrong = 0, wanted = 0, found = 0, along = 0, peak = 0;
-    for (int64_t i = 0; i < samples; i++) {
-        const int64_t row = end - 1 - i * (end - first) / samples, head = i % qkv->heads;
-        const float *got = out + (row * qkv->heads + head) * C;
-        double want[C];
-        attend(qkv, row, head, want);
+    for (const sample *s = all; s < all + samples; s++) {
+        const float *got = out + (s->row * qkv->heads + s->head) * C;
+        const double *want = s->want;
         for (int c = 0; c < C; c++) {
             wrong += (got[c] - want[c]) * (got[c] - want[c]);
             wanted += want[c] * want[c];

@@ -1,8 +1,8 @@
 #include "lab/attention/inputs.h"
 
 #include "base/floats.h"
+#include "base/host.h"
 #include "base/normal.h"
-#include "base/pool.h"
 #include "lab/qkv.h"
 #include "lab/workload.h"
 #include "pipeline/denoiser.h"
@@ -34,6 +34,7 @@ static df_status allocate(df_job *job, df_qkv *qkv)
         qkv->values[i] = df_arena_new(&job->arena, float, df_qkv_count(qkv, i));
         if (!qkv->values[i])
             return df_out_of_memory(job->err);
+        df_host_prefer_huge_pages(qkv->values[i], 4 * df_qkv_count(qkv, i));
     }
     return DF_OK;
 }
@@ -63,16 +64,14 @@ static void fill_piece(const void *context, int64_t piece, int thread)
 }
 
 /* Reads a file's values, or else draws them if there is a ziggurat; then rounds for the device. */
-static df_status fill(const df_job *job, const df_qkv *qkv, const df_ziggurat *ziggurat)
+static df_status fill(const df_job *job, df_qkv *qkv, const df_ziggurat *ziggurat)
 {
     const df_device *device = job->engine.device;
     df_random seeds = {job->options.seed};
-    df_pool *pool = NULL;
-    DF_TRY(df_pool_new(device->threads, &pool, job->err));
+    DF_TRY(df_pool_new(device->threads, &qkv->pool, job->err));
     for (int i = 0; i < 3; i++)
-        df_pool_run(pool, df_div_up(df_qkv_count(qkv, i), PIECE_VALUES), fill_piece,
+        df_pool_run(qkv->pool, df_div_up(df_qkv_count(qkv, i), PIECE_VALUES), fill_piece,
                     &(filling){qkv, i, ziggurat, df_random_next(&seeds), device->narrow});
-    df_pool_free(pool);
     return DF_OK;
 }
 
@@ -161,6 +160,12 @@ df_status df_qkv_open(df_job *job, df_qkv *out)
     DF_TRY(size_by_request(job, &request, size.heads, out));
     out->source = "synthetic";
     return df_job_open_engine(job);
+}
+
+void df_qkv_close(df_qkv *qkv)
+{
+    df_pool_free(qkv->pool);
+    qkv->pool = NULL;
 }
 
 df_status df_qkv_fill(df_job *job, df_qkv *qkv)

@@ -2,6 +2,7 @@
 #ifndef DF_LAB_ATTENTION_INPUTS_H
 #define DF_LAB_ATTENTION_INPUTS_H
 
+#include "base/pool.h"
 #include "pipeline/job.h"
 
 enum { DF_QKV_MODEL_PATH, DF_QKV_FILE_PATH }; /* among the job's paths */
@@ -11,11 +12,13 @@ typedef struct df_qkv {
     const char *source;
     const df_stored *stored[3]; /* if they are a file's */
     float *values[3];           /* [rows, H, 128]; BF16 values if the device multiplies those */
+    df_pool *pool;              /* for the host's work on them */
 } df_qkv;
 
 /* Finds the sizes, opens the job's engine and leaves it empty. The memory of the values is only
- * promised, unless a model had to be run for them. */
+ * promised, unless a model had to be run for them. Close `out` after a failure too. */
 df_status df_qkv_open(df_job *job, df_qkv *out);
+void df_qkv_close(df_qkv *qkv);
 /* Makes the values, if that has not been done. */
 df_status df_qkv_fill(df_job *job, df_qkv *qkv);
 

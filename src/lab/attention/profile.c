@@ -129,6 +129,7 @@ static df_status keep(profile *p, const df_variant *v)
     }
     if (!p->out)
         return df_out_of_memory(job->err);
+    df_host_prefer_huge_pages(p->out, 4 * df_qkv_count(&p->qkv, 0));
     memcpy(p->out, v->out, (size_t)df_qkv_count(&p->qkv, 0) * sizeof(float));
     if (!v->two_stage)
         return DF_OK;
@@ -325,14 +326,11 @@ static df_status start(profile *p)
     return DF_OK;
 }
 
-static df_status profile_attention(df_job *job)
+static df_status study(profile *p)
 {
+    df_job *job = p->job;
     const df_options *o = &job->options;
-    profile *p = df_arena_new(&job->arena, profile, 1);
     df_text hash;
-    if (!p)
-        return df_out_of_memory(job->err);
-    p->job = job;
     DF_TRY(start(p));
     DF_TRY(time_phases(p));
     DF_TRY(time_public_call(p, &hash));
@@ -348,6 +346,17 @@ static df_status profile_attention(df_job *job)
     df_error_set(job->err, "the output's SHA-256 is %s, not the expected %s", hash.text,
                  o->expected_sha256);
     return DF_CHECK_FAILED;
+}
+
+static df_status profile_attention(df_job *job)
+{
+    profile *p = df_arena_new(&job->arena, profile, 1);
+    if (!p)
+        return df_out_of_memory(job->err);
+    p->job = job;
+    const df_status status = study(p);
+    df_qkv_close(&p->qkv);
+    return status;
 }
 
 df_status df_profile_attention(const char *model, const char *input, const df_options *options,

@@ -1,10 +1,12 @@
 #include "lab/attention/variant.h"
 
 #include "base/floats.h"
+#include "base/host.h"
 #include "graph/build.h"
 #include "graph/ops.h"
 
 #define STAGED (INT64_C(1) << 20) /* BF16 values that are converted at once */
+#define PIECE (INT64_C(1) << 16)  /* of those, by one thread */
 
 const char *const df_phase_names[DF_PHASE_COUNT] = {
     "k_mean",           "q_quant", "k_subtract_quant", "v_transpose_pad_permute", "v_scale_quant",
@@ -115,17 +117,45 @@ static void reserve(df_variant *v)
     df_engine_count(engine, df_job_host_bytes(v->job));
 }
 
+typedef struct conversion {
+    float *floats;
+    uint16_t *halves;
+    int64_t count;
+} conversion;
+
+/* The values are BF16 already. */
+static void narrow_piece(const void *context, int64_t piece, int thread)
+{
+    (void)thread;
+    const conversion *c = context;
+    for (int64_t i = piece * PIECE; i < df_min((piece + 1) * PIECE, c->count); i++)
+        c->halves[i] = (uint16_t)(df_f32_bits(c->floats[i]) >> 16);
+}
+
+static void widen_piece(const void *context, int64_t piece, int thread)
+{
+    (void)thread;
+    const conversion *c = context;
+    for (int64_t i = piece * PIECE; i < df_min((piece + 1) * PIECE, c->count); i++)
+        c->floats[i] = df_bf16_to_f32(c->halves[i]);
+}
+
+static void convert(const df_variant *v, df_pool_fn *way, float *floats, int64_t count)
+{
+    df_pool_run(v->qkv->pool, df_div_up(count, PIECE), way,
+                &(conversion){floats, v->staging, count});
+}
+
 static df_status upload(df_variant *v, int input)
 {
     df_engine *engine = &v->job->engine;
-    const float *values = v->qkv->values[input];
+    float *values = v->qkv->values[input];
     const int64_t count = count_of(v, input);
     if (!engine->device->narrow)
         return df_engine_upload(engine, v->inputs[input], values, 4 * count, v->job->err);
     for (int64_t first = 0; first < count; first += STAGED) {
         const int64_t n = df_min(STAGED, count - first);
-        for (int64_t i = 0; i < n; i++)
-            v->staging[i] = df_f32_to_bf16(values[first + i]);
+        convert(v, narrow_piece, values + first, n);
         DF_TRY(df_engine_upload(engine, (uint16_t *)v->inputs[input] + first, v->staging, 2 * n,
                                 v->job->err));
     }
@@ -229,6 +259,7 @@ static df_status download(df_variant *v, const void *to, int output)
 static df_status collect_out(df_variant *v)
 {
     const int64_t count = count_of(v, 0);
+    df_host_prefer_huge_pages(v->out, 4 * count);
     if (output_layout(v, 0)->dtype == DF_F32)
         DF_TRY(download(v, v->out, 0));
     for (int64_t first = 0; output_layout(v, 0)->dtype == DF_BF16 && first < count;
@@ -236,7 +267,7 @@ static df_status collect_out(df_variant *v)
         const int64_t n = df_min(STAGED, count - first);
         DF_TRY(df_engine_download(&v->job->engine, v->staging, (uint16_t *)v->outputs[0] + first,
                                   2 * n, v->job->err));
-        df_array_read((df_array){v->staging, DF_BF16, n}, 0, n, v->out + first);
+        convert(v, widen_piece, v->out + first, n);
     }
     if (df_array_find_non_finite((df_array){v->out, DF_F32, count}) >= 0)
         return df_failed(v->job->err, "attention's output has non-finite values (NaN or "
