@@ -38,16 +38,16 @@ static df_status measure_device(df_production *p, df_plan_times *out)
     return status;
 }
 
-static df_status survey_stages(df_production *p, df_ceilings peak, df_linear_timing *linears,
-                               df_stage_load loads[DF_STAGE_COUNT])
+static df_status estimate_stages(df_production *p, df_ceilings peak, df_linear_timing *linears,
+                                 df_stage_load loads[DF_STAGE_COUNT])
 {
     for (df_clip_stage stage = 0; stage < DF_STAGE_COUNT; stage++) {
-        df_survey survey = {peak, linears, &p->openings[stage]};
+        df_estimate estimate = {peak, linears, &p->openings[stage]};
         if (df_production_has(p, stage))
-            DF_TRY(df_production_plan(p, stage, &survey));
-        loads[stage] = survey.load;
+            DF_TRY(df_production_plan(p, stage, &estimate));
+        loads[stage] = estimate.load;
         /* A simulated device's clock may stand still. */
-        if (!isfinite(survey.load.compute_seconds))
+        if (!isfinite(estimate.load.compute_seconds))
             loads[stage].compute_seconds = 0;
     }
     const df_latents *resumed = &p->state.resumed;
@@ -65,7 +65,7 @@ df_status df_plan_time(df_production *p, df_plan_times *out)
     DF_TRY(measure_device(p, out));
     df_linear_timing *linears =
         job->engine.device->backend->own_memory ? NULL : calloc(1, sizeof *linears);
-    const df_status status = survey_stages(p, out->peak, linears, loads);
+    const df_status status = estimate_stages(p, out->peak, linears, loads);
     free(linears);
     DF_TRY(status);
 

@@ -49,7 +49,7 @@ typedef struct df_production {
     float *latents[DF_STREAM_COUNT], *waveform;
 
     df_cost costs[DF_STAGE_COUNT];
-    df_ranges openings[DF_STAGE_COUNT]; /* what each reads first, once it is surveyed */
+    df_ranges openings[DF_STAGE_COUNT]; /* what each reads first, once it is estimated */
     double seconds[DF_STAGE_COUNT];
 } df_production;
 
@@ -68,8 +68,8 @@ void df_production_take_latents(df_production *p, df_media media);
 bool df_production_has(const df_production *p, df_clip_stage stage);
 /* "encoding text" */
 const char *df_clip_stage_name(df_clip_stage stage);
-/* Fills the stage's cost, and `survey` unless that is NULL. */
-df_status df_production_plan(df_production *p, df_clip_stage stage, df_survey *survey);
+/* Fills the stage's cost, and `estimate` unless that is NULL. */
+df_status df_production_plan(df_production *p, df_clip_stage stage, df_estimate *estimate);
 /* Runs those that it has, from `first` and before `end`. */
 df_status df_production_run(df_production *p, df_clip_stage first, df_clip_stage end);
 

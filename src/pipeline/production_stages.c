@@ -127,8 +127,8 @@ static df_status denoise(df_production *p, const df_setting *setting)
     df_status status = df_denoiser_plan(p->job, p->dit, &p->request, &p->denoiser);
     *setting->cost = p->denoiser.cost;
     p->job->engine.reads.following = setting->following;
-    if (status == DF_OK && setting->survey)
-        df_survey_add(setting->survey, &p->job->engine);
+    if (status == DF_OK && setting->estimate)
+        df_estimate_add(setting->estimate, &p->job->engine);
     if (status == DF_OK && !setting->plan_only)
         status = sample(p);
     df_engine_reset(&p->job->engine);
@@ -191,7 +191,7 @@ bool df_production_has(const df_production *p, df_clip_stage stage)
 }
 
 static df_status call_stage(df_production *p, df_clip_stage stage, bool plan_only,
-                            df_survey *survey)
+                            df_estimate *estimate)
 {
     df_job *job = p->job;
     df_ranges following = {0};
@@ -205,7 +205,7 @@ static df_status call_stage(df_production *p, df_clip_stage stage, bool plan_onl
                           &p->costs[stage],
                           job->observer,
                           job->err,
-                          survey,
+                          estimate,
                           &following};
     /* Requantising and chunk sizes are choices about the DiT. */
     df_precision *precision = &setting.engine.compile.precision;
@@ -223,9 +223,9 @@ static df_status call_stage(df_production *p, df_clip_stage stage, bool plan_onl
     return status;
 }
 
-df_status df_production_plan(df_production *p, df_clip_stage stage, df_survey *survey)
+df_status df_production_plan(df_production *p, df_clip_stage stage, df_estimate *estimate)
 {
-    return call_stage(p, stage, true, survey);
+    return call_stage(p, stage, true, estimate);
 }
 
 df_status df_production_run(df_production *p, df_clip_stage first, df_clip_stage end)

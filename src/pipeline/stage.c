@@ -27,8 +27,8 @@ df_status df_cost_add_fit(df_cost *cost, const df_engine *engine, df_status stat
 df_status df_stage_fit(const df_setting *setting, df_engine *engine)
 {
     DF_TRY(df_cost_add_fit(setting->cost, engine, df_engine_fit(engine, setting->err)));
-    if (setting->survey)
-        df_survey_add(setting->survey, engine);
+    if (setting->estimate)
+        df_estimate_add(setting->estimate, engine);
     return setting->plan_only ? DF_OK : df_engine_allocate(engine, setting->err);
 }
 

@@ -3,7 +3,7 @@
 #ifndef DF_PIPELINE_STAGE_H
 #define DF_PIPELINE_STAGE_H
 
-#include "pipeline/survey.h"
+#include "pipeline/estimate.h"
 
 /* What a stage needs at its peak, and its work. */
 typedef struct df_cost {
@@ -25,7 +25,7 @@ typedef struct df_setting {
     const df_observer *observer;
     df_error *err;
     /* Either may be NULL. The first is filled while planning, and does read some weights. */
-    df_survey *survey;
+    df_estimate *estimate;
     const df_ranges *following; /* what later stages read first */
 } df_setting;
 

@@ -1,4 +1,4 @@
-#include "pipeline/survey.h"
+#include "pipeline/estimate.h"
 
 #include "base/page_cache.h"
 #include "graph/ops.h"
@@ -9,33 +9,33 @@
 /* The brief measure of copying stays in a CPU's second-level cache, and activations do not. */
 #define COPY_SHARE 0.25
 
-static double assumed_seconds(const df_survey *s, const df_program *program, const df_node *node)
+static double assumed_seconds(const df_estimate *e, const df_program *program, const df_node *node)
 {
     const df_device *device = program->device;
     const double operations = df_node_operations(&program->graph, node);
     /* On a GPU the brief measure shows only how long a copy takes to start. */
     if (operations == 0 && !device->backend->own_memory)
-        return df_node_bytes(&program->graph, node) / (COPY_SHARE * s->peak.copy_bytes);
+        return df_node_bytes(&program->graph, node) / (COPY_SHARE * e->peak.copy_bytes);
     const bool bytes = node->op == DF_OP_LINEAR && node->attrs.operand != DF_OPERAND_FLOAT &&
                        device->fast_operands >> node->attrs.operand & 1;
     return operations /
-           (bytes ? BYTE_SHARE * s->peak.int8_operations : FLOAT_SHARE * s->peak.float_operations);
+           (bytes ? BYTE_SHARE * e->peak.int8_operations : FLOAT_SHARE * e->peak.float_operations);
 }
 
-static double compute_seconds(const df_survey *s, const df_engine *engine)
+static double compute_seconds(const df_estimate *e, const df_engine *engine)
 {
     double sum = 0;
     for (const df_read *read = engine->reads.first; read; read = read->next) {
         const df_graph *g = &read->program->graph;
         const double runs = (double)read->runs;
         for (const df_node *node = g->nodes; node < g->nodes + g->count; node++) {
-            const double seconds = runs * assumed_seconds(s, read->program, node);
-            if (node->op != DF_OP_LINEAR || !s->linears || seconds == 0 ||
-                !df_linear_timing_add(s->linears, engine, g, node, runs, seconds))
+            const double seconds = runs * assumed_seconds(e, read->program, node);
+            if (node->op != DF_OP_LINEAR || !e->linears || seconds == 0 ||
+                !df_linear_timing_add(e->linears, engine, g, node, runs, seconds))
                 sum += seconds;
         }
     }
-    return sum + (s->linears ? df_linear_timing_sum(s->linears, engine) : 0);
+    return sum + (e->linears ? df_linear_timing_sum(e->linears, engine) : 0);
 }
 
 typedef struct tally {
@@ -54,28 +54,28 @@ static void count_array(void *user, df_bytes array)
         df_ranges_add(&t->missing, array);
 }
 
-static bool is_new_model(df_survey *s, const void *first)
+static bool is_new_model(df_estimate *e, const void *first)
 {
-    for (int i = 0; first && i < DF_SURVEY_MODELS; i++) {
-        if (s->models[i] == first)
+    for (int i = 0; first && i < DF_ESTIMATE_MODELS; i++) {
+        if (e->models[i] == first)
             return false;
-        if (!s->models[i]) {
-            s->models[i] = first;
+        if (!e->models[i]) {
+            e->models[i] = first;
             break;
         }
     }
     return true;
 }
 
-static void add_reading(df_survey *s, const df_engine *engine)
+static void add_reading(df_estimate *e, const df_engine *engine)
 {
-    df_stage_load *load = &s->load;
+    df_stage_load *load = &e->load;
     tally t = {0};
     df_read_order_visit(&engine->reads, count_array, &t);
-    if (!is_new_model(s, t.opening.of[0].data))
+    if (!is_new_model(e, t.opening.of[0].data))
         return;
     for (int i = 0; i < t.opening.count; i++)
-        df_ranges_add(s->opening, t.opening.of[i]);
+        df_ranges_add(e->opening, t.opening.of[i]);
     if (t.bytes > load->weight_bytes) {
         load->rounds = df_read_order_rounds(&engine->reads);
         load->repeated_bytes = df_read_order_repeated_bytes(&engine->reads, &engine->residency);
@@ -86,8 +86,8 @@ static void add_reading(df_survey *s, const df_engine *engine)
         load->disk_rate = df_page_cache_read_rate(t.missing.of, t.missing.count);
 }
 
-void df_survey_add(df_survey *survey, const df_engine *engine)
+void df_estimate_add(df_estimate *estimate, const df_engine *engine)
 {
-    add_reading(survey, engine);
-    survey->load.compute_seconds += compute_seconds(survey, engine);
+    add_reading(estimate, engine);
+    estimate->load.compute_seconds += compute_seconds(estimate, engine);
 }
