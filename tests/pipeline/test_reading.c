@@ -1,6 +1,8 @@
-/* Reading time in the plan. */
+/* Reading the weights of a whole job: its time in the plan, and ahead of the stages. */
 #include <math.h>
 
+#include "ditfuse/tasks.h"
+#include "formats/checkpoint.h"
 #include "pipeline/forecast.h"
 #include "support/eviction.h"
 #include "support/program.h"
@@ -67,6 +69,48 @@ static void the_plan_sees_which_files_are_cached(void **state)
     assert_holds(report_dump(cold, "plan/lines"), "GB/s");
 }
 
+#define VAE "small/vae/synthetic_video_vae.safetensors"
+
+static void evict_after_the_plan(void *user, df_note_level level, const char *text)
+{
+    (void)level;
+    const df_bytes *last_layer = user;
+    if (!df_starts_with(text, "plan:"))
+        return;
+    evict(VAE);
+    assert_true(cached_bytes(*last_layer) < last_layer->size / 2);
+}
+
+static bool stop_at_the_first_step(void *user, const df_progress *progress)
+{
+    if (progress->step == 1)
+        require_cached(*(const df_bytes *)user);
+    return progress->step == 0;
+}
+
+static void the_decoder_is_read_while_the_dit_runs(void **state)
+{
+    (void)state;
+    static const char *const given[][2] = {
+        {"width", "64"}, {"height", "64"}, {"frames", "5"}, {"device", "cpu"}};
+    run_ok("synth --part all -o small");
+    df_checkpoint vae = {0};
+    assert_ok(df_checkpoint_open(VAE, NULL, &vae, &test_error));
+    const df_stored *t = df_checkpoint_find(&vae, "decoder.transformer_blocks.1.ff.w2.weight");
+    require(t, "the VAE has no such layer");
+    df_bytes last_layer = {t->array.data, df_stored_bytes(t)};
+    const df_observer observer = {&last_layer, stop_at_the_first_step, evict_after_the_plan};
+    df_options *options = NULL;
+    assert_ok(df_options_new(DF_TASK_GENERATE, &options, &test_error));
+    for (size_t i = 0; i < DF_COUNT(given); i++)
+        assert_ok(df_options_set(options, given[i][0], given[i][1], &test_error));
+    assert_int_equal(
+        df_generate("small", "a", "clip.safetensors", options, &observer, NULL, &test_error),
+        DF_CANCELLED);
+    df_options_free(options);
+    df_checkpoint_close(&vae);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -74,6 +118,7 @@ int main(void)
         cmocka_unit_test(what_the_cache_cannot_keep_is_read_again),
         cmocka_unit_test(streamed_weights_wait_for_the_link),
         cmocka_unit_test(the_plan_sees_which_files_are_cached),
+        cmocka_unit_test(the_decoder_is_read_while_the_dit_runs),
     };
     return cmocka_run_group_tests(tests, enter_on_disk, scratch_leave);
 }
