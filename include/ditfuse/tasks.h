@@ -45,8 +45,8 @@ DF_API df_status df_inspect(const char *path, const df_options *options,
 DF_API df_status df_convert(const char *model, const char *output, const df_options *options,
                             const df_observer *observer, char **report, df_error *err);
 
-/* Writes a DiT with random weights, as one file in ComfyUI's layout. With "part" set to "all",
- * `output` is a folder, which gets every part. */
+/* Writes a DiT, or the part that "part" names, with random weights, as one file in ComfyUI's
+ * layout. For "tokenizer" and "all", `output` is a folder. */
 DF_API df_status df_synth_model(const char *output, const df_options *options,
                                 const df_observer *observer, char **report, df_error *err);
 
