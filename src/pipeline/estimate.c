@@ -8,11 +8,22 @@
 #define BYTE_SHARE 0.55
 /* The brief measure of copying stays in a CPU's second-level cache, and activations do not. */
 #define COPY_SHARE 0.25
+/* What a value of a smoothed snake costs, as operations of a product: two filters and two sines. */
+#define SNAKE_OPERATIONS 180
+
+static double operations_of(const df_graph *graph, const df_node *node)
+{
+    const df_shape *shape = &node->layout.shape;
+    const bool smoothed = node->op == DF_OP_SNAKE &&
+                          graph->nodes[node->inputs[1]].layout.shape.dims[0] > 2 * shape->dims[1];
+    return smoothed ? SNAKE_OPERATIONS * (double)df_shape_count(shape)
+                    : df_node_operations(graph, node);
+}
 
 static double assumed_seconds(const df_estimate *e, const df_program *program, const df_node *node)
 {
     const df_device *device = program->device;
-    const double operations = df_node_operations(&program->graph, node);
+    const double operations = operations_of(&program->graph, node);
     /* On a GPU the brief measure shows only how long a copy takes to start. */
     if (operations == 0 && !device->backend->own_memory)
         return df_node_bytes(&program->graph, node) / (COPY_SHARE * e->peak.copy_bytes);

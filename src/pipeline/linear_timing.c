@@ -12,8 +12,7 @@
     0.1                   /* of an engine's linears; for less, timing them is not worth the wait   \
                            */
 #define LEAST_SHARE 0.005 /* of that, for a shape */
-#define PIECE_SECONDS 0.03
-#define TRIES 3 /* the first also takes the page faults */
+#define PIECE_SECONDS 0.025
 /* A smaller piece would be slower than the whole. */
 #define LEAST_THREAD_OUTPUTS 1024
 #define LEAST_ROWS 576
@@ -22,7 +21,15 @@
 static bool same_shape(const df_linear_shape *a, const df_linear_shape *b)
 {
     return a->format == b->format && a->operand == b->operand && a->gathered == b->gathered &&
-           a->rows == b->rows && a->outputs == b->outputs && a->depth == b->depth;
+           a->rows == b->rows && a->outputs == b->outputs && a->depth == b->depth &&
+           a->taps == b->taps;
+}
+
+static int taps_of(const df_graph *graph, const df_node *linear)
+{
+    if (linear->attrs.source != DF_OP_UNFOLD)
+        return 1;
+    return (int)df_window_on(&linear->attrs.window, &graph->nodes[linear->inputs[0]].layout).taps;
 }
 
 bool df_linear_timing_add(df_linear_timing *timing, const df_engine *engine, const df_graph *graph,
@@ -35,7 +42,8 @@ bool df_linear_timing_add(df_linear_timing *timing, const df_engine *engine, con
                                     df_weight_is_gathered(w->parts),
                                     df_even_piece(rows, engine->chunk_limit, 1),
                                     w->rows,
-                                    w->cols};
+                                    w->cols,
+                                    taps_of(graph, linear)};
     df_linear_shape *shape = timing->shapes;
     while (shape < timing->shapes + timing->count && !same_shape(shape, &wanted))
         shape++;
@@ -52,7 +60,7 @@ bool df_linear_timing_add(df_linear_timing *timing, const df_engine *engine, con
 }
 
 typedef struct stopwatch {
-    double start, best_rate;
+    double start, seconds; /* of the linear, without its quantisers */
 } stopwatch;
 
 static void before_launch(void *user)
@@ -63,29 +71,40 @@ static void before_launch(void *user)
 static df_status after_launch(void *user, const df_program *program, const df_node *node,
                               double share, df_error *err)
 {
+    (void)program;
+    (void)share;
     (void)err;
     stopwatch *watch = user;
-    const double operations = share * df_node_operations(&program->graph, node);
-    watch->best_rate = fmax(watch->best_rate, operations / (df_host_seconds() - watch->start));
+    if (node->op == DF_OP_LINEAR)
+        watch->seconds += df_host_seconds() - watch->start;
     return DF_OK;
 }
 
-static df_status run_piece(df_engine *engine, const df_weight *weight, int64_t rows,
-                           stopwatch *watch, df_error *err)
+static double median(double a, double b, double c)
 {
+    return fmax(fmin(a, b), fmin(fmax(a, b), c));
+}
+
+/* Any convolution is timed as one along a line, and a plain linear is that with one tap. */
+static df_status time_piece(df_engine *engine, const df_weight *weight, int64_t rows, int taps,
+                            double *rate, df_error *err)
+{
+    const df_shape in = DF_SHAPE(rows + taps - 1, weight->cols / taps);
     const df_program *program = NULL;
     void *x = NULL, *y = NULL;
     df_graph g = df_graph_new(weight, 1);
-    df_graph_output(&g, df_linear(&g, df_input(&g, DF_F32, DF_SHAPE(rows, weight->cols)), 0));
+    df_graph_output(&g, df_convolve(&g, df_input(&g, DF_F32, in), 0, (df_window){{{taps}}}));
     DF_TRY(df_engine_add(engine, &g, &program, err));
-    df_engine_reserve(engine, DF_ON_DEVICE, 4 * rows * weight->cols, &x);
+    df_engine_reserve(engine, DF_ON_DEVICE, 4 * df_shape_count(&in), &x);
     df_engine_reserve(engine, DF_ON_DEVICE, 4 * rows * weight->rows, &y);
     DF_TRY(df_engine_fit(engine, err));
     DF_TRY(df_engine_allocate(engine, err));
-    memset(x, FILL_BYTE, (size_t)(4 * rows * weight->cols));
-    const df_hooks hooks = {watch, before_launch, after_launch};
-    for (int i = 0; i < TRIES; i++)
-        DF_TRY(df_engine_run(engine, program, (df_bindings){&x, &y, weight}, &hooks, err));
+    memset(x, FILL_BYTE, (size_t)(4 * df_shape_count(&in)));
+    stopwatch runs[4] = {0}; /* the first takes the page faults */
+    for (size_t i = 0; i < DF_COUNT(runs); i++)
+        DF_TRY(df_engine_run(engine, program, (df_bindings){&x, &y, weight},
+                             &(df_hooks){&runs[i], before_launch, after_launch}, err));
+    *rate = program->operations / median(runs[1].seconds, runs[2].seconds, runs[3].seconds);
     return DF_OK;
 }
 
@@ -98,7 +117,7 @@ static df_weight first_rows(df_weight weight, int64_t rows)
     return weight;
 }
 
-/* 0 if the piece does not fit. A convolution is timed as the product of its unfolded rows. */
+/* Returns its rate, or 0 if the piece does not fit. */
 static double time_shape(const df_linear_shape *s, const df_engine *planned)
 {
     const double assumed_rate = s->operations / s->assumed_seconds;
@@ -114,12 +133,12 @@ static double time_shape(const df_linear_shape *s, const df_engine *planned)
                                            options.compile.fusions & ~(unsigned)DF_FUSE_REGIONS};
     df_engine engine;
     df_error ignored;
-    stopwatch watch = {0};
+    double rate = 0;
     df_engine_borrow(options, planned->device, &engine);
     df_engine_count(&engine, df_host_resident_memory());
-    (void)run_piece(&engine, &weight, rows, &watch, &ignored);
+    (void)time_piece(&engine, &weight, rows, s->taps, &rate, &ignored);
     df_engine_close(&engine);
-    return watch.best_rate;
+    return rate;
 }
 
 double df_linear_timing_sum(df_linear_timing *timing, const df_engine *engine)

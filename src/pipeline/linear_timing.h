@@ -15,6 +15,7 @@ typedef struct df_linear_shape {
     df_operand operand;
     bool gathered;
     int64_t rows, outputs, depth; /* of a launch */
+    int taps;                     /* of a convolution, which share the depth; else 1 */
     const df_weight *example;
     double operations, assumed_seconds; /* of those that are added but not yet summed */
     double rate;                        /* operations a second; 0 until it is timed */
