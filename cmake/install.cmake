@@ -36,5 +36,5 @@ install(FILES ${PROJECT_BINARY_DIR}/ditfuse.pc DESTINATION ${CMAKE_INSTALL_LIBDI
 install(FILES ${PROJECT_BINARY_DIR}/ditfuse.1 DESTINATION ${CMAKE_INSTALL_MANDIR}/man1)
 install(FILES packaging/completion.bash RENAME ditfuse
   DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
-install(FILES README.md LICENSE TYPE DOC)
+install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
 install(DIRECTORY docs TYPE DOC)
