@@ -58,7 +58,7 @@ def main() -> int:
     parser.add_argument("build", help="the folder of compile_commands.json")
     choice = parser.add_mutually_exclusive_group()
     choice.add_argument("--all", action="store_true", help="check every file")
-    choice.add_argument("--quota", type=int, help="check at least this many files, and keep the record")
+    choice.add_argument("--quota", type=int, help="check this many or more; keep the record")
     options = parser.parse_args()
 
     listed = git("ls-files", "--cached", "--others", "--exclude-standard", "*.c")

@@ -15,7 +15,7 @@ typedef struct df_engine_options {
     bool imagined_device;  /* for plans alone: that budget may pass what is free */
     df_compile_options compile;
     int64_t fixed_chunks[DF_CHUNK_GROUPS];
-    bool spot_checks; /* in the first run of each program */
+    bool spot_checks;      /* in the first run of each program */
     df_read_ahead *reader; /* made by df_engine_open, and lent with the device; may be NULL */
 } df_engine_options;
 

@@ -169,6 +169,7 @@ df_status df_program_run(const df_program *program, void *workspace, df_bindings
 df_status df_program_rehearse(const df_program *program, df_launch_kind kind, bool checked,
                               void *buffer, const df_weight *weights, df_error *err)
 {
+    assert(kind != DF_RUN);
     df_attention_probe probe = {.sample.count = 1};
     const df_bindings bindings = {.weights = weights,
                                   .weight_copy = buffer,

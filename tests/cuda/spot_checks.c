@@ -140,7 +140,7 @@ static float hazardous(hazard kind, int which, int64_t row, int64_t channel, flo
     case SINK: /* one key takes nearly all the weight, and has no value */
         if (which == 2)
             return row == 3 ? 0 : x;
-        return channel > 0 ? x : which == 0 ? 12 : row == 3 ? 9 : 0;
+        return channel > 0 ? x : which == 0 ? 12.0f : row == 3 ? 9.0f : 0.0f;
     case CANCELLING:
         return which == 0 ? x / 64 : which == 1 ? x : row % 2 ? 100 + x / 8 : -100;
     case FAR_LOGITS:

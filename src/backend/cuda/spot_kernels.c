@@ -66,7 +66,8 @@ void df_spot_check_main_loop(df_cuda *cuda, const df_launch *launch, const df_fa
 {
     const df_attention_method *m = &launch->node->attrs.attention;
     const int64_t heads = launch->out.layout.shape.dims[1];
-    const plain_kernel coded = {"df_spot_coded_attention", "CODES", df_value_codes(m->values), 128};
+    const plain_kernel coded = {"df_spot_coded_attention", "CODES", (int)df_value_codes(m->values),
+                                128};
     df_spot_check check;
     if (!df_spot_begin(cuda, cuda->spot_rows, heads * DF_FAST_HEAD, 0, &check))
         return;
@@ -83,7 +84,7 @@ void df_spot_check_quantiser(df_cuda *cuda, const df_launch *launch, const df_pr
     const df_attention_method *m = &launch->node->attrs.attention;
     const plain_kernel kernel = {launch->node->op == DF_OP_QUANTISE_V ? "df_spot_quantised_values"
                                                                       : "df_spot_quantised_rows",
-                                 "QUANTISER", df_value_codes(m->values), 128};
+                                 "QUANTISER", (int)df_value_codes(m->values), 128};
     df_spot_check check;
     if (!df_spot_begin(cuda, cuda->spot_rows, (int64_t)a->heads * DF_FAST_HEAD, 0, &check))
         return;
