@@ -25,12 +25,11 @@ EXIT_SKIPPED = 77
 SPARSE = "--sparse-tau 0.85"
 MODES = {"sol-int8": SPARSE, "int8": "", "sage2": "", "sol": SPARSE, "exact": ""}
 MOST_ERROR = {"sol-int8": 0.025, "int8": 0.025, "sage2": 0.05, "sol": 0.005, "exact": 0.005}
-FASTEST_OPTIONS = f"--attention sol-int8 {SPARSE} --dense-steps 0 --dense-blocks 0"
 # In order of importance, since a slow host may not reach the end.
 VARIANTS = {
     EXACT: "--format bf16 --precision bf16",
     PEER: "",
-    FASTEST: f"--format int8-convrot --precision native {FASTEST_OPTIONS}",
+    FASTEST: f"--format int8-convrot --precision native --attention sol-int8 {SPARSE}",
     "int8-convrot": "--format int8-convrot --precision native",
     "bf16, own kernels": "--format bf16 --precision bf16 --cuda-paths all,-cudnn,-cublaslt",
     "fp8": "--format fp8",

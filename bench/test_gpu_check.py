@@ -66,7 +66,7 @@ class GpuCheck(unittest.TestCase):
     def ditfuse(self, report: str, fastest: str = "", cases: str = "") -> None:
         fastest = fastest or profile(40)
         cases += f"""*"--max-vram 1K"*) echo 'the minimum for this job is 9M' >&2; exit 2 ;;
-            *dense-steps*) echo '{fastest}' ;; *) echo '{report}' ;;"""
+            *native*sol-int8*) echo '{fastest}' ;; *) echo '{report}' ;;"""
         self.program("ditfuse", f'{WRITES}\ncase "$*" in {cases} esac')
 
     def tests(self, cases: str = "") -> None:
