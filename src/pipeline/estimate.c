@@ -99,6 +99,7 @@ static void add_reading(df_estimate *e, const df_engine *engine)
 
 void df_estimate_add(df_estimate *estimate, const df_engine *engine)
 {
-    add_reading(estimate, engine);
+    if (estimate->opening)
+        add_reading(estimate, engine);
     estimate->load.compute_seconds += compute_seconds(estimate, engine);
 }

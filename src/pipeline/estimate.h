@@ -11,7 +11,7 @@ enum { DF_ESTIMATE_MODELS = 4 };
 typedef struct df_estimate {
     df_ceilings peak;
     df_linear_timing *linears; /* NULL: they run at a share of the peak, like the rest */
-    df_ranges *opening;        /* gets what the stage reads first */
+    df_ranges *opening;        /* gets what the stage reads first. NULL: reading is left out */
     df_stage_load load;
     /* The first array of each engine so far. Several inputs may pass through one encoder. */
     const void *models[DF_ESTIMATE_MODELS];

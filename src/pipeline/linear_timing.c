@@ -8,9 +8,8 @@
 #include "graph/ops.h"
 #include "graph/passes.h"
 
-#define LEAST_SECONDS                                                                              \
-    0.1                   /* of an engine's linears; for less, timing them is not worth the wait   \
-                           */
+/* Of an engine's linears. For less, timing them is not worth the wait. */
+#define LEAST_SECONDS 0.1
 #define LEAST_SHARE 0.005 /* of that, for a shape */
 #define PIECE_SECONDS 0.025
 /* A smaller piece would be slower than the whole. */
@@ -80,15 +79,11 @@ static df_status after_launch(void *user, const df_program *program, const df_no
     return DF_OK;
 }
 
-static double median(double a, double b, double c)
-{
-    return fmax(fmin(a, b), fmin(fmax(a, b), c));
-}
-
 /* Any convolution is timed as one along a line, and a plain linear is that with one tap. */
-static df_status time_piece(df_engine *engine, const df_weight *weight, int64_t rows, int taps,
-                            double *rate, df_error *err)
+static df_status time_piece(df_engine *engine, const df_weight *weight, int64_t rows,
+                            const df_linear_shape *s, double *rate, df_error *err)
 {
+    const int taps = s->taps;
     const df_shape in = DF_SHAPE(rows + taps - 1, weight->cols / taps);
     const df_program *program = NULL;
     void *x = NULL, *y = NULL;
@@ -100,11 +95,14 @@ static df_status time_piece(df_engine *engine, const df_weight *weight, int64_t 
     DF_TRY(df_engine_fit(engine, err));
     DF_TRY(df_engine_allocate(engine, err));
     memset(x, FILL_BYTE, (size_t)(4 * df_shape_count(&in)));
-    stopwatch runs[4] = {0}; /* the first takes the page faults */
-    for (size_t i = 0; i < DF_COUNT(runs); i++)
-        DF_TRY(df_engine_run(engine, program, (df_bindings){&x, &y, weight},
-                             &(df_hooks){&runs[i], before_launch, after_launch}, err));
-    *rate = program->operations / median(runs[1].seconds, runs[2].seconds, runs[3].seconds);
+    memset(y, 0, (size_t)(4 * rows * weight->rows)); /* which takes its page faults */
+    const df_bindings bindings = {&x, &y, weight};
+    if (s->timed == 0) /* the weights may still be on the disk */
+        DF_TRY(df_engine_run(engine, program, bindings, NULL, err));
+    stopwatch watch = {0};
+    DF_TRY(df_engine_run(engine, program, bindings,
+                         &(df_hooks){&watch, before_launch, after_launch}, err));
+    *rate = program->operations / watch.seconds;
     return DF_OK;
 }
 
@@ -136,9 +134,26 @@ static double time_shape(const df_linear_shape *s, const df_engine *planned)
     double rate = 0;
     df_engine_borrow(options, planned->device, &engine);
     df_engine_count(&engine, df_host_resident_memory());
-    (void)time_piece(&engine, &weight, rows, s->taps, &rate, &ignored);
+    (void)time_piece(&engine, &weight, rows, s, &rate, &ignored);
     df_engine_close(&engine);
     return rate;
+}
+
+/* 0 if it has not been timed. */
+static double rate_of(const df_linear_shape *s)
+{
+    _Static_assert(DF_TIMING_ROUNDS == 3, "this is a median of three");
+    const double *r = s->rates;
+    return s->timed < DF_TIMING_ROUNDS ? r[0]
+                                       : fmax(fmin(r[0], r[1]), fmin(fmax(r[0], r[1]), r[2]));
+}
+
+bool df_linear_timing_next_round(df_linear_timing *timing)
+{
+    bool any = false;
+    for (int i = 0; i < timing->count; i++)
+        any |= timing->shapes[i].timed > 0;
+    return any && ++timing->round < DF_TIMING_ROUNDS;
 }
 
 double df_linear_timing_sum(df_linear_timing *timing, const df_engine *engine)
@@ -147,10 +162,12 @@ double df_linear_timing_sum(df_linear_timing *timing, const df_engine *engine)
     for (int i = 0; i < timing->count; i++)
         assumed += timing->shapes[i].assumed_seconds;
     for (df_linear_shape *s = timing->shapes; s < timing->shapes + timing->count; s++) {
-        if (s->rate == 0 && s->example && assumed >= LEAST_SECONDS &&
-            s->assumed_seconds >= LEAST_SHARE * assumed)
-            s->rate = time_shape(s, engine);
-        seconds += s->rate > 0 ? s->operations / s->rate : s->assumed_seconds;
+        if (s->timed <= timing->round && s->example && assumed >= LEAST_SECONDS &&
+            s->assumed_seconds >= LEAST_SHARE * assumed) {
+            s->rates[s->timed] = time_shape(s, engine);
+            s->timed++;
+        }
+        seconds += rate_of(s) > 0 ? s->operations / rate_of(s) : s->assumed_seconds;
         s->example = NULL;
         s->operations = s->assumed_seconds = 0;
     }

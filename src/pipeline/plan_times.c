@@ -50,6 +50,13 @@ static df_status estimate_stages(df_production *p, df_ceilings peak, df_linear_t
         if (!isfinite(estimate.load.compute_seconds))
             loads[stage].compute_seconds = 0;
     }
+    while (linears && df_linear_timing_next_round(linears))
+        for (df_clip_stage stage = 0; stage < DF_STAGE_COUNT; stage++) {
+            df_estimate again = {peak, linears};
+            if (df_production_has(p, stage))
+                DF_TRY(df_production_plan(p, stage, &again));
+            loads[stage].compute_seconds = again.load.compute_seconds;
+        }
     const df_latents *resumed = &p->state.resumed;
     const double left = resumed->steps ? 1 - (double)resumed->step / resumed->steps : 1;
     loads[DF_STAGE_DENOISE].compute_seconds *= left;
