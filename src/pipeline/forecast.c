@@ -25,7 +25,9 @@ df_forecast df_forecast_stage(df_forecaster *f, const df_stage_load *load)
         fmax(seconds_for(cold, rate) - head_start, seconds_for(load->weight_bytes, f->upload_rate));
     const double later =
         fmax(seconds_for(again, rate), seconds_for(load->repeated_bytes, f->upload_rate));
-    df_forecast forecast = {fmax(compute, first) + (rounds - 1) * fmax(compute, later),
+    df_forecast forecast = {fmax(compute + seconds_for(cold, f->intake_rate), first) +
+                                (rounds - 1) *
+                                    fmax(compute + seconds_for(again, f->intake_rate), later),
                             cold + llround((rounds - 1) * (double)again)};
     forecast.disk_seconds = seconds_for(forecast.disk_bytes, rate);
     f->earlier_bytes += load->weight_bytes;

@@ -18,6 +18,7 @@ typedef struct df_forecaster {
     int64_t cache_bytes; /* that the page cache can have */
     double disk_rate;    /* for a stage that has none; if this is 0 too, reading takes no time */
     double upload_rate;  /* bytes a second; 0 if weights are not uploaded */
+    double intake_rate;  /* the same, of the cores that compute; 0 if others do the reading */
     int64_t earlier_bytes;
     double idle_seconds; /* of the disk, in which it reads ahead */
 } df_forecaster;

@@ -7,6 +7,8 @@
 
 #define UPLOADS 32
 #define LEAST_UPLOADED_BYTES DF_GIB /* of weights; fewer take no time worth measuring */
+/* Bytes a second that a core brings into the page cache and maps, as in a virtual machine. */
+#define CORE_INTAKE_RATE 1.4e9
 
 static df_status measure_uploads(df_engine *engine, void *buffer, double *rate, df_error *err)
 {
@@ -70,13 +72,15 @@ df_status df_plan_time(df_production *p, df_plan_times *out)
     df_stage_load loads[DF_STAGE_COUNT];
     *out = (df_plan_times){0};
     DF_TRY(measure_device(p, out));
-    df_linear_timing *linears =
-        job->engine.device->backend->own_memory ? NULL : calloc(1, sizeof *linears);
+    const df_device *device = job->engine.device;
+    const bool on_cpu = !device->backend->own_memory;
+    df_linear_timing *linears = on_cpu ? calloc(1, sizeof *linears) : NULL;
     const df_status status = estimate_stages(p, out->peak, linears, loads);
     free(linears);
     DF_TRY(status);
 
-    df_forecaster forecaster = {.upload_rate = out->upload_rate};
+    df_forecaster forecaster = {.upload_rate = out->upload_rate,
+                                .intake_rate = on_cpu ? CORE_INTAKE_RATE * device->threads : 0};
     for (df_clip_stage stage = 0; stage < DF_STAGE_COUNT; stage++)
         forecaster.disk_rate = fmax(forecaster.disk_rate, loads[stage].disk_rate);
     for (df_clip_stage stage = 0; stage < DF_STAGE_COUNT; stage++) {

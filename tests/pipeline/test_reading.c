@@ -42,6 +42,14 @@ static void what_the_cache_cannot_keep_is_read_again(void **state)
     require_forecast(&f, (df_stage_load){1, 5 * DF_GIB, 0, 0, 1}, 5, 5);
 }
 
+static void reading_takes_time_from_the_cores_that_compute(void **state)
+{
+    (void)state;
+    df_forecaster f = {16 * DF_GIB, RATE, .intake_rate = 5 * RATE};
+    require_forecast(&f, (df_stage_load){60, 20 * DF_GIB, 20 * DF_GIB, 20 * DF_GIB, 2},
+                     2 * (30 + 4), 40);
+}
+
 static void streamed_weights_wait_for_the_link(void **state)
 {
     (void)state;
@@ -116,6 +124,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(reading_and_computing_overlap),
         cmocka_unit_test(what_the_cache_cannot_keep_is_read_again),
+        cmocka_unit_test(reading_takes_time_from_the_cores_that_compute),
         cmocka_unit_test(streamed_weights_wait_for_the_link),
         cmocka_unit_test(the_plan_sees_which_files_are_cached),
         cmocka_unit_test(the_decoder_is_read_while_the_dit_runs),
