@@ -54,7 +54,7 @@ static void launch(const df_graph *g, df_value v, void **memory, bool rehearsal)
     const df_launch work = {node, .out = {memory[v], node->layout}, .in = in,
                             .kind = rehearsal ? DF_REHEARSAL : DF_RUN};
     assert_ok(gpu->backend->launch(gpu, &work, &test_error));
-    assert_int_equal(df_cu.CtxSynchronize(), 0);
+    gpu_wait();
 }
 
 /* `context` is the bytes from one row to the next. */

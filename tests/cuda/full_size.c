@@ -190,7 +190,7 @@ static void launch_last(problem *p, int random_blocks, double tolerance)
     }
     SIMULATOR(sample_blocks)(random_blocks, 7);
     assert_ok(backend->launch(gpu, &launch, &test_error));
-    assert_int_equal(df_cu.CtxSynchronize(), 0);
+    gpu_wait();
     SIMULATOR(sample_blocks)(-1, 0);
     check_written(p, &launch.out, tolerance);
     while (count > 0)

@@ -33,6 +33,12 @@ int gpu_close(void **state)
     return -spilling;
 }
 
+void gpu_wait(void)
+{
+    DF_IN_CONTEXT((df_cuda *)gpu);
+    assert_int_equal(df_cu.CtxSynchronize(), 0);
+}
+
 int pictures_open(void **state)
 {
     (void)state;

@@ -22,6 +22,7 @@ extern unsigned gpu_paths;
 /* The teardown fails if any kernel that the test has built spills registers. */
 int gpu_open(void **state);
 int gpu_close(void **state);
+void gpu_wait(void); /* for all that has been launched */
 #define with_gpu(test) cmocka_unit_test_setup_teardown(test, gpu_open, gpu_close)
 
 /* The first puts the environment back after the test. The second also gives it a cache of its own,

@@ -14,6 +14,7 @@ enum { HEADS = 56, WIDTH = 5376, UP = 28672, LONGEST = 109000 };
 #define ARENA_BYTES (16 * DF_GIB)
 
 static df_cuda *cuda;
+static df_cuda_entry entry;
 static char *arena;
 static df_text warning;
 
@@ -45,6 +46,7 @@ static void open_card(int architecture)
     assert_ok(df_cuda_open(0, 1, &observer, &device, &test_error));
     assert_ok(device->backend->allocate(device, ARENA_BYTES, (void **)&arena, &test_error));
     cuda = (df_cuda *)device;
+    entry = df_cuda_enter(cuda);
     df_cuda_allow(cuda, arena, ARENA_BYTES, true);
     df_cuda_allow(cuda, cuda->library_workspace, DF_LIBRARY_WORKSPACE, true);
 }
@@ -52,6 +54,7 @@ static void open_card(int architecture)
 static void close_card(void)
 {
     assert_ok(df_cuda_status(cuda, &test_error));
+    df_cuda_leave(&entry);
     cuda->device.backend->release(&cuda->device, arena);
     cuda->device.backend->close(&cuda->device);
     const char *fault = gpusim_take_fault();
@@ -140,7 +143,7 @@ static void a_fallback_quotes_cudnn(void **state)
     close_card();
 }
 
-static void cudnn_without_its_parts_counts_as_missing(void **state)
+static void cudnn_without_its_parts_is_passed_over(void **state)
 {
     (void)state;
     need("libcudnn.so.9");
@@ -148,7 +151,12 @@ static void cudnn_without_its_parts_counts_as_missing(void **state)
     copy_file(scratch_printf("%s/libcudnn.so.9", real_folder()), "lone/libcudnn.so.9");
     setenv("DITFUSE_CUDA_LIBS", "lone", 1);
     setenv("CUDA_VISIBLE_DEVICES", "", 1);
-    assert_string_equal(report_dump(run_report("doctor"), "libraries/cudnn/found"), "false");
+    const json_t *report = run_report("doctor");
+    if (json_is_true(report_at(report, "libraries/cudnn/found")))
+        assert_null(strstr(report_text(report, "libraries/cudnn/path"), "lone/"));
+    else
+        assert_holds(report_text(report, "libraries/cudnn/advice"),
+                     "lone/libcudnn.so.9 cannot be used");
     setenv("DITFUSE_CUDA_LIBS", real_folder(), 1);
     assert_string_equal(report_dump(run_report("doctor"), "libraries/cudnn/found"), "true");
 }
@@ -164,7 +172,7 @@ int main(void)
         cmocka_unit_test(cublaslt_takes_the_descriptors),
         cmocka_unit_test(cudnn_plans_the_attention_on_every_card),
         cmocka_unit_test(a_fallback_quotes_cudnn),
-        cmocka_unit_test(cudnn_without_its_parts_counts_as_missing),
+        cmocka_unit_test(cudnn_without_its_parts_is_passed_over),
     };
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);
 }

@@ -26,6 +26,10 @@ if(Python3_FOUND AND NOT DITFUSE_SANITIZE)
   # unittest exits with 0 after a skip, and this run lacks nothing that could excuse one.
   set_tests_properties(gpu_check PROPERTIES TIMEOUT 900 FAIL_REGULAR_EXPRESSION "OK \\(skipped="
     ENVIRONMENT GPUSIM_FOLDER=${PROJECT_BINARY_DIR}/gpusim)
+  add_test(NAME matrix_gpu_check CONFIGURATIONS matrix whole_matrix
+    COMMAND ${PROJECT_SOURCE_DIR}/scripts/gpusim --build ${PROJECT_BINARY_DIR} ${Python3_EXECUTABLE}
+    ${PROJECT_SOURCE_DIR}/bench/test_rehearsal.py ${program} $<TARGET_FILE:ditfuse-cuda-tests>)
+  set_tests_properties(matrix_gpu_check PROPERTIES TIMEOUT 1200 ENVIRONMENT "${test_environment}")
   add_test(NAME real_set COMMAND Python3::Interpreter ${PROJECT_SOURCE_DIR}/bench/test_real_set.py)
   set_tests_properties(real_set PROPERTIES ENVIRONMENT "${test_environment};DITFUSE=${program}")
 endif()
