@@ -103,7 +103,8 @@ class Parts:
 
     def run(self, run: Run, judge: Judge | None = None, share: float = 1) -> Run:
         self.runner.run(run, None if self.bodiless else judge, share)
-        if self.bodiless and run.exit_status is not None:
+        # A test that compares zeros ends with status 1. Anything else is a fault here too.
+        if self.bodiless and run.exit_status in (0, int(run.command[0] == self.tests)):
             run.skip(f"kernel bodies were skipped; it took {run.wall_s} s. {run.detail}".strip())
         return self.report.record(run)
 

@@ -10,7 +10,6 @@
 
 #include "base/isolate.h"
 
-#define NEWEST_MAJOR 13
 #define OLDEST_MAJOR 12
 #define REMEMBERED_FILES 32
 
@@ -183,11 +182,11 @@ df_library df_cuda_library(const df_library_query *query)
 
 int df_cuda_newest_major(void)
 {
-    int (*driver_version)(int *) = NULL, version = 1000 * NEWEST_MAJOR;
+    int (*driver_version)(int *) = NULL, version = 1000 * DF_NEWEST_CUDA_MAJOR;
     const df_symbol symbol = {"cuDriverGetVersion", &driver_version};
     if (df_cuda_library(&(df_library_query){"cuda", 1, &symbol, 1}).handle)
         driver_version(&version);
-    return (int)df_min(df_max(version / 1000, OLDEST_MAJOR), NEWEST_MAJOR);
+    return (int)df_min(df_max(version / 1000, OLDEST_MAJOR), DF_NEWEST_CUDA_MAJOR);
 }
 
 bool df_library_load_sibling(const df_library *copy, const char *name)

@@ -40,7 +40,8 @@ typedef struct df_library_query {
 } df_library_query;
 
 df_library df_cuda_library(const df_library_query *query);
-/* The newest CUDA, such as 13, whose libraries the driver runs; without a driver, the newest. */
+#define DF_NEWEST_CUDA_MAJOR 13
+/* The newest CUDA whose libraries the driver runs; without a driver, the newest. */
 int df_cuda_newest_major(void);
 /* Loads the file `name` beside `copy`, so that the library finds it there and nowhere else. False,
  * with dlerror's reason, if that fails. */

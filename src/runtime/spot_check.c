@@ -29,10 +29,12 @@ void df_row_sample_spread(df_row_sample *sample, df_range range, int count, uint
     }
 }
 
-static bool is_quantiser(const df_launch *launch)
+/* The phases of attention whose samples are rows of their input. */
+static bool reads_rows(const df_launch *launch)
 {
     const df_op op = launch->node->op;
-    return (op == DF_OP_QUANTISE_Q || op == DF_OP_QUANTISE_K || op == DF_OP_QUANTISE_V) &&
+    return (op == DF_OP_QUANTISE_Q || op == DF_OP_QUANTISE_K || op == DF_OP_QUANTISE_V ||
+            op == DF_OP_BLOCK_STATS) &&
            launch->in[0].layout.shape.rank == 3;
 }
 
@@ -40,9 +42,12 @@ df_row_sample df_rows_to_check(const df_run_checks *checks, const df_launch *lau
                                int64_t chunk_rows)
 {
     const df_op op = launch->node->op;
-    const bool whole = is_quantiser(launch);
+    const bool whole = reads_rows(launch);
     df_row_sample sample = {0};
-    if (!whole && op != DF_OP_LINEAR && op != DF_OP_ATTENTION && op != DF_OP_FAST_ATTENTION)
+    if (op == DF_OP_HEAD_STATS) /* its result is one row */
+        return (df_row_sample){.count = 1};
+    if (!whole && op != DF_OP_CENTROIDS && op != DF_OP_LINEAR && op != DF_OP_ATTENTION &&
+        op != DF_OP_FAST_ATTENTION)
         return sample;
     const int64_t rows = (whole ? launch->in : &launch->out)->layout.shape.dims[0];
     const int64_t start = launch->first_row + (op == DF_OP_LINEAR ? checks->first_own_row : 0);

@@ -41,6 +41,8 @@ static void compare(df_cuda_path path, unsigned also_off, df_trial trial, double
     reference.attention = (df_attention_method){DF_ATTENTION_EXACT};
     if (path >= DF_PATH_SAGE2)
         assert_ok(df_self_test_attention(gpu, trial.attention.mode, NULL, &test_error));
+    if (df_cuda_path_obstacle(gpu, path))
+        skip_because("%s", df_cuda_path_obstacle(gpu, path));
     require(df_cuda_paths(gpu) >> path & 1, "%s has failed its self-test", df_cuda_path_name(path));
     df_cuda_set_paths(gpu, df_cuda_paths(gpu) & ~also_off);
     assert_ok(df_device_open_with(&(df_device_options){"cuda", .paths_off = also_off | 1u << path},
@@ -54,14 +56,15 @@ static void compare(df_cuda_path path, unsigned also_off, df_trial trial, double
     require(error <= limit, "the limit is %g", limit);
 }
 
-static bool is_offered(df_cuda_path path)
+/* A path whose library is missing does apply, and is skipped. */
+static bool suits_the_card(df_cuda_path path)
 {
     df_device *device = NULL;
     if (df_cuda_open(0, 1, NULL, &device, NULL) != DF_OK)
         return true; /* so that the test says why */
-    const bool offered = df_cuda_offer_paths(device, 1u << path) != 0;
+    const bool suits = df_cuda_has_arithmetic(device, path);
     df_device_close(device);
-    return offered;
+    return suits;
 }
 
 #define LIBRARIES                                                                                  \
@@ -100,7 +103,7 @@ static bool is_offered(df_cuda_path path)
 #define DEFINE(name, path, also_off, trial, limit)                                                 \
     static bool has_##name(void)                                                                   \
     {                                                                                              \
-        return is_offered(DF_PATH_##path);                                                         \
+        return suits_the_card(DF_PATH_##path);                                                     \
     }                                                                                              \
     static void scale_##name(void **state)                                                         \
     {                                                                                              \

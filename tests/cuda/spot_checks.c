@@ -12,7 +12,8 @@
 
 #define T2VA "denoise --device cuda --request fixtures/dit/t2va.request.safetensors --steps 1 "
 #define BF16 T2VA "--diffusion-model fixtures/dit/comfy.safetensors "
-#define INT8 T2VA "--diffusion-model fixtures/dit/quantised/pruned_int8_convrot.safetensors "
+#define QUANTISED T2VA "--diffusion-model fixtures/dit/quantised/pruned_"
+#define INT8 QUANTISED "int8_convrot.safetensors "
 #define SPARSE "--dense-steps 0 --dense-blocks 1 --attention "
 
 enum { C = DF_FAST_HEAD };
@@ -36,6 +37,13 @@ static void spot_checks_stop_a_run_whose_kernel_is_wrong_at_size(void **state)
         {"df_fast_attention:100000", BF16 SPARSE "sol", "attention_sol_bf16", "--attention exact"},
         {"df_quantise_rows:80000", BF16 "--attention int8", "attention_int8", "--attention exact"},
         {"df_fill_slots:70000", BF16 "--attention int8", "attention_int8", "--attention exact"},
+        {"df_block_stats:7000", BF16 "--attention int8", "attention_int8", "--attention exact"},
+        {"df_centroids:2000", BF16 SPARSE "sol", "attention_sol_bf16", "--attention exact"},
+        /* These results are small here, but the self-tests have passed by now. */
+        {"df_decode:30000", QUANTISED "nvfp4.safetensors --cuda-paths all,-cublaslt_nvfp4",
+         "df_decode", "--device cpu"},
+        {"df_expand:30000", QUANTISED "q8_0.gguf", "df_expand", "--device cpu"},
+        {"df_head_stats:512", BF16 "--attention int8", "attention_int8", "--attention exact"},
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         setenv("GPUSIM_PLANT", cases[i].plant, 1);

@@ -63,7 +63,10 @@ static void prepare(df_cuda *cuda, const df_launch *launch)
     const df_text variant = df_format("%s READ=%d VALUES=%d", choice.text, read, values);
     df_cuda_launch(cuda, df_cuda_kernel_of(cuda, DF_CU_PREPARE, name, variant.text),
                    (df_grid){dims[0] * dims[1], DF_BLOCK_THREADS}, &a, sizeof a);
-    df_spot_check_quantiser(cuda, launch, &a);
+    if (node->op == DF_OP_BLOCK_STATS)
+        df_spot_check_summary(cuda, launch);
+    else
+        df_spot_check_quantiser(cuda, launch, &a);
 }
 
 static void summarise(df_cuda *cuda, const df_launch *launch)
@@ -101,6 +104,7 @@ static void summarise(df_cuda *cuda, const df_launch *launch)
     grid.layers = out->layout.shape.dims[op == DF_OP_CENTROIDS];
     df_cuda_launch(cuda, df_cuda_kernel_of(cuda, DF_CU_ROUTE, name, full ? "FULL=1" : "FULL=0"),
                    grid, &a, sizeof a);
+    df_spot_check_summary(cuda, launch);
 }
 
 /* Sparse tiles of queries are the blocks that were routed. Shared memory is such that the smallest

@@ -51,10 +51,11 @@ df_status df_cuda_open(int ordinal, int threads, const df_observer *observer, df
 
 bool df_device_is_cuda(const df_device *device);
 
+bool df_cuda_has_arithmetic(const df_device *device, df_cuda_path path);
 /* Of `wanted`, the paths that this card and the installed libraries have. Starts those libraries.
  */
 unsigned df_cuda_offer_paths(df_device *device, unsigned wanted);
-/* Why a path was not offered. */
+/* Why a path was not offered; NULL if it was. */
 const char *df_cuda_path_obstacle(const df_device *device, df_cuda_path path);
 /* Programs must run with the paths that they were compiled with. */
 void df_cuda_set_paths(df_device *device, unsigned bits);

@@ -11,7 +11,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "backend/cuda/ops.h"
+#include "backend/cuda/spot_check.h"
 #include "formats/nvfp4.h"
 
 #define CODEBOOK_BYTES (DF_CODEBOOK_SIZE * (int64_t)sizeof(float))
@@ -107,12 +107,14 @@ void df_cuda_expand(df_cuda *cuda, df_device_matrix from, int64_t rows, df_dtype
     const df_dtype scale = scale_type(w);
     const int run = w->cols % 8 == 0 ? 8 : 1;
     const df_decode_arguments a = {from.view, {out, w->cols * df_dtype_size(dtype)}, rows, w->cols};
-    const df_text variant = df_format(
-        "FORMAT=%d GROUP=%" PRId64 " SCALE=%s BITS=%d OUT=%s RUN=%d", w->format->id, group_of(w),
-        scale == DF_E4M3  ? "e4m3"
-        : scale == DF_F16 ? "f16"
-                          : df_kernel_type(scale),
-        w->parts[0].groups.bits, dtype == DF_I8 ? "char" : df_kernel_type(dtype), run);
+    const df_text types =
+        df_format("FORMAT=%d GROUP=%" PRId64 " SCALE=%s BITS=%d OUT=%s", w->format->id, group_of(w),
+                  scale == DF_E4M3  ? "e4m3"
+                  : scale == DF_F16 ? "f16"
+                                    : df_kernel_type(scale),
+                  w->parts[0].groups.bits, dtype == DF_I8 ? "char" : df_kernel_type(dtype));
+    const df_text variant = df_format("%.400s RUN=%d", types.text, run);
     df_cuda_launch(cuda, df_cuda_kernel_of(cuda, DF_CU_EXPAND, "df_expand", variant.text),
                    df_grid_for(rows * w->cols / run), &a, sizeof a);
+    df_spot_check_decoding(cuda, DF_CU_EXPAND, types.text, a);
 }

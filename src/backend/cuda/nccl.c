@@ -49,8 +49,11 @@ static void load(void)
         SYMBOL(CommInitRank), SYMBOL(CommDestroy),       SYMBOL(CommAbort),
         SYMBOL(GroupStart),   SYMBOL(GroupEnd),          SYMBOL(Send),
         SYMBOL(Recv),         SYMBOL(GetErrorString)};
-    nccl.library =
-        df_cuda_library(&(df_library_query){"nccl", 2, symbols, DF_COUNT(symbols), inspect});
+    /* NCCL does not say which CUDA it was built for, so the newest may be too new for an older
+     * driver. There the first that is found is taken. */
+    const bool any_runs = df_cuda_newest_major() == DF_NEWEST_CUDA_MAJOR;
+    nccl.library = df_cuda_library(
+        &(df_library_query){"nccl", 2, symbols, DF_COUNT(symbols), any_runs ? inspect : NULL});
 }
 
 static df_status check(int result, const char *doing, df_error *err)
@@ -137,7 +140,8 @@ df_status df_cuda_connect(df_device *device, df_error *err)
     if (!nccl.library.handle)
         return df_bad_input(err,
                             "several GPUs need NCCL, and libnccl.so.2 was not found; install it "
-                            "(pip install nvidia-nccl-cu13), or name its folder in "
+                            "(pip install nvidia-nccl-cu13, or -cu12 for a driver before 580), or "
+                            "name its folder in "
                             "DITFUSE_CUDA_LIBS");
     if (team->rank == 0)
         DF_TRY(check(nccl.GetUniqueId(&id), "starting", err));

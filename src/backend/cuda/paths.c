@@ -78,6 +78,11 @@ df_status df_cuda_parse_paths(const char *text, unsigned *bits, df_error *err)
     }
 }
 
+bool df_cuda_has_arithmetic(const df_device *device, df_cuda_path path)
+{
+    return ((const df_cuda *)device)->architecture >= paths[path].architecture;
+}
+
 unsigned df_cuda_offer_paths(df_device *device, unsigned wanted)
 {
     df_cuda *cuda = (df_cuda *)device;
@@ -88,7 +93,7 @@ unsigned df_cuda_offer_paths(df_device *device, unsigned wanted)
         const char **obstacle = &cuda->obstacles[i];
         if (!(wanted >> i & 1))
             *obstacle = "left out by --cuda-paths";
-        else if (cuda->architecture < paths[i].architecture)
+        else if (!df_cuda_has_arithmetic(device, (df_cuda_path)i))
             *obstacle = "this card lacks that arithmetic";
         else if ((*obstacle = paths[i].open ? paths[i].open(cuda) : NULL) == NULL)
             offered |= 1u << i;

@@ -73,20 +73,23 @@ static double row_error(const df_spot_value *row, int64_t width)
     return worst;
 }
 
-static void refuse(df_cuda *cuda, df_cuda_path path, int64_t row, double error)
+/* The kernel that is being checked. */
+typedef struct suspect {
+    const char *name;
+    double limit;
+    df_text cure;
+} suspect;
+
+static void refuse(df_cuda *cuda, const suspect *s, int64_t row, double error)
 {
     const df_text found =
         isnan(error) ? df_format("is finite in only one of it and the plain kernel")
                      : df_format("differs from the plain kernel's by %.2g, where the limit is %.2g",
-                                 error, df_cuda_spot_limit(path));
-    const df_text cure =
-        path >= DF_PATH_SAGE2
-            ? df_format("No --cuda-paths value has another kernel for this mode; --attention exact")
-            : df_format("--cuda-paths %.400s", df_cuda_paths_without(cuda, path).text);
+                                 error, s->limit);
     df_cuda_fail(cuda,
                  "the kernel %s gives wrong results on %s (%s): row %" PRId64 " %s. %s avoids it",
-                 df_cuda_path_name(path), cuda->device.name.text, cuda->device.instruction_set,
-                 cuda->first_row + row, found.text, cure.text);
+                 s->name, cuda->device.name.text, cuda->device.instruction_set, row, found.text,
+                 s->cure.text);
 }
 
 static void count_time(df_cuda *cuda, const df_spot_check *check)
@@ -95,19 +98,38 @@ static void count_time(df_cuda *cuda, const df_spot_check *check)
         cuda->device.spot_checks.seconds += df_host_seconds() - check->start;
 }
 
-void df_spot_judge(df_cuda *cuda, const df_spot_check *check, df_cuda_path path)
+/* Rows are named counting from `first_row`. */
+static void judge(df_cuda *cuda, const df_spot_check *check, const suspect *s, int64_t first_row)
 {
     df_spot_counts *counts = &cuda->device.spot_checks;
     const df_spot_value *row = NULL;
     for (int i = 0; i < check->rows.count && (row = download_row(cuda, check, i)); i++) {
-        const double error = row_error(row, check->width), limit = df_cuda_spot_limit(path);
-        if (error <= limit)
-            counts->worst_share = fmax(counts->worst_share, error / limit);
+        const double error = row_error(row, check->width);
+        if (error <= s->limit)
+            counts->worst_share = fmax(counts->worst_share, error / s->limit);
         else
-            refuse(cuda, path, check->rows.rows[i], error);
+            refuse(cuda, s, first_row + check->rows.rows[i], error);
         counts->launches += i == 0;
     }
     count_time(cuda, check);
+}
+
+void df_spot_judge(df_cuda *cuda, const df_spot_check *check, df_cuda_path path)
+{
+    const df_text cure =
+        path >= DF_PATH_SAGE2
+            ? df_format("No --cuda-paths value has another kernel for this mode; --attention exact")
+            : df_format("--cuda-paths %.400s", df_cuda_paths_without(cuda, path).text);
+    judge(cuda, check, &(suspect){df_cuda_path_name(path), df_cuda_spot_limit(path), cure},
+          cuda->first_row);
+}
+
+void df_spot_judge_only_kernel(df_cuda *cuda, const df_spot_check *check, const char *name)
+{
+    const suspect s = {name,
+                       df_cuda_spot_limit(DF_PATH_GEMM_BF16),
+                       {"No --cuda-paths value has another kernel for this format; --device cpu"}};
+    judge(cuda, check, &s, 0);
 }
 
 void df_spot_fetch(df_cuda *cuda, const df_spot_check *check, float *out)

@@ -26,6 +26,8 @@ bool df_spot_begin(df_cuda *cuda, const df_row_sample *rows, int64_t width, int6
                    df_spot_check *out);
 /* Fails the device if a row is further from the plain kernel's than `path` may be. */
 void df_spot_judge(df_cuda *cuda, const df_spot_check *check, df_cuda_path path);
+/* The same for a kernel that no path stands in for. */
+void df_spot_judge_only_kernel(df_cuda *cuda, const df_spot_check *check, const char *name);
 /* In place of that: brings the plain kernel's results, [rows, width], to the host. */
 void df_spot_fetch(df_cuda *cuda, const df_spot_check *check, float *out);
 
@@ -33,11 +35,15 @@ void df_spot_fetch(df_cuda *cuda, const df_spot_check *check, float *out);
  * has rows to check. */
 
 void df_spot_check_gemm(df_cuda *cuda, df_cuda_path path, const df_gemm *gemm);
+/* `types` is the variant of df_decode or df_expand, without its RUN. */
+void df_spot_check_decoding(df_cuda *cuda, df_cuda_file file, const char *types,
+                            df_decode_arguments a);
 void df_spot_check_attention(df_cuda *cuda, df_cuda_path path, const df_attention_arguments *a,
                              int64_t heads, int64_t group, int64_t size);
-/* For a FAST_ATTENTION, and for its quantisers. */
+/* For a FAST_ATTENTION; its quantisers; and its BLOCK_STATS, HEAD_STATS and CENTROIDS. */
 void df_spot_check_main_loop(df_cuda *cuda, const df_launch *launch, const df_fast_arguments *a);
 void df_spot_check_quantiser(df_cuda *cuda, const df_launch *launch, const df_prepare_arguments *a);
+void df_spot_check_summary(df_cuda *cuda, const df_launch *launch);
 
 void df_cuda_exact_rows(df_cuda *cuda, const df_exact_rows *exact);
 

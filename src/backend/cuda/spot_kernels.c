@@ -29,6 +29,27 @@ void df_spot_check_gemm(df_cuda *cuda, df_cuda_path path, const df_gemm *gemm)
     df_spot_judge(cuda, &check, path);
 }
 
+void df_spot_check_decoding(df_cuda *cuda, df_cuda_file file, const char *types,
+                            df_decode_arguments a)
+{
+    const df_row_sample rows = {.rows = {0, (int32_t)(a.rows / 2), (int32_t)(a.rows - 1)},
+                                .count = 3};
+    const bool packed = file == DF_CU_EXPAND;
+    df_spot_check check;
+    if (!cuda->spot_rows || !df_spot_begin(cuda, &rows, a.cols, 0, &check))
+        return;
+    a.sample = check.sample;
+    a.values = check.values;
+    df_grid grid = df_grid_for(a.cols);
+    grid.layers = check.rows.count;
+    const df_text variant = df_format("%.400s RUN=1", types);
+    df_cuda_launch(
+        cuda,
+        df_cuda_kernel_of(cuda, file, packed ? "df_spot_expand" : "df_spot_decode", variant.text),
+        grid, &a, sizeof a);
+    df_spot_judge_only_kernel(cuda, &check, packed ? "df_expand" : "df_decode");
+}
+
 /* One of the kernels of spot_attention.cu, whose variant is `macro`=`value`. */
 typedef struct plain_kernel {
     const char *name, *macro;
@@ -92,11 +113,42 @@ void df_spot_check_quantiser(df_cuda *cuda, const df_launch *launch, const df_pr
            (df_spot_attention_arguments){.k = a->x,
                                          .out = df_blocks_view_of(&launch->out),
                                          .k_rope = a->rope,
+                                         .keys = a->rows,
                                          .head_stats = a->head_stats,
                                          .limit = a->limit,
                                          .least_peak = a->least_peak,
                                          .signs = {DF_ROTATION_SIGNS}});
     df_spot_judge(cuda, &check, df_cuda_attention_path(m->mode));
+}
+
+void df_spot_check_summary(df_cuda *cuda, const df_launch *launch)
+{
+    const df_node *node = launch->node;
+    const df_tensor *in = launch->in, *out = &launch->out;
+    const bool centroids = node->op == DF_OP_CENTROIDS;
+    const int64_t heads = out->layout.shape.dims[centroids];
+    df_spot_check check;
+    if (!df_spot_begin(cuda, cuda->spot_rows, heads * DF_FAST_HEAD * (centroids ? 1 : 2), 0,
+                       &check))
+        return;
+    plain_kernel kernel = {"df_spot_centroids", "SUMMARY", 1, 128};
+    df_spot_attention_arguments a = {.k = df_blocks_view_of(in),
+                                     .keys = node->attrs.attention.keys};
+    if (centroids) {
+        a.out = df_heads_view_of(out);
+    } else if (node->op == DF_OP_HEAD_STATS) {
+        kernel.name = "df_spot_head_stats";
+        a.head_stats = out->data;
+    } else {
+        kernel.name = "df_spot_block_stats";
+        a.k = df_heads_view_of(in);
+        a.keys = in->layout.shape.dims[0];
+        a.out = df_blocks_view_of(out);
+        if (node->attrs.source == DF_OP_QK_NORM_ROPE)
+            a.k_rope = df_rope_tables_of(launch, node->input_count - 3);
+    }
+    attend(cuda, &check, kernel, heads, a);
+    df_spot_judge(cuda, &check, df_cuda_attention_path(node->attrs.attention.mode));
 }
 
 static df_rope_tables rope_of(const df_attention_operand *x)

@@ -4,7 +4,7 @@
  * BF16, is made on the device from such a one in spare memory. */
 #include <string.h>
 
-#include "backend/cuda/ops.h"
+#include "backend/cuda/spot_check.h"
 #include "formats/nvfp4.h"
 #include "graph/ops.h"
 
@@ -151,10 +151,11 @@ void df_cuda_decode(df_cuda *cuda, df_device_matrix from, int64_t rows, int64_t 
     const int run =
         cols % 8 == 0 && ((uintptr_t)codes.data | (uintptr_t)codes.pitch) % 16 == 0 ? 8 : 1;
     const df_decode_arguments a = {from.view, {out, cols * df_dtype_size(dtype)}, rows, cols};
-    const df_text variant =
-        df_format("CODES=%d OUT=%s RUN=%d", from.codes, df_kernel_type(dtype), run);
+    const df_text types = df_format("CODES=%d OUT=%s", from.codes, df_kernel_type(dtype));
+    const df_text variant = df_format("%.400s RUN=%d", types.text, run);
     df_cuda_launch(cuda, df_cuda_kernel_of(cuda, DF_CU_DECODE, "df_decode", variant.text),
                    df_grid_for(rows * cols / run), &a, sizeof a);
+    df_spot_check_decoding(cuda, DF_CU_DECODE, types.text, a);
 }
 
 typedef struct filling {

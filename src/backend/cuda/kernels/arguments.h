@@ -53,6 +53,9 @@ typedef struct df_decode_arguments {
     df_matrix from;
     df_rows_view out;
     long rows, cols;
+    /* For a spot check, which takes these rows along y, and only reads `out`. */
+    const int *sample;
+    struct df_spot_value *values;
 } df_decode_arguments;
 
 /* Puts activations' block scales in cuBLASLt's tiles, and sets its alpha and beta. */
@@ -150,7 +153,8 @@ typedef struct df_spot_epilogue_arguments {
 } df_spot_epilogue_arguments;
 
 /* Row sample[i] of `out` is query `first_row` + sample[i], which sees at most `seen` keys more than
- * its number. What a mode lacks is zero. A quantiser has its rows in `k`, and its blocks in `out`.
+ * its number. What a mode lacks is zero. A phase before the main loop has its `keys` rows or its
+ * blocks in `k`, and its result in `out`.
  */
 typedef struct df_spot_attention_arguments {
     df_heads_view q, k, v, out, k_centroids, v_centroids, routes;

@@ -50,3 +50,15 @@ DF_KERNEL(256) df_decode(const df_decode_arguments a)
     }
     store(out, v);
 }
+
+#if RUN == 1
+DF_KERNEL(256) df_spot_decode(const df_decode_arguments a)
+{
+    const long row = a.sample[blockIdx.y], k = thread_number();
+    if (k >= a.cols)
+        return;
+    const float want = element<CODES>(a.from, row, k) * row_scale(a.from, row);
+    a.values[blockIdx.y * a.cols + k] = {widen(row_of<OUT>(a.out, row)[k]), want,
+                                         fabsf(want) * DF_BF16_STEP};
+}
+#endif

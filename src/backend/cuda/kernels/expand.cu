@@ -116,3 +116,22 @@ DF_KERNEL(256) df_expand(const df_decode_arguments a)
     }
     write(row_of<OUT>(a.out, row) + k, v);
 }
+
+#if RUN == 1
+DF_FN float widen(char code)
+{
+    return (signed char)code;
+}
+
+DF_KERNEL(256) df_spot_expand(const df_decode_arguments a)
+{
+    const long row = a.sample[blockIdx.y], k = thread_number();
+    if (k >= a.cols)
+        return;
+    float v[1];
+    expand(v, a.from, row, (unsigned)k, a.cols);
+    const float want = v[0] * row_scale(a.from, row);
+    a.values[blockIdx.y * a.cols + k] = {widen(row_of<OUT>(a.out, row)[k]), want,
+                                         fabsf(want) * DF_BF16_STEP};
+}
+#endif

@@ -1,7 +1,7 @@
 /* The plain kernels of attention's spot checks. They follow graph/attention.h, in F32 and without
  * tensor cores, and share no code with the kernels that they check. A thread block takes one
- * sampled row of one head. Variants: one of ROWS (the size of a head), CODES (V's) and QUANTISER
- * (its codes), for the kernel.
+ * sampled row of one head. Variants: one of ROWS (the size of a head), CODES (V's), QUANTISER
+ * (its codes) and SUMMARY, for the kernel.
  *
  * A result's slack is how far the rounding of the softmax weights may move it, so that values
  * which cancel are not taken for a fault. */
@@ -271,7 +271,28 @@ DF_KERNEL(128) df_spot_coded_attention(const df_spot_attention_arguments a)
 }
 #endif
 
+/* For a block of 128 threads: the thread's channel of a row of `k`, after any norm and RoPE. */
+DF_FN float own_channel(const df_spot_attention_arguments &a, long row)
+{
+    const bf16 *from = head_of<bf16>(a.k, row, blockIdx.y);
+    const float x = widen(from[threadIdx.x]);
+    return a.k_rope.weight ? normed(from, a.k_rope, row, threadIdx.x, across_block<adding>(x * x))
+                           : x;
+}
+
 #ifdef QUANTISER
+/* No value of a block exceeds its longest row, rotated or not. So a scale that is far too large
+ * cannot pass as slack. */
+DF_FN float largest_step(const df_spot_attention_arguments &a, long block, float mean)
+{
+    float squares = 0;
+    for (long row = 64 * block; row < min(64 * block + 64, a.keys); row++) {
+        const float x = own_channel(a, row) - mean;
+        squares = fmaxf(squares, across_block<adding>(x * x));
+    }
+    return fmaxf(sqrtf(squares), 1e-7f) / 127;
+}
+
 /* Holds the codes in `out` against the rows in `k` that they were made from. A thread takes a
  * channel. The slack is a step of the codes, and one of the BF16 that the norm rounds to. */
 DF_KERNEL(128) df_spot_quantised_rows(const df_spot_attention_arguments a)
@@ -279,13 +300,9 @@ DF_KERNEL(128) df_spot_quantised_rows(const df_spot_attention_arguments a)
     __shared__ float signed_row[128];
     const long row = a.sample[blockIdx.x];
     const int c = threadIdx.x;
-    const bf16 *from = head_of<bf16>(a.k, row, blockIdx.y);
-    float x = widen(from[c]);
-    if (a.k_rope.weight)
-        x = normed(from, a.k_rope, row, c, across_block<adding>(x * x));
-    float size = fabsf(x);
-    if (a.head_stats)
-        x -= a.head_stats[blockIdx.y * (DF_STATS_BYTES / 4L) + c];
+    const float mean = a.head_stats ? a.head_stats[blockIdx.y * (DF_STATS_BYTES / 4L) + c] : 0;
+    float x = own_channel(a, row), size = fabsf(x);
+    x -= mean;
     if (QUANTISER == DF_CODES_INT8) {
         const unsigned signs = c < 32   ? a.signs[0]
                                : c < 64 ? a.signs[1]
@@ -299,8 +316,8 @@ DF_KERNEL(128) df_spot_quantised_rows(const df_spot_attention_arguments a)
         x /= sqrtf(128);
     }
     const char *block = head_of<char>(a.out, row / 64, blockIdx.y);
-    const float step = scale_of(block, row);
-    report(a, 128, c, {codes_of(block, row)[c] * step, x, step + size * DF_BF16_STEP});
+    const float step = scale_of(block, row), slack = fminf(step, largest_step(a, row / 64, mean));
+    report(a, 128, c, {codes_of(block, row)[c] * step, x, slack + size * DF_BF16_STEP});
 }
 
 /* The same for V. A step of E4M3 is at most an eighth of the value, or that of its subnormals. */
@@ -316,5 +333,59 @@ DF_KERNEL(128) df_spot_quantised_values(const df_spot_attention_arguments a)
     const float x = widen(head_of<bf16>(a.k, row, blockIdx.y)[c]), step = value_step(a, c);
     const float slack = QUANTISER == DF_CODES_INT8 ? step : fabsf(x) / 8 + step / 512;
     report(a, 128, c, {element<QUANTISER>(block, c, slot) * step, x, slack + a.least_peak});
+}
+#endif
+
+#ifdef SUMMARY
+/* A thread takes a channel. A sum may be off by a step of each of its terms. */
+struct summary {
+    float sum, size, peak;
+};
+
+DF_FN void add_term(summary &s, float term, float peak)
+{
+    s.sum += term;
+    s.size += fabsf(term);
+    s.peak = peak > s.peak || peak != peak ? peak : s.peak;
+}
+
+DF_FN void report_stats(const df_spot_attention_arguments &a, const float *got, summary s,
+                        float count)
+{
+    const int c = threadIdx.x;
+    report(a, 256, c, {got[c], s.sum / count, s.size / count * DF_BF16_STEP});
+    report(a, 256, 128 + c, {got[128 + c], s.peak, s.peak * DF_BF16_STEP});
+}
+
+/* Takes the block of the sampled row. */
+DF_KERNEL(128) df_spot_block_stats(const df_spot_attention_arguments a)
+{
+    const long block = a.sample[blockIdx.x] / 64;
+    summary s = {};
+    for (long row = 64 * block; row < min(64 * block + 64, a.keys); row++) {
+        const float x = own_channel(a, row);
+        add_term(s, x, fabsf(x));
+    }
+    report_stats(a, head_of<float>(a.out, block, blockIdx.y), s, 1);
+}
+
+DF_KERNEL(128) df_spot_head_stats(const df_spot_attention_arguments a)
+{
+    summary s = {};
+    for (long block = 0; 64 * block < a.keys; block++) {
+        const float *stats = head_of<float>(a.k, block, blockIdx.y);
+        add_term(s, stats[threadIdx.x], stats[128 + threadIdx.x]);
+    }
+    report_stats(a, a.head_stats + blockIdx.y * (DF_STATS_BYTES / 4L), s, (float)a.keys);
+}
+
+DF_KERNEL(128) df_spot_centroids(const df_spot_attention_arguments a)
+{
+    const long block = a.sample[blockIdx.x];
+    const int c = threadIdx.x;
+    const float want =
+        head_of<float>(a.k, block, blockIdx.y)[c] / (float)min(a.keys - 64 * block, 64L);
+    report(a, 128, c,
+           {widen(head_of<bf16>(a.out, block, blockIdx.y)[c]), want, fabsf(want) * DF_BF16_STEP});
 }
 #endif
