@@ -40,9 +40,9 @@ static void spot_checks_stop_a_run_whose_kernel_is_wrong_at_size(void **state)
         {"df_block_stats:7000", BF16 "--attention int8", "attention_int8", "--attention exact"},
         {"df_centroids:2000", BF16 SPARSE "sol", "attention_sol_bf16", "--attention exact"},
         /* These results are small here, but the self-tests have passed by now. */
-        {"df_decode:30000", QUANTISED "nvfp4.safetensors --cuda-paths all,-cublaslt_nvfp4",
+        {"df_decode:5000:scratch", QUANTISED "nvfp4.safetensors --cuda-paths all,-cublaslt_nvfp4",
          "df_decode", "--device cpu"},
-        {"df_expand:30000", QUANTISED "q8_0.gguf", "df_expand", "--device cpu"},
+        {"df_expand:5000:scratch", QUANTISED "q8_0.gguf", "df_expand", "--device cpu"},
         {"df_head_stats:512", BF16 "--attention int8", "attention_int8", "--attention exact"},
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++) {

@@ -27,9 +27,12 @@ void apply_planted_fault(const work *w)
         driver.poison = CUDA_ERROR_ILLEGAL_ADDRESS;
         return;
     }
-    const int64_t first = strtoll(colon + 1, NULL, 10);
+    char *rest = NULL;
+    const int64_t first = strtoll(colon + 1, &rest, 10);
+    /* An op may write its result, and then its scratch memory. */
+    int passed_over = strcmp(rest, ":scratch") == 0;
     for (const gpusim_span *span = w->spans.items; span < w->spans.items + w->spans.count; span++) {
-        if (!span->written)
+        if (!span->written || passed_over-- > 0)
             continue;
         if (first < span->bytes)
             spoil(*span, first);
