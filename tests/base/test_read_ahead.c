@@ -10,19 +10,31 @@ static df_bytes part(df_mapping file, int64_t first, int64_t end)
     return (df_bytes){file.data + first, end - first};
 }
 
+static bool request_a_range(void)
+{
+    df_mapping file = map_evicted("file", FILE_BYTES);
+    const df_bytes before = part(file, 0, 8 * DF_MIB), after = part(file, 56 * DF_MIB, FILE_BYTES);
+    df_read_ahead *reader = df_read_ahead_new();
+    df_read_ahead_request(reader, part(file, 8 * DF_MIB + 77, 56 * DF_MIB - 5));
+    df_read_ahead_flush(reader);
+    const bool came = becomes_cached(part(file, 8 * DF_MIB, 56 * DF_MIB)) &&
+                      df_page_cache_missing(part(file, 0, FILE_BYTES)) == 16 * DF_MIB;
+    assert_int_equal(cached_bytes(before) + cached_bytes(after), 0);
+    df_read_ahead_free(reader);
+    df_mapping_close(&file);
+    return came;
+}
+
 static void a_request_brings_in_all_of_its_range_and_no_more(void **state)
 {
     (void)state;
-    df_mapping file = map_evicted("file", FILE_BYTES);
-    const int64_t first = 8 * DF_MIB + 77, end = 56 * DF_MIB - 5;
-    df_read_ahead *reader = df_read_ahead_new();
-    df_read_ahead_request(reader, part(file, first, end));
-    df_read_ahead_flush(reader);
-    require_cached(part(file, 8 * DF_MIB, 56 * DF_MIB));
-    assert_int_equal(cached_bytes(part(file, 0, FILE_BYTES)), 48 * DF_MIB);
-    assert_int_equal(df_page_cache_missing(part(file, 0, FILE_BYTES)), 16 * DF_MIB);
-    df_read_ahead_free(reader);
-    df_mapping_close(&file);
+    require_in_some_attempt(request_a_range());
+}
+
+static bool is_served(df_read_ahead *reader, df_bytes range)
+{
+    df_read_ahead_request(reader, range);
+    return becomes_cached(range);
 }
 
 static void a_mapping_may_close_under_its_requests(void **state)
@@ -37,12 +49,17 @@ static void a_mapping_may_close_under_its_requests(void **state)
     df_read_ahead_flush(reader);
     assert_int_equal(df_page_cache_missing(whole), 0);
 
-    df_read_ahead_request(reader, part(other, 0, DF_MIB));
-    require_cached(part(other, 0, DF_MIB));
+    require_in_some_attempt(is_served(reader, part(other, 0, DF_MIB)));
     for (int i = 0; i < 1000; i++)
         df_read_ahead_request(reader, part(other, 0, DF_MIB));
     df_read_ahead_free(reader);
     df_mapping_close(&other);
+}
+
+static bool has_no_rate_once_read(df_bytes range)
+{
+    df_page_cache_advise(range);
+    return becomes_cached(range) && df_page_cache_read_rate(&range, 1) == 0;
 }
 
 static void only_missing_bytes_measure_the_disk(void **state)
@@ -53,9 +70,7 @@ static void only_missing_bytes_measure_the_disk(void **state)
     assert_int_equal(df_page_cache_missing(whole), FILE_BYTES);
     assert_true(df_page_cache_read_rate(&whole, 1) > 0);
     assert_true(df_page_cache_missing(whole) < FILE_BYTES);
-    df_page_cache_advise(whole);
-    require_cached(whole);
-    assert_true(df_page_cache_read_rate(&whole, 1) == 0);
+    require_in_some_attempt(has_no_rate_once_read(whole));
     df_mapping_close(&file);
 }
 

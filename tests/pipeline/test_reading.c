@@ -5,6 +5,7 @@
 #include "formats/checkpoint.h"
 #include "pipeline/forecast.h"
 #include "support/eviction.h"
+#include "support/layouts.h"
 #include "support/program.h"
 
 #define RATE ((double)DF_GIB)
@@ -57,24 +58,35 @@ static void streamed_weights_wait_for_the_link(void **state)
     require_forecast(&f, (df_stage_load){10, 20 * DF_GIB, 0, 12 * DF_GIB, 10}, 5 + 9 * 3, 0);
 }
 
-static void the_plan_sees_which_files_are_cached(void **state)
-{
-    (void)state;
-    static const char dit[] = "models/diffusion_models/synthetic_dit.safetensors";
-    static const char plan[] = "generate -d models -p a -W 64 -H 64 --frames 5 --dry-run";
-    run_ok("synth --part all --heads 256 -o models");
-    const json_t *warm = run_report(plan);
-    assert_int_equal(report_integer(warm, "plan/disk_bytes"), 0);
-    assert_true(report_number(warm, "plan/disk_s") == 0);
+#define PLAN "generate -d models -p a -W 64 -H 64 --frames 5 --dry-run"
 
-    evict(dit);
-    const json_t *cold = run_report(plan), *stage = report_at(cold, "plan/stages/1");
+static bool plan_reads_nothing(void)
+{
+    for (const char **file = find_files("models/*/*.safetensors"); *file; file++)
+        read_file(*file);
+    const json_t *report = run_report(PLAN);
+    return report_integer(report, "plan/disk_bytes") == 0 &&
+           report_number(report, "plan/disk_s") == 0;
+}
+
+static bool plan_reads_only_the_dit(void)
+{
+    require_in_some_attempt(plan_reads_nothing());
+    evict("models/diffusion_models/synthetic_dit.safetensors");
+    const json_t *cold = run_report(PLAN), *stage = report_at(cold, "plan/stages/1");
     const int64_t bytes = report_integer(stage, "weight_bytes");
     /* The system reads around the header. */
     assert_in_range(report_integer(stage, "disk_bytes"), bytes / 2, bytes + bytes / 100);
-    assert_int_equal(report_integer(cold, "plan/disk_bytes"), report_integer(stage, "disk_bytes"));
     assert_true(report_number(stage, "disk_s") > 0);
     assert_holds(report_dump(cold, "plan/lines"), "GB/s");
+    return report_integer(cold, "plan/disk_bytes") == report_integer(stage, "disk_bytes");
+}
+
+static void the_plan_sees_which_files_are_cached(void **state)
+{
+    (void)state;
+    run_ok("synth --part all --heads 256 -o models");
+    require_in_some_attempt(plan_reads_only_the_dit());
 }
 
 #define VAE "small/vae/synthetic_video_vae.safetensors"
@@ -89,19 +101,20 @@ static void evict_after_the_plan(void *user, df_note_level level, const char *te
     assert_true(cached_bytes(*last_layer) < last_layer->size / 2);
 }
 
+static bool came;
+
 static bool stop_at_the_first_step(void *user, const df_progress *progress)
 {
     if (progress->step == 1)
-        require_cached(*(const df_bytes *)user);
+        came = becomes_cached(*(const df_bytes *)user);
     return progress->step == 0;
 }
 
-static void the_decoder_is_read_while_the_dit_runs(void **state)
+static bool has_the_decoder_after_a_step(void)
 {
-    (void)state;
     static const char *const given[][2] = {
         {"width", "64"}, {"height", "64"}, {"frames", "5"}, {"device", "cpu"}};
-    run_ok("synth --part all -o small");
+    came = false;
     df_checkpoint vae = {0};
     assert_ok(df_checkpoint_open(VAE, NULL, &vae, &test_error));
     const df_stored *t = df_checkpoint_find(&vae, "decoder.transformer_blocks.1.ff.w2.weight");
@@ -117,6 +130,14 @@ static void the_decoder_is_read_while_the_dit_runs(void **state)
         DF_CANCELLED);
     df_options_free(options);
     df_checkpoint_close(&vae);
+    return came;
+}
+
+static void the_decoder_is_read_while_the_dit_runs(void **state)
+{
+    (void)state;
+    run_ok("synth --part all -o small");
+    require_in_some_attempt(has_the_decoder_after_a_step());
 }
 
 int main(void)

@@ -7,7 +7,7 @@
 #include <unistd.h>
 
 #define POLL_MICROSECONDS 10000
-#define MOST_POLLS 6000
+#define MOST_POLLS 500
 
 int enter_on_disk(void **state)
 {
@@ -34,12 +34,14 @@ int64_t cached_bytes(df_bytes range)
     return bytes;
 }
 
-void require_cached(df_bytes range)
+bool becomes_cached(df_bytes range)
 {
-    for (int poll = 0; cached_bytes(range) < whole_pages(range).size; poll++) {
-        require(poll < MOST_POLLS, "only %ld of %ld bytes came", cached_bytes(range), range.size);
+    for (int poll = 0; poll < MOST_POLLS; poll++) {
+        if (cached_bytes(range) == whole_pages(range).size)
+            return true;
         usleep(POLL_MICROSECONDS);
     }
+    return false;
 }
 
 void evict(const char *path)

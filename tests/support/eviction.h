@@ -15,7 +15,14 @@ df_mapping map_evicted(const char *path, int64_t size);
 
 /* Counts the whole pages of `range` that are in the cache, in bytes. */
 int64_t cached_bytes(df_bytes range);
-/* Waits for reads that have been started, and fails if a page does not come. */
-void require_cached(df_bytes range);
+/* Waits for reads that have been started. False if a page is still not there. */
+bool becomes_cached(df_bytes range);
+
+/* The system may drop a page at any time, and some do so even with memory to spare. So an attempt
+ * returns false if it finds too little in the cache, and starts afresh. Finding too much is a
+ * failure at once. A page that the product never asks for is missing in every attempt. */
+#define require_in_some_attempt(attempt)                                                           \
+    for (int made = 1; !(attempt); made++)                                                         \
+    require(made < 8, "%s", "pages are missing from the cache in every " #attempt)
 
 #endif
