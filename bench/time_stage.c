@@ -5,12 +5,12 @@
 
 #include "base/host.h"
 #include "graph/ops.h"
-#include "pipeline/audio_codec.h"
-#include "pipeline/encode_text.h"
-#include "pipeline/video_codec.h"
+#include "stages/audio/codec.h"
+#include "stages/text/encode.h"
+#include "stages/video/codec.h"
 
 typedef struct bench {
-    df_setting setting;
+    df_stage_context setting;
     df_checkpoint model, input;
     df_arena arena;
     df_writer results;

@@ -88,15 +88,15 @@ endfunction()
 # What is worth running on another architecture or compiler, and quick enough under an emulator.
 test_set(core base_floats base_pool base_random backend_kernels backend_heavy backend_composites
   backend_backward backend_fast_kernels backend_convolution function_values runtime_chunking
-  formats_gguf lab_op_cases models_step_heads models_tokenizer_cases pipeline_text_cases)
-test_set(media pipeline_media_cases pipeline_clip_writer pipeline_generate)
+  formats_gguf lab_op_cases models_step_heads models_tokenizer_cases stages_text_cases)
+test_set(media media_input_cases media_clip_writer pipeline_generate)
 # Not the simulator's own tests, nor the sweeps and long jobs whose time goes to arithmetic.
 list(FILTER test_names EXCLUDE REGEX ^gpusim_)
 list(REMOVE_ITEM test_names backend_backward backend_fast_attention codegen_cuda codegen_maths
   codegen_on_host codegen_property codegen_vectorised function_gradients function_values graph_chain
-  pipeline_attention_policy pipeline_audio_codec pipeline_convert pipeline_determinism
+  stages_attention_policy stages_audio_codec tasks_convert pipeline_determinism
   pipeline_generate pipeline_no_lost_work pipeline_ranks_cases pipeline_ranks_failures
-  pipeline_video_codec)
+  stages_video_codec)
 test_set(sanitized ${test_names})
 
 add_subdirectory(gpusim)

@@ -2,6 +2,8 @@
 #ifndef DITFUSE_STATUS_H
 #define DITFUSE_STATUS_H
 
+#include <stdbool.h>
+
 #ifdef __cplusplus
 #define DF_API extern "C" __attribute__((visibility("default")))
 #else
@@ -19,7 +21,9 @@ typedef enum df_status {
 
 /* Filled when a call returns anything but DF_OK. Every call accepts NULL for it. */
 typedef struct df_error {
-    char message[1024];
+    char message[1023];
+    /* Host or device memory was lacking: DF_BAD_INPUT if the plan showed it, else DF_FAILED. */
+    bool out_of_memory;
 } df_error;
 
 /* The library's version, such as "0.1.0". */

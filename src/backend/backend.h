@@ -11,11 +11,11 @@
 #define DF_BUFFER_ALIGNMENT 256
 
 /* Another way to run a linear or attention, which `tune` may choose. */
-typedef struct df_plan {
+typedef struct df_tuned_plan {
     const char *name;
     int values[3]; /* the back end's own */
     bool rounds;   /* differently from the default */
-} df_plan;
+} df_tuned_plan;
 
 enum { DF_SAMPLE_ROWS = 16 };
 
@@ -177,7 +177,7 @@ typedef struct df_backend {
     df_status (*capture)(df_device *device, bool start, df_error *err);
 
     /* Lists the plans: index 0, 1, ... until NULL. They are one array of at most 32. */
-    const df_plan *(*plan_at)(int index);
+    const df_tuned_plan *(*plan_at)(int index);
     /* Whether the node's plan makes any difference to this launch. */
     bool (*plan_differs)(df_device *device, const df_graph *graph, const df_launch *launch);
 
@@ -195,7 +195,7 @@ struct df_device {
     int ordinal;     /* among the machine's GPUs */
     df_team *team;   /* once it is connected */
     int threads;
-    bool narrow;    /* it multiplies BF16 */
+    bool multiplies_bf16;
     bool lacks_fp8; /* so Sage2's V is F16 */
     /* Bit `1 << operand` is set where quantised activations run faster than float ones. */
     unsigned fast_operands;

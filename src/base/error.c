@@ -2,6 +2,9 @@
 
 #include <stdarg.h>
 #include <stdio.h>
+#include <string.h>
+
+#define LEAST_KEPT 200 /* characters of a message that is added to */
 
 /* Messages quote names from untrusted files, and end up on terminals. */
 static void format_printable(df_error *out, const char *format, va_list args)
@@ -20,6 +23,7 @@ void df_error_set(df_error *err, const char *format, ...)
     va_start(args, format);
     format_printable(err, format, args);
     va_end(args);
+    err->out_of_memory = false;
 }
 
 void df_error_prefix(df_error *err, const char *format, ...)
@@ -33,6 +37,34 @@ void df_error_prefix(df_error *err, const char *format, ...)
     format_printable(&context, format, args);
     va_end(args);
     df_error_set(err, "%s: %s", context.message, cause.message);
+    err->out_of_memory = cause.out_of_memory;
+}
+
+void df_error_append(df_error *err, const char *format, ...)
+{
+    if (!err)
+        return;
+    df_error addition;
+    const df_error cause = *err;
+    va_list args;
+    va_start(args, format);
+    format_printable(&addition, format, args);
+    va_end(args);
+    const int64_t room = (int64_t)(sizeof cause.message - 1 - strlen(addition.message));
+    df_error_set(err, "%.*s%s", (int)df_max(room, LEAST_KEPT), cause.message, addition.message);
+    err->out_of_memory = cause.out_of_memory;
+}
+
+void df_error_blame_memory(df_error *err)
+{
+    if (err)
+        err->out_of_memory = true;
+}
+
+void df_error_copy(df_error *err, const df_error *cause)
+{
+    if (err)
+        *err = *cause;
 }
 
 void df_note(const df_observer *observer, df_note_level level, const char *format, ...)

@@ -10,6 +10,7 @@
 #include <strings.h>
 #include <sys/mman.h>
 #include <sys/stat.h>
+#include <sys/statvfs.h>
 #include <unistd.h>
 
 #include "base/text.h"
@@ -88,6 +89,37 @@ bool df_path_is_folder(const char *path)
 bool df_path_exists(const char *path)
 {
     return access(path, F_OK) == 0;
+}
+
+bool df_path_is_special(const char *path)
+{
+    struct stat info;
+    return stat(path, &info) == 0 && !S_ISREG(info.st_mode);
+}
+
+bool df_working_folder(char out[PATH_MAX])
+{
+    return getcwd(out, PATH_MAX) != NULL;
+}
+
+int64_t df_disk_room(const char *path)
+{
+    char copy[PATH_MAX];
+    struct statvfs disk;
+    snprintf(copy, sizeof copy, "%s", path);
+    if (statvfs(dirname(copy), &disk) != 0 || disk.f_blocks == 0)
+        return -1;
+    return (int64_t)((geteuid() ? disk.f_bavail : disk.f_bfree) * disk.f_frsize);
+}
+
+df_status df_path_rename(const char *from, const char *to, df_error *err)
+{
+    return rename(from, to) == 0 ? DF_OK : df_bad_input(err, "%s", strerror(errno));
+}
+
+df_status df_path_remove(const char *path, df_error *err)
+{
+    return unlink(path) == 0 || errno == ENOENT ? DF_OK : df_failed(err, "%s", strerror(errno));
 }
 
 df_status df_make_folder(const char *path, df_error *err)

@@ -2,6 +2,7 @@
 #ifndef DF_BASE_FILE_H
 #define DF_BASE_FILE_H
 
+#include <limits.h>
 #include <stdio.h>
 
 #include "base/error.h"
@@ -22,6 +23,16 @@ const char *df_mapping_recognise(const df_mapping *file);
 
 bool df_path_is_folder(const char *path);
 bool df_path_exists(const char *path);
+/* Whether something other than a regular file is there, such as a device or a pipe. */
+bool df_path_is_special(const char *path);
+/* False if it is unknown. */
+bool df_working_folder(char out[PATH_MAX]);
+/* The bytes that this user can still write on the disk of the file `path`; -1 if that is unknown.
+ */
+int64_t df_disk_room(const char *path);
+/* The error holds only the system's reason. A file that is not there is as good as removed. */
+df_status df_path_rename(const char *from, const char *to, df_error *err);
+df_status df_path_remove(const char *path, df_error *err);
 /* One that is there already will do. Its parent must be. */
 df_status df_make_folder(const char *path, df_error *err);
 /* Whether two paths, which need not exist yet, lead to one regular file. */

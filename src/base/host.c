@@ -1,5 +1,6 @@
 #include "base/host.h"
 
+#include <errno.h>
 #include <malloc.h>
 #include <sched.h>
 #include <stdio.h>
@@ -96,6 +97,20 @@ void df_host_return_memory(void)
 #ifdef __GLIBC__
     malloc_trim(0);
 #endif
+}
+
+df_text df_host_name(void)
+{
+    df_text name = {""};
+    (void)gethostname(name.text, sizeof name.text - 1);
+    return name;
+}
+
+df_status df_host_random(void *out, size_t bytes, df_error *err)
+{
+    return getentropy(out, bytes) == 0
+               ? DF_OK
+               : df_failed(err, "the system gives no random numbers: %s", strerror(errno));
 }
 
 df_text df_host_cpu_name(void)

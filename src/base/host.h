@@ -2,6 +2,7 @@
 #ifndef DF_BASE_HOST_H
 #define DF_BASE_HOST_H
 
+#include "base/error.h"
 #include "base/text.h"
 
 /* What follows `key` on the first line of a kernel file that starts with it; empty if none. */
@@ -22,5 +23,8 @@ void df_host_prefer_huge_pages(void *data, int64_t bytes);
 /* Hands freed memory back to the system. The allocator would keep it, beyond the next plan. */
 void df_host_return_memory(void);
 df_text df_host_cpu_name(void);
+df_text df_host_name(void);
+/* From the system's source of randomness. */
+df_status df_host_random(void *out, size_t bytes, df_error *err);
 
 #endif

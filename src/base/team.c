@@ -117,7 +117,7 @@ static df_status adopt(df_team *team, int first, bool everyone, df_status status
     if (err && team->rank == first)
         failure.error = *err;
     team->mpi->broadcast(&failure, sizeof failure, first);
-    df_error_set(err, "%s", failure.error.message);
+    df_error_copy(err, &failure.error);
     if (!everyone && failure.status != DF_CANCELLED)
         df_error_prefix(err, "rank %d", first);
     return team->verdict = failure.status;

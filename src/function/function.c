@@ -4,7 +4,7 @@
 
 #include "function/context.h"
 #include "graph/rewrite.h"
-#include "pipeline/options.h"
+#include "options/options.h"
 #include "runtime/device.h"
 
 df_status df_context_new(const df_options *options, const df_observer *observer, df_context **out,
@@ -67,7 +67,7 @@ static df_status compile(df_function *f, df_graph *tape, const df_expr *results,
         df_program_compile(f->context->device, &graph, f->context->options, &f->program, err);
     pthread_mutex_unlock(&f->context->lock);
     DF_TRY(compiled);
-    return df_program_plan(&f->program, &(df_chunking){0}, err);
+    return df_program_lay_out(&f->program, &(df_chunking){0}, err);
 }
 
 df_status df_compile(df_tape *tape, const df_expr *results, int count, df_function **out,

@@ -12,7 +12,7 @@
 static df_value add_phase(df_graph *g, df_attention_method m, df_node node)
 {
     node.attrs.attention = m;
-    node.attrs.narrow = df_graph_layout(g, node.inputs[0]).dtype == DF_BF16;
+    node.attrs.autocast = df_graph_layout(g, node.inputs[0]).dtype == DF_BF16;
     return df_graph_add(g, node);
 }
 
@@ -49,8 +49,8 @@ df_value df_attention_by(df_graph *g, df_value q, df_value k, df_value v,
                          df_attention_method method, bool two_stage)
 {
     df_node loop = {DF_OP_ATTENTION, DF_INPUTS(q, k, v)};
-    loop.attrs.narrow = df_graph_layout(g, q).dtype == DF_BF16;
-    loop.attrs.dtype = loop.attrs.narrow ? DF_BF16 : loop.attrs.dtype;
+    loop.attrs.autocast = df_graph_layout(g, q).dtype == DF_BF16;
+    loop.attrs.dtype = loop.attrs.autocast ? DF_BF16 : loop.attrs.dtype;
     if (method.mode == DF_ATTENTION_EXACT)
         return df_graph_add(g, loop);
     const df_layout keys = df_graph_layout(g, k), values = df_graph_layout(g, v);
@@ -59,7 +59,7 @@ df_value df_attention_by(df_graph *g, df_value q, df_value k, df_value v,
                              df_shape_text(&keys.shape).text, df_shape_text(&values.shape).text);
     const bool sparse = df_attention_is_sparse(method.mode);
     df_attention_method m = sparse ? method : (df_attention_method){method.mode};
-    m.values = m.mode == DF_ATTENTION_SAGE2 ? DF_E4M3 : DF_I8;
+    m.values = df_attention_modes[m.mode].values;
     m.queries = df_graph_layout(g, q).shape.dims[0];
     m.keys = keys.shape.dims[0];
 
@@ -69,7 +69,7 @@ df_value df_attention_by(df_graph *g, df_value q, df_value k, df_value v,
     df_value *in = loop.inputs, stats[2], k_mean = DF_NO_VALUE;
     const df_chunk_group chunk = g->label.chunk;
     g->label.chunk = DF_CHUNK_NEVER;
-    if (m.mode == DF_ATTENTION_SOL) {
+    if (!df_attention_quantises(m.mode)) {
         stats[0] = PHASE(DF_OP_BLOCK_STATS, k);
         stats[1] = PHASE(DF_OP_BLOCK_STATS, v);
         route(g, m, PHASE(DF_OP_BLOCK_STATS, q), stats, in);
@@ -77,7 +77,7 @@ df_value df_attention_by(df_graph *g, df_value q, df_value k, df_value v,
     } else {
         quantise(g, m, two_stage, in, &k_mean, stats);
     }
-    if (m.mode == DF_ATTENTION_SOL_INT8) {
+    if (sparse && df_attention_quantises(m.mode)) {
         route(g, m, in[DF_FAST_Q], stats, in);
         in[DF_FAST_K_CENTROIDS] = PHASE(DF_OP_QUANTISE_K, in[DF_FAST_K_CENTROIDS], k_mean);
         in[DF_FAST_V_CENTROIDS] =
@@ -119,7 +119,7 @@ unsigned df_phase_row_inputs(const df_node *node)
     case DF_OP_ROUTE:
         return 1u << 1;
     case DF_OP_FAST_ATTENTION:
-        return node->attrs.attention.mode == DF_ATTENTION_SOL
+        return !df_attention_quantises(node->attrs.attention.mode)
                    ? 7u | 1u << DF_FAST_K_CENTROIDS | 1u << DF_FAST_V_CENTROIDS
                    : 0;
     default:
@@ -130,7 +130,7 @@ unsigned df_phase_row_inputs(const df_node *node)
 /* Sol's main loop reads the rows themselves, so there they must be stored anyway. */
 static bool reads_rows_to_quantise(const df_node *node)
 {
-    return node->attrs.attention.mode != DF_ATTENTION_SOL &&
+    return df_attention_quantises(node->attrs.attention.mode) &&
            (node->op == DF_OP_BLOCK_STATS || node->op == DF_OP_QUANTISE_Q ||
             node->op == DF_OP_QUANTISE_K || node->op == DF_OP_TRANSPOSE_V ||
             node->op == DF_OP_QUANTISE_V);

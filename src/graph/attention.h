@@ -4,7 +4,7 @@
  * keys and M of queries, and block j has n_j rows. c = log2(e) / sqrt(C). Each node has the whole
  * df_attention_method. Only the main loop is ever chunked, so nothing here depends on a chunk size.
  *
- * "Rows" are [S, H, C], F32 or (on a narrow node) BF16, with any strides between rows and heads.
+ * "Rows" are [S, H, C], F32 or (on an autocast node) BF16, with any strides between rows and heads.
  * Everything else is head-major, and is padded with zeros to whole blocks. A NaN or an infinity
  * among the rows must reach the result, by way of a scale or a peak.
  *
@@ -117,8 +117,8 @@ unsigned df_phase_row_inputs(const df_node *node);
 double df_attention_expected_density(const df_attention_method *method);
 
 /* Attention by `method`, on q [Sq, H, C] and k and v [Sk, H, C]. Exact attention is df_attention.
- * They may be BF16 for a narrow target, and the result then is. `two_stage` prepares V through a
- * TRANSPOSE_V, which gives the same bytes more slowly. */
+ * They may be BF16 for a target that multiplies those, and the result then is. `two_stage` prepares
+ * V through a TRANSPOSE_V, which gives the same bytes more slowly. */
 df_value df_attention_by(df_graph *g, df_value q, df_value k, df_value v,
                          df_attention_method method, bool two_stage);
 /* I32 [H, 1, 1]: the pairs of blocks that each head of a sparse attention takes exactly. */

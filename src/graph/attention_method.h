@@ -9,8 +9,26 @@ typedef enum df_attention_mode {
     DF_ATTENTION_SAGE2,
     DF_ATTENTION_INT8,
     DF_ATTENTION_SOL,
-    DF_ATTENTION_SOL_INT8
+    DF_ATTENTION_SOL_INT8,
+    DF_ATTENTION_MODES
 } df_attention_mode;
+
+/* Their names in that order, as --attention takes them. */
+#define DF_ATTENTION_NAMES "exact|sage2|int8|sol|sol-int8"
+
+/* All that the layers above the kernels know of a mode. */
+typedef struct df_attention_traits {
+    const char *cuda_path; /* its name in --cuda-paths */
+    bool sparse;           /* it skips blocks of keys, and stands centroids in for them */
+    bool quantises;        /* q, k and v become 8-bit codes */
+    bool rotates;          /* q and k pass through a Hadamard rotation first */
+    df_dtype values;       /* V's codes, where the target has that type */
+    double int8_share;     /* of its arithmetic */
+    /* What runs in the steps and blocks that skip nothing. */
+    df_attention_mode dense;
+} df_attention_traits;
+
+extern const df_attention_traits df_attention_modes[DF_ATTENTION_MODES];
 
 typedef enum df_sparse_rule { DF_RULE_DIAG, DF_RULE_EXACT } df_sparse_rule;
 
@@ -27,13 +45,17 @@ typedef struct df_attention_method {
 
 static inline bool df_attention_is_sparse(df_attention_mode mode)
 {
-    return mode == DF_ATTENTION_SOL || mode == DF_ATTENTION_SOL_INT8;
+    return df_attention_modes[mode].sparse;
 }
 
-/* Whether it is all-INT8, with the rotation. */
+static inline bool df_attention_quantises(df_attention_mode mode)
+{
+    return df_attention_modes[mode].quantises;
+}
+
 static inline bool df_attention_rotates(df_attention_mode mode)
 {
-    return mode == DF_ATTENTION_INT8 || mode == DF_ATTENTION_SOL_INT8;
+    return df_attention_modes[mode].rotates;
 }
 
 #endif

@@ -43,8 +43,8 @@ const char *df_infer_unfold(const df_graph *graph, const df_layout *in, df_node 
     if (w.taps > DF_MAX_TAPS)
         return "the window has too many taps";
     const df_shape positions = DF_SHAPE(w.results[0], w.results[1], w.results[2]);
-    const bool narrow = node->attrs.narrow && node->attrs.dtype == DF_BF16;
-    return df_dense_result(node, narrow ? DF_BF16 : DF_F32,
+    const bool bf16 = node->attrs.autocast && node->attrs.dtype == DF_BF16;
+    return df_dense_result(node, bf16 ? DF_BF16 : DF_F32,
                            DF_SHAPE(df_shape_count(&positions), df_shape_last(x) * w.taps));
 }
 

@@ -15,16 +15,16 @@ static df_value fuse(const df_rewrite *rewrite, df_value value, const df_node *n
         rewrite->uses[rewrite->from->nodes[value].inputs[product]] != 1)
         return df_graph_add(g, *node);
 
-    /* Whether the target has such a kernel may depend on what df_narrow will do. */
+    /* Whether the target has such a kernel may depend on what df_autocast will do. */
     const df_target *target = rewrite->context;
-    linear.attrs.narrow = target->narrow && !df_multiplies_f32(g, &linear);
+    linear.attrs.autocast = target->multiplies_bf16 && !df_multiplies_f32(g, &linear);
     linear.attrs.epilogue =
         node->op == DF_OP_SWIGLU ? DF_EPILOGUE_SWIGLU : DF_EPILOGUE_GATED_RESIDUAL;
-    const df_value side = linear.attrs.sided ? linear.inputs[--linear.input_count] : DF_NO_VALUE;
+    const df_value side = linear.attrs.has_lora ? linear.inputs[--linear.input_count] : DF_NO_VALUE;
     for (int i = 0; i < node->input_count; i++)
         if (i != product)
             linear.inputs[linear.input_count++] = node->inputs[i];
-    if (linear.attrs.sided)
+    if (linear.attrs.has_lora)
         linear.inputs[linear.input_count++] = side;
     g->label = linear.label;
     df_graph_stage(g, df_format("%s+%s", linear.label.stage, node->label.stage).text);

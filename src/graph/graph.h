@@ -77,8 +77,8 @@ typedef enum df_op {
 
     /* Heavy. */
     /* Weight `slot`; the inputs of its `operand`, then of its `epilogue`; and, if it is
-     * `sided`, a term that is added before the epilogue. If its `source` is UNFOLD, it applies that
-     * op to its input first. With a `count`, it has the rows of rank `start` of that many. */
+     * `has_lora`, a term that is added before the epilogue. If its `source` is UNFOLD, it applies
+     * that op to its input first. With a `count`, it has the rows of rank `start` of that many. */
     DF_OP_LINEAR,
     /* (q [Sq, H, C], k [Sk, G, C], v [Sk, G, C]). Each run of H / G heads shares its keys and
      * values. With a `count` it is causal: query i sees only the first `count` + i keys. */
@@ -139,9 +139,9 @@ typedef struct df_attrs {
     bool ordered;    /* the result is stored with its axes in `order`, outermost first */
     bool keep_float; /* a linear whose activations are never quantised */
     bool centre;
-    bool shared; /* a concat of what ranks sent, which may be as narrow as they sent it */
-    bool sided, unused[6];
-    bool narrow; /* a layer whose activations may be BF16, as is its result if `dtype` says so */
+    bool shared; /* a concat of what ranks sent, which keeps the type that they sent */
+    bool has_lora, unused[6];
+    bool autocast; /* a layer whose activations may be BF16, as is its result if `dtype` says so */
 } df_attrs;
 
 /* Which chunk size applies to a node. Neighbours of one group are chunked together. */
@@ -175,7 +175,7 @@ typedef struct df_node {
     df_layout layout;
     df_value storage;
     int64_t offset;
-    const struct df_plan
+    const struct df_tuned_plan
         *plan; /* the back end's, given after the last pass; NULL for its default */
 } df_node;
 

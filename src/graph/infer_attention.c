@@ -6,7 +6,7 @@ enum { C = DF_FAST_HEAD, STATS = 2 * C, PACKED = sizeof(df_quantised_block) };
 
 static bool is_activation(const df_node *node, const df_layout *x)
 {
-    return x->dtype == DF_F32 || (node->attrs.narrow && x->dtype == DF_BF16);
+    return x->dtype == DF_F32 || (node->attrs.autocast && x->dtype == DF_BF16);
 }
 
 static bool are_rows(const df_node *node, const df_layout *x)
@@ -22,8 +22,8 @@ static bool is_dense(const df_layout *x, df_dtype dtype, df_shape shape)
 
 static const char *rows_result(df_node *node, int64_t rows, int64_t heads)
 {
-    const bool narrow = node->attrs.narrow && node->attrs.dtype == DF_BF16;
-    return df_dense_result(node, narrow ? DF_BF16 : DF_F32, DF_SHAPE(rows, heads, C));
+    const bool bf16 = node->attrs.autocast && node->attrs.dtype == DF_BF16;
+    return df_dense_result(node, bf16 ? DF_BF16 : DF_F32, DF_SHAPE(rows, heads, C));
 }
 
 static df_shape slots(int64_t heads, int64_t blocks)
@@ -118,7 +118,7 @@ const char *df_infer_routing(const df_graph *graph, const df_layout *in, df_node
 static bool are_keys(const df_node *node, const df_layout *in, int64_t rows, int64_t heads)
 {
     const df_attention_method *m = &node->attrs.attention;
-    if (m->mode == DF_ATTENTION_SOL)
+    if (!df_attention_quantises(m->mode))
         return are_rows_of(node, &in[0], rows, heads) && are_rows_of(node, &in[1], rows, heads);
     return is_dense(&in[0], DF_U8, DF_SHAPE(heads, df_fast_blocks(rows), PACKED)) &&
            is_dense(&in[1], m->values, slots(heads, df_fast_blocks(rows)));
@@ -128,7 +128,7 @@ const char *df_infer_fast_attention(const df_graph *graph, const df_layout *in, 
 {
     (void)graph;
     const df_attention_method *m = &node->attrs.attention;
-    const bool sol = m->mode == DF_ATTENTION_SOL, sparse = df_attention_is_sparse(m->mode);
+    const bool sol = !df_attention_quantises(m->mode), sparse = df_attention_is_sparse(m->mode);
     const int64_t heads = in[DF_FAST_Q].shape.dims[sol];
     if (node->input_count != (sparse ? DF_FAST_INPUTS : DF_FAST_ROUTES))
         return "wrong number of operands";

@@ -11,17 +11,17 @@ static bool is_f32(const df_layout *layout, int rank)
     return layout->dtype == DF_F32 && layout->shape.rank == rank;
 }
 
-/* The activations that a layer reads: F32, or also BF16 once it is narrow. */
+/* The activations that a layer reads: F32, or also BF16 once it is autocast. */
 static bool is_activation(const df_node *node, const df_layout *layout, int rank)
 {
     return layout->shape.rank == rank &&
-           (layout->dtype == DF_F32 || (node->attrs.narrow && layout->dtype == DF_BF16));
+           (layout->dtype == DF_F32 || (node->attrs.autocast && layout->dtype == DF_BF16));
 }
 
 static const char *activation_result(df_node *node, df_shape shape)
 {
-    const bool narrow = node->attrs.narrow && node->attrs.dtype == DF_BF16;
-    return df_dense_result(node, narrow ? DF_BF16 : DF_F32, shape);
+    const bool bf16 = node->attrs.autocast && node->attrs.dtype == DF_BF16;
+    return df_dense_result(node, bf16 ? DF_BF16 : DF_F32, shape);
 }
 
 /* An f32 table as wide as the rows of `x`, and the index that picks its row for each. */
@@ -226,7 +226,7 @@ const char *df_infer_linear(const df_graph *graph, const df_layout *in, df_node 
     const bool gated = a->epilogue == DF_EPILOGUE_GATED_RESIDUAL;
     if (!w)
         return "no such weight";
-    if (node->input_count != operands + (gated ? 3 : 0) + a->sided)
+    if (node->input_count != operands + (gated ? 3 : 0) + a->has_lora)
         return "wrong number of operands";
     if (a->operand != DF_OPERAND_FLOAT &&
         a->operand != (a->requantise ? a->requantise : w->format->operand))
@@ -242,7 +242,7 @@ const char *df_infer_linear(const df_graph *graph, const df_layout *in, df_node 
     const int64_t rows = in[0].shape.dims[0];
     if (!is_operand(node, in, w->cols))
         return "the activations do not match the weight's columns";
-    const df_layout *side = a->sided ? &in[node->input_count - 1] : NULL;
+    const df_layout *side = a->has_lora ? &in[node->input_count - 1] : NULL;
     if (side &&
         (!is_activation(node, side, 2) || !df_shape_equal(&side->shape, &DF_SHAPE(rows, w->rows))))
         return "the side term does not match the product";

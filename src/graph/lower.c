@@ -85,8 +85,8 @@ df_status df_lower_for(df_graph *graph, const df_target *target, FILE *log, df_e
     }
     if (has_unfold(graph))
         RUN("windows", df_fold_windows(graph, target, err));
-    if (target->narrow)
-        RUN("narrow", df_narrow(graph, err));
+    if (target->multiplies_bf16)
+        RUN("autocast", df_autocast(graph, err));
     return DF_OK;
 }
 

@@ -103,7 +103,7 @@ static bool split_linear(const df_graph *graph, const df_node *node, int axis, u
         return split_result(graph, node, axis, sliced);
     const int operands = df_operand_inputs(node->attrs.operand);
     const unsigned operand = inputs_of_same_rank(graph, node) & ((1u << operands) - 1);
-    const unsigned side = (unsigned)node->attrs.sided << (node->input_count - 1);
+    const unsigned side = (unsigned)node->attrs.has_lora << (node->input_count - 1);
     return split_rows(node, axis, operand | side | (1u | 1u << 2) << operands, sliced);
 }
 

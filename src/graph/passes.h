@@ -13,7 +13,7 @@ typedef struct df_target {
     unsigned quantised;    /* bit `1 << operand` where activations are quantised */
     unsigned fusions;      /* df_fusion bits */
     df_operand requantise; /* FLOAT: weights keep their formats */
-    bool narrow;           /* heavy ops multiply BF16 */
+    bool multiplies_bf16;  /* heavy ops multiply BF16 */
     /* Whether the device has a kernel for a node. NULL: for any but a producer. */
     bool (*runs)(const void *device, const df_graph *graph, const df_node *node);
     const void *device;
@@ -58,7 +58,7 @@ df_status df_fit_attention(df_graph *graph, const df_target *target, df_error *e
 
 /* Gives heavy ops BF16 operands, and stores in BF16 what only layers read. The residual stream,
  * the graph's outputs and whatever primitives read stay F32. */
-df_status df_narrow(df_graph *graph, df_error *err);
+df_status df_autocast(df_graph *graph, df_error *err);
 /* Whether that leaves a linear's operands in F32. */
 bool df_multiplies_f32(const df_graph *graph, const df_node *linear);
 

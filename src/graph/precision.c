@@ -148,7 +148,7 @@ static df_value assign(const df_rewrite *rewrite, df_value value, const df_node 
         *x = df_round_to_e5m2(g, *x, fixed_scale(g, node->attrs.slot));
     else if (rounding == DF_ROUND_MXFP8)
         *x = df_round_to_mxfp8(g, *x);
-    linear.attrs.sided = weight->adapted;
+    linear.attrs.has_lora = weight->adapted;
     if (weight->adapted)
         linear.inputs[linear.input_count++] = side;
     g->label.part = "gemm";

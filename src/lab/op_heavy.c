@@ -5,7 +5,7 @@
 #include "graph/build.h"
 #include "lab/qkv.h"
 #include "lab/single_op.h"
-#include "pipeline/attention_policy.h"
+#include "stages/denoise/attention_policy.h"
 
 static df_status op_linear(df_job *job)
 {

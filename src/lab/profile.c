@@ -101,10 +101,10 @@ static void report_timings(df_profile *p, const char *name, double *totals,
     json_t *timings = json_object();
     for (int i = 0; i < p->stages.count && !job->options.skip_stages; i++)
         json_object_set_new(timings, p->stages.stages[i].name,
-                            df_stage_json(&p->stages.stages[i], iterations, ceilings));
-    df_stage total = df_stages_total(&p->stages);
+                            df_stage_time_json(&p->stages.stages[i], iterations, ceilings));
+    df_stage_time total = df_stage_times_total(&p->stages);
     total.samples = totals;
-    json_object_set_new(timings, name, df_stage_json(&total, iterations, ceilings));
+    json_object_set_new(timings, name, df_stage_time_json(&total, iterations, ceilings));
     df_job_report(job, "timings", timings);
     df_job_report(job, "ceilings", df_ceilings_json(ceilings));
 }

@@ -2,7 +2,7 @@
 #ifndef DF_LAB_PROFILE_H
 #define DF_LAB_PROFILE_H
 
-#include "lab/stages.h"
+#include "lab/stage_times.h"
 #include "lab/workload.h"
 
 typedef struct df_profile df_profile;
@@ -13,8 +13,8 @@ struct df_profile {
     df_status (*run)(df_profile *profile, const df_hooks *hooks);
     /* Untimed, before each run; may be NULL. */
     df_status (*prepare)(df_profile *profile);
-    df_stages stages; /* made by the caller */
-    df_hooks hooks;   /* that time them */
+    df_stage_times stages; /* made by the caller */
+    df_hooks hooks;        /* that time them */
     df_timeline timeline;
     df_progress progress;
 };

@@ -63,9 +63,9 @@ static df_status measure(df_job *job, block_profile *p)
     df_job_report(job, "setup_s", json_real(df_host_seconds() - start));
     df_job_report(job, "block_index", json_integer(block));
 
-    DF_TRY(df_stages_new(df_denoiser_block_program(d, (int)o->sampler_step, block),
-                         (int)o->iterations, &job->arena, &profile->stages, job->err));
-    profile->hooks = df_stages_hooks(&profile->stages);
+    DF_TRY(df_stage_times_new(df_denoiser_block_program(d, (int)o->sampler_step, block),
+                              (int)o->iterations, &job->arena, &profile->stages, job->err));
+    profile->hooks = df_stage_times_hooks(&profile->stages);
     DF_TRY(df_profile_measure(profile, "block_total"));
     return check_output(p);
 }

@@ -6,8 +6,8 @@
 #include "graph/ops.h"
 #include "lab/modulation.h"
 #include "lab/timing.h"
-#include "models/dit_synth.h"
-#include "pipeline/job.h"
+#include "models/dit/synth.h"
+#include "tasks/job.h"
 
 enum { FUSED, UNFUSED, SIDES };
 enum { INPUTS = 4, OUTPUTS = 4 }; /* three variables and dout; the result and three gradients */

@@ -44,7 +44,7 @@ static df_status after_launch(void *user, const df_program *program, const df_no
                               double share, df_error *err)
 {
     step_profile *p = user;
-    const df_stages *stages = &p->profile.stages;
+    const df_stage_times *stages = &p->profile.stages;
     DF_TRY(p->stage_hooks.after(p->stage_hooks.user, program, node, share, err));
     if (p->spanned >= 0)
         p->block_samples[p->spanned * stages->iterations + stages->iteration] += stages->seconds;
@@ -59,14 +59,16 @@ static df_status run(df_profile *profile, const df_hooks *hooks)
                                 hooks ? hooks : &untimed);
 }
 
-static df_status list_stages(const df_denoiser *d, df_stages *out)
+static df_status list_stages(const df_denoiser *d, df_stage_times *out)
 {
     df_job *job = d->job;
     const df_options *o = &job->options;
-    DF_TRY(df_stages_new(d->embed.programs[0], (int)o->iterations, &job->arena, out, job->err));
+    DF_TRY(
+        df_stage_times_new(d->embed.programs[0], (int)o->iterations, &job->arena, out, job->err));
     for (int b = 0; b < d->blocks.count; b++)
-        DF_TRY(df_stages_add(out, df_denoiser_block_program(d, (int)o->sampler_step, b), job->err));
-    return df_stages_add(out, d->heads.programs[0], job->err);
+        DF_TRY(df_stage_times_add(out, df_denoiser_block_program(d, (int)o->sampler_step, b),
+                                  job->err));
+    return df_stage_times_add(out, d->heads.programs[0], job->err);
 }
 
 static df_status check_output(df_denoiser *d)
@@ -116,7 +118,7 @@ static df_status measure(df_job *job, step_profile *p)
     if (!p->block_samples)
         return df_out_of_memory(job->err);
     DF_TRY(list_stages(d, &profile->stages));
-    p->stage_hooks = df_stages_hooks(&profile->stages);
+    p->stage_hooks = df_stage_times_hooks(&profile->stages);
     DF_TRY(df_profile_measure(profile, "step_total"));
     if (!o->skip_stages)
         df_job_report(job, "blocks", blocks_json(p, d->blocks.count));

@@ -2,7 +2,7 @@
 #ifndef DF_LAB_QKV_H
 #define DF_LAB_QKV_H
 
-#include "pipeline/job.h"
+#include "tasks/job.h"
 
 /* Opens `paths[index]`, and checks its q, k and v against each other and --prefix-rows. */
 df_status df_open_qkv(df_job *job, int index, const df_stored *qkv[3]);

@@ -2,7 +2,7 @@
 #ifndef DF_LAB_REPLAY_H
 #define DF_LAB_REPLAY_H
 
-#include "pipeline/denoiser.h"
+#include "stages/denoise/denoiser.h"
 
 /* Reads the request, and checks that `dit` has the traced block's weights, reading no others. The
  * trace's step, block and settings become the job's options, except for those that were given. */

@@ -2,7 +2,7 @@
 #ifndef DF_LAB_SINGLE_OP_H
 #define DF_LAB_SINGLE_OP_H
 
-#include "pipeline/job.h"
+#include "tasks/job.h"
 
 #define DF_MAX_OP_TENSORS 8
 

@@ -4,7 +4,7 @@
 
 #include "base/host.h"
 #include "lab/replay.h"
-#include "pipeline/synth.h"
+#include "tasks/synth.h"
 
 #define DEFAULT_ROWS 1024
 #define DEFAULT_TEXT_ROWS 100
@@ -29,11 +29,11 @@ df_status df_workload_model(df_job *job, df_dit **out)
     size.refiner_blocks = 0;
     df_dit_synthesise(&job->writer, &size, o->format, o->seed);
     if (job->writer.data_bytes > df_host_available_memory())
-        return df_bad_input(job->err,
-                            "the random weights would take %s, more than the free memory; choose "
-                            "%s or a smaller --format",
-                            df_format_bytes(job->writer.data_bytes).text,
-                            size.blocks > 1 ? "fewer --blocks" : "fewer --heads");
+        return df_over_budget(job->err,
+                              "the random weights would take %s, more than the free memory; choose "
+                              "%s or a smaller --format",
+                              df_format_bytes(job->writer.data_bytes).text,
+                              size.blocks > 1 ? "fewer --blocks" : "fewer --heads");
 
     df_output file = {0};
     df_status status = df_output_open_in_memory(&file, job->err);

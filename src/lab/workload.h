@@ -3,8 +3,8 @@
 #ifndef DF_LAB_WORKLOAD_H
 #define DF_LAB_WORKLOAD_H
 
-#include "models/request.h"
-#include "pipeline/denoiser.h"
+#include "models/dit/request.h"
+#include "stages/denoise/denoiser.h"
 
 /* Opens `paths[0]`, or without one a random model of --blocks. That lives in shared memory and is
  * mapped as a file would be, so like a checkpoint it does not count towards the budget. */

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "models/text_encoder.h"
+#include "models/text/encoder.h"
 
 #include "models/geometry.h"
 

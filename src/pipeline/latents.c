@@ -4,8 +4,8 @@
 #include <string.h>
 
 #include "base/hash.h"
+#include "models/dit/sampler.h"
 #include "models/identify.h"
-#include "models/sampler.h"
 
 static const int versions[] = {[false] = DF_LATENTS_VERSION, [true] = DF_STATE_VERSION};
 

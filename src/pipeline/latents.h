@@ -2,7 +2,7 @@
 #ifndef DF_PIPELINE_LATENTS_H
 #define DF_PIPELINE_LATENTS_H
 
-#include "models/request.h"
+#include "models/dit/request.h"
 
 #define DF_LATENTS_VERSION 1
 #define DF_STATE_VERSION 1

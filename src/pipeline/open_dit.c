@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "formats/fingerprint.h"
-#include "pipeline/job.h"
+#include "tasks/job.h"
 
 static df_text formats_text(const df_dit *dit)
 {

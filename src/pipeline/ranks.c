@@ -8,7 +8,7 @@
 #include "base/host.h"
 #include "ditfuse/tasks.h"
 #include "formats/fingerprint.h"
-#include "pipeline/option_table.h"
+#include "options/table.h"
 
 static bool pass_on_progress(void *user, const df_progress *progress)
 {

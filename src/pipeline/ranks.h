@@ -2,7 +2,7 @@
 #ifndef DF_PIPELINE_RANKS_H
 #define DF_PIPELINE_RANKS_H
 
-#include "pipeline/job.h"
+#include "tasks/job.h"
 
 /* Sets the job's team, if its task can be shared and a launcher started several ranks. All but rank
  * 0 lose their notes and the outputs that options name. */

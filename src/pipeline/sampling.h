@@ -2,8 +2,8 @@
 #ifndef DF_PIPELINE_SAMPLING_H
 #define DF_PIPELINE_SAMPLING_H
 
-#include "pipeline/denoiser.h"
 #include "pipeline/saved_state.h"
+#include "stages/denoise/denoiser.h"
 
 /* The model and the options that decide the sampler's result, for df_state_open, once the denoiser
  * is planned. NULL if there is no memory. */

@@ -5,8 +5,8 @@
 #ifndef DF_PIPELINE_SAVED_STATE_H
 #define DF_PIPELINE_SAVED_STATE_H
 
-#include "pipeline/job.h"
 #include "pipeline/latents.h"
+#include "tasks/job.h"
 
 enum { DF_STATE_PLACES = 2 };
 

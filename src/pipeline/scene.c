@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "pipeline/media_input.h"
-#include "pipeline/prompt_file.h"
+#include "media/input.h"
+#include "media/prompt_file.h"
 
 #define DEFAULT_FRAMES 124
 #define LONGEST_TRAINED_FRAMES 362

@@ -3,9 +3,9 @@
 #define DF_PIPELINE_SCENE_H
 
 #include "base/hash.h"
-#include "models/request.h"
-#include "models/sequence.h"
-#include "pipeline/job.h"
+#include "models/dit/request.h"
+#include "models/text/sequence.h"
+#include "tasks/job.h"
 
 typedef struct df_scene {
     const char *prompt;

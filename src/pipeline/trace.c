@@ -5,7 +5,7 @@
 #include <string.h>
 
 #include "ditfuse/ditfuse.h"
-#include "pipeline/denoiser.h"
+#include "stages/denoise/denoiser.h"
 
 #define WRITER_BYTES DF_MIB
 

@@ -4,7 +4,7 @@
 #define DF_PIPELINE_TRACE_H
 
 #include "base/hash.h"
-#include "pipeline/job.h"
+#include "tasks/job.h"
 
 #define DF_TRACE_VERSION 1
 /* The output is hashed in groups of this many rows, and the last row of each is kept. */

@@ -17,13 +17,13 @@ static df_status choose_target(const df_device *device, const df_compile_options
                        : precision == DF_PRECISION_INT8 ? "int8"
                                                         : "fp8";
     *out = (df_target){.fusions = options->fusions,
-                       .narrow = device->narrow && precision != DF_PRECISION_F32,
+                       .multiplies_bf16 = device->multiplies_bf16 && precision != DF_PRECISION_F32,
                        .runs = device_runs,
                        .device = device,
                        .lacks_fp8 = device->lacks_fp8};
     if (precision == DF_PRECISION_AUTO || precision == DF_PRECISION_NATIVE)
         out->quantised = precision == DF_PRECISION_AUTO ? device->fast_operands : ~0u;
-    if (precision >= DF_PRECISION_BF16 && !device->narrow)
+    if (precision >= DF_PRECISION_BF16 && !device->multiplies_bf16)
         return df_bad_input(err, "--precision %s needs a GPU; on the CPU use auto, f32 or native",
                             name);
     if (precision < DF_PRECISION_INT8)

@@ -43,7 +43,7 @@ void df_engine_borrow(df_engine_options options, df_device *device, df_engine *o
         options.budget = df_host_available_memory() + memory.host;
     if (options.device_budget == 0)
         options.device_budget = df_max(memory.device - memory.reserve, memory.overhead);
-    else if (options.device_budget > memory.device && !options.imagined_device)
+    else if (options.device_budget > memory.device && !options.hypothetical_budget)
         options.device_budget = memory.device;
     *out = (df_engine){.options = options, .device = device, .borrowed = true, .memory = memory};
     df_engine_reset(out);
@@ -162,7 +162,7 @@ static df_status plan_all(df_engine *engine, int64_t limit, df_error *err)
     engine->chunk_limit = limit;
     engine->workspace_bytes = 0;
     for (struct df_engine_program *p = engine->programs; p; p = p->next) {
-        DF_TRY(df_program_plan(&p->program, &chunking, err));
+        DF_TRY(df_program_lay_out(&p->program, &chunking, err));
         engine->workspace_bytes = df_max(engine->workspace_bytes, p->program.workspace_bytes);
     }
     return DF_OK;
@@ -183,12 +183,12 @@ static df_status fit_device(df_engine *engine, df_error *err)
     if (df_engine_device_bytes(engine) <= budget)
         return DF_OK;
     engine->least_bytes[DF_ON_DEVICE] = df_engine_device_bytes(engine);
-    return df_bad_input(err,
-                        "not enough GPU memory: the budget (--max-vram, at most what is free) is "
-                        "%s, and the minimum for this job is %" PRId64
-                        "M; a smaller request, or --mlp-chunk and --query-chunk, need less",
-                        df_format_bytes(budget).text,
-                        df_div_up(df_engine_device_bytes(engine), DF_MIB));
+    return df_over_budget(err,
+                          "not enough GPU memory: the budget (--max-vram, at most what is free) is "
+                          "%s, and the minimum for this job is %" PRId64
+                          "M; a smaller request, or --mlp-chunk and --query-chunk, need less",
+                          df_format_bytes(budget).text,
+                          df_div_up(df_engine_device_bytes(engine), DF_MIB));
 }
 
 df_status df_engine_fit(df_engine *engine, df_error *err)
@@ -204,10 +204,11 @@ df_status df_engine_fit(df_engine *engine, df_error *err)
             return has_own_memory(engine) ? fit_device(engine, err) : DF_OK;
     }
     engine->least_bytes[DF_ON_HOST] = least;
-    return df_bad_input(err,
-                        "not enough memory: the budget (--max-memory, by default what is free) is "
-                        "%s, and the minimum for this job is %" PRId64 "M",
-                        df_format_bytes(engine->options.budget).text, df_div_up(least, DF_MIB));
+    return df_over_budget(
+        err,
+        "not enough memory: the budget (--max-memory, by default what is free) is "
+        "%s, and the minimum for this job is %" PRId64 "M",
+        df_format_bytes(engine->options.budget).text, df_div_up(least, DF_MIB));
 }
 
 int64_t df_engine_planned_bytes(const df_engine *engine)

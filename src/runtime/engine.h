@@ -10,9 +10,9 @@
 
 typedef struct df_engine_options {
     df_device_options device;
-    int64_t budget;        /* bytes of host memory; 0: what is available */
-    int64_t device_budget; /* the same where the device has its own memory */
-    bool imagined_device;  /* for plans alone: that budget may pass what is free */
+    int64_t budget;           /* bytes of host memory; 0: what is available */
+    int64_t device_budget;    /* the same where the device has its own memory */
+    bool hypothetical_budget; /* for plans alone: that budget may pass what is free */
     df_compile_options compile;
     int64_t fixed_chunks[DF_CHUNK_GROUPS];
     bool spot_checks;      /* in the first run of each program */

@@ -134,7 +134,7 @@ static df_status recycle(buffer *buffers, size_t count, int steps, int64_t *end,
     return DF_OK;
 }
 
-df_status df_program_plan(df_program *program, const df_chunking *chunking, df_error *err)
+df_status df_program_lay_out(df_program *program, const df_chunking *chunking, df_error *err)
 {
     const size_t count = 2 * (size_t)program->graph.count;
     buffer *buffers = calloc(count, sizeof *buffers), *placed = NULL;

@@ -56,7 +56,7 @@ typedef struct df_program {
     df_weight_place *weight_places;
     df_weight_room weight_room;
     const struct df_program *twin; /* another program whose copies of the weights it uses */
-    /* Set by df_program_plan. */
+    /* Set by df_program_lay_out. */
     df_slot *slots;      /* by value */
     int64_t *chunk_rows; /* by stretch */
     int64_t workspace_bytes;
@@ -73,7 +73,7 @@ df_status df_program_compile(df_device *device, df_graph *graph, df_compile_opti
 void df_program_free(df_program *program);
 
 /* Lays out the workspace from shapes alone. May be called again with another chunking. */
-df_status df_program_plan(df_program *program, const df_chunking *chunking, df_error *err);
+df_status df_program_lay_out(df_program *program, const df_chunking *chunking, df_error *err);
 
 /* How many of its nodes are kernels, as df_node_is_kernel counts them. */
 int df_program_kernel_count(const df_program *program);

@@ -25,21 +25,14 @@
 #define CODES 4e-2
 #define E4M3_WEIGHTS 0.1
 
-/* Of five blocks of keys, the last ragged, some are routed and some are not. */
-#define ATTENTION(rows, keys, ...)                                                                 \
-    {                                                                                              \
-        df_trial_normed_attention, rows, 128, keys, NULL, DF_PRECISION_BF16,                       \
-        {                                                                                          \
-            __VA_ARGS__                                                                            \
-        }                                                                                          \
-    }
-
-/* clang-format off */
-static const struct {
+typedef struct test_case {
     int path;
     df_trial trial;
     double limit;
-} cases[] = {
+} test_case;
+
+/* clang-format off */
+static const test_case fixed_cases[] = {
     {PLAIN, {df_trial_linear, 37, 72, 80, &df_format_bf16, DF_PRECISION_F32}, SUMS},
     {PLAIN, {df_trial_attention, 9, 256, 11, NULL, DF_PRECISION_F32}, SUMS},
     {DF_PATH_ROWS, {df_trial_norms, 5, 5376, 0, NULL, DF_PRECISION_F32}, SUMS},
@@ -60,12 +53,32 @@ static const struct {
     {DF_PATH_FLASH, {df_trial_attention, 133, 256, 139, NULL, DF_PRECISION_BF16}, HALVES},
     {DF_PATH_FLASH, {df_trial_grouped_attention, 19, 72, 70, NULL, DF_PRECISION_BF16}, HALVES},
     {DF_PATH_CUDNN, {df_trial_attention, 133, 256, 139, NULL, DF_PRECISION_BF16}, HALVES},
-    {DF_PATH_SAGE2, ATTENTION(133, 139, DF_ATTENTION_SAGE2), E4M3_WEIGHTS},
-    {DF_PATH_INT8_ATTENTION, ATTENTION(133, 139, DF_ATTENTION_INT8), E4M3_WEIGHTS},
-    {DF_PATH_SOL, ATTENTION(70, 267, DF_ATTENTION_SOL, DF_RULE_DIAG, 0.5f), CODES},
-    {DF_PATH_SOL_INT8, ATTENTION(70, 267, DF_ATTENTION_SOL_INT8, DF_RULE_EXACT, 0.5f), E4M3_WEIGHTS},
 };
 /* clang-format on */
+
+#define CASE_COUNT (DF_COUNT(fixed_cases) + DF_ATTENTION_MODES - 1)
+
+/* The fixed cases, and then one for each mode of attention but the exact one. */
+static test_case case_at(size_t index)
+{
+    if (index < DF_COUNT(fixed_cases))
+        return fixed_cases[index];
+    const df_attention_mode mode = (df_attention_mode)(index - DF_COUNT(fixed_cases) + 1);
+    const bool quantises = df_attention_quantises(mode);
+    /* Of five blocks of keys, the last ragged, some are routed and some are not. */
+    const df_trial sparse = {df_trial_normed_attention,
+                             70,
+                             128,
+                             267,
+                             NULL,
+                             DF_PRECISION_BF16,
+                             {mode, quantises ? DF_RULE_EXACT : DF_RULE_DIAG, 0.5f}};
+    const df_trial dense = {df_trial_normed_attention, 133,   128, 139, NULL,
+                            DF_PRECISION_BF16,         {mode}};
+    return (test_case){(int)df_cuda_attention_path(mode),
+                       df_attention_is_sparse(mode) ? sparse : dense,
+                       quantises ? E4M3_WEIGHTS : CODES};
+}
 
 static const df_engine_options engine_options = {.compile.fusions = DF_FUSE_ALL};
 
@@ -154,14 +167,15 @@ static void use_path(const tester *t, unsigned others, int path)
  * must happen during its own attempt. What fails here will fail again in its test. */
 static void survey_untested(const tester *t, unsigned paths)
 {
-    for (size_t i = 0; i < DF_COUNT(cases); i++) {
-        const int path = cases[i].path;
+    for (size_t i = 0; i < CASE_COUNT; i++) {
+        const test_case c = case_at(i);
+        const int path = c.path;
         if (json_object_get(t->record, name_of(path)) ||
             (path != PLAIN && (!(paths >> path & 1) || df_cuda_path_version((df_cuda_path)path))))
             continue;
         df_error unused;
         use_path(t, paths, path);
-        df_survey_trial(t->gpu, &cases[i].trial, engine_options, &unused);
+        df_survey_trial(t->gpu, &c.trial, engine_options, &unused);
     }
 }
 
@@ -169,16 +183,17 @@ static void survey_untested(const tester *t, unsigned paths)
  * as a lack of memory. */
 static df_status run_cases(tester *t, int path, df_text *why, df_error *err)
 {
-    for (size_t i = 0; i < DF_COUNT(cases) && !why->text[0]; i++) {
-        if (cases[i].path != path)
+    for (size_t i = 0; i < CASE_COUNT && !why->text[0]; i++) {
+        const test_case c = case_at(i);
+        if (c.path != path)
             continue;
         double error = NAN;
         df_error problem;
         use_path(t, t->passed, path);
-        const df_status status =
-            df_run_trial(t->gpu, &cases[i].trial, engine_options, &error, &problem);
+        const df_status status = df_run_trial(t->gpu, &c.trial, engine_options, &error, &problem);
         if (status == DF_BAD_INPUT || (status != DF_OK && df_cuda_lacked_memory(t->gpu))) {
-            df_error_set(err, "testing the GPU: %s", problem.message);
+            df_error_copy(err, &problem);
+            df_error_prefix(err, "testing the GPU");
             return status;
         }
         if (status != DF_OK)
@@ -186,9 +201,8 @@ static df_status run_cases(tester *t, int path, df_text *why, df_error *err)
                 df_format("%s%.480s", df_cuda_has_faulted(t->gpu) ? FAULTED : "", problem.message);
         else if (path != PLAIN && !(df_cuda_used_paths(t->gpu) >> path & 1))
             *why = df_format("it did not take the test problem");
-        else if (!(error <= cases[i].limit))
-            *why =
-                df_format("a row is off by %.2g, where the limit is %.2g", error, cases[i].limit);
+        else if (!(error <= c.limit))
+            *why = df_format("a row is off by %.2g, where the limit is %.2g", error, c.limit);
     }
     return DF_OK;
 }
@@ -243,7 +257,7 @@ static df_status judge_path(tester *t, unsigned offered, df_cuda_path path, df_v
     }
     DF_TRY(judge(t, (int)path, verdict, err));
     t->passed |= (unsigned)(verdict->outcome == DF_PASSED) << path;
-    if (verdict->outcome == DF_REJECTED && path < DF_PATH_SAGE2)
+    if (verdict->outcome == DF_REJECTED && path < DF_PATH_FIRST_MODE)
         df_note(t->observer, DF_NOTE_WARNING,
                 "%s failed its self-test on this GPU (%s), so slower kernels stand in for it; "
                 "`ditfuse doctor` tests it again",
@@ -287,7 +301,7 @@ df_status df_self_test(df_device *gpu, unsigned wanted, bool again, const df_obs
     open_record(&t);
     forget(&t, offered, again);
     const df_status status =
-        judge_all(&t, offered, again ? DF_PATH_COUNT : DF_PATH_SAGE2, verdicts, err);
+        judge_all(&t, offered, again ? DF_PATH_COUNT : DF_PATH_FIRST_MODE, verdicts, err);
     finish(&t);
     return status;
 }

@@ -68,7 +68,7 @@ df_row_sample df_rows_to_check(const df_run_checks *checks, const df_launch *lau
 bool df_probe_sources(const df_graph *graph, df_value value, df_value sources[3])
 {
     const df_node *node = &graph->nodes[value], *loop = node;
-    if (node->op == DF_OP_FAST_ATTENTION && node->attrs.attention.mode == DF_ATTENTION_SOL) {
+    if (node->op == DF_OP_FAST_ATTENTION && !df_attention_quantises(node->attrs.attention.mode)) {
         sources[0] = sources[1] = sources[2] = value;
         return true;
     }

@@ -42,9 +42,9 @@ static const char *text_at(const json_t *object, const char *key)
     return text ? text : "";
 }
 
-static const df_plan *plan_named(const df_device *device, const char *name)
+static const df_tuned_plan *plan_named(const df_device *device, const char *name)
 {
-    const df_plan *plan = NULL;
+    const df_tuned_plan *plan = NULL;
     for (int i = 0; (plan = device->backend->plan_at(i)) != NULL; i++)
         if (strcmp(plan->name, name) == 0)
             break;
@@ -63,8 +63,8 @@ static int64_t distance(const json_t *entry, const char *shape, int64_t rows)
     return strcmp(text_at(entry, "shape"), shape) == 0 && apart <= rows / 8 ? apart : -1;
 }
 
-const df_plan *df_tuning_find(const df_tuning *tuning, const df_device *device,
-                              const df_graph *graph, const df_node *node)
+const df_tuned_plan *df_tuning_find(const df_tuning *tuning, const df_device *device,
+                                    const df_graph *graph, const df_node *node)
 {
     const df_text shape = df_tuning_shape(graph, node);
     const json_t *nearest = NULL;
@@ -88,7 +88,7 @@ static df_status add(df_tuning *tuning, json_t *entry, df_error *err)
 }
 
 df_status df_tuning_set(df_tuning *tuning, const df_graph *graph, const df_node *node,
-                        const df_plan *plan, df_error *err)
+                        const df_tuned_plan *plan, df_error *err)
 {
     return add(tuning,
                json_pack("{s:s, s:I, s:s}", "shape", df_tuning_shape(graph, node).text, "rows",

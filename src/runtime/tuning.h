@@ -21,11 +21,11 @@ df_text df_tuning_shape(const df_graph *graph, const df_node *node);
 
 /* The plan stored for this shape at the nearest number of rows, if that is within an eighth, since
  * a prompt's length changes it. NULL for the default. */
-const df_plan *df_tuning_find(const df_tuning *tuning, const df_device *device,
-                              const df_graph *graph, const df_node *node);
+const df_tuned_plan *df_tuning_find(const df_tuning *tuning, const df_device *device,
+                                    const df_graph *graph, const df_node *node);
 /* Adds an entry. `plan` may be NULL. */
 df_status df_tuning_set(df_tuning *tuning, const df_graph *graph, const df_node *node,
-                        const df_plan *plan, df_error *err);
+                        const df_tuned_plan *plan, df_error *err);
 /* Drops each entry that one of `found` would stand in for, and if `keep`, adds those. */
 df_status df_tuning_merge(df_tuning *tuning, const df_tuning *found, bool keep, df_error *err);
 

@@ -152,7 +152,7 @@ static void plans_count_in_64_bits(void **state)
     df_graph_output(&g, df_add(&g, a, b));
     assert_ok(df_device_open("cpu", 1, &device, &test_error));
     assert_ok(df_program_compile(device, &g, (df_compile_options){0}, &program, &test_error));
-    assert_ok(df_program_plan(&program, &(df_chunking){.limit = 48}, &test_error));
+    assert_ok(df_program_lay_out(&program, &(df_chunking){.limit = 48}, &test_error));
     assert_int_equal(program.workspace_bytes, 8 * rows * MLP_WIDTH);
     df_program_free(&program);
     df_device_close(device);

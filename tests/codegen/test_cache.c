@@ -64,7 +64,7 @@ static void run_twin(df_device *device, twin t, int64_t size)
     const df_compile_options options = {.fusions = DF_FUSE_REGIONS, .observer = &observer};
     assert_ok(df_graph_clone(g, &copy, &test_error));
     assert_ok(df_program_compile(device, &copy, options, &program, &test_error));
-    assert_ok(df_program_plan(&program, &(df_chunking){0}, &test_error));
+    assert_ok(df_program_lay_out(&program, &(df_chunking){0}, &test_error));
     void **got = sample_buffers(s), *workspace = scratch_new(uint64_t, program.workspace_bytes + 1);
     assert_ok(
         df_program_run(&program, workspace, (df_bindings){s->inputs, got}, NULL, &test_error));

@@ -136,7 +136,7 @@ static void add(sample *s)
     host.samples[host.count++] = s;
     assert_ok(df_graph_clone(&s->graph, &graph, &test_error));
     assert_ok(df_program_compile(host.device, &graph, GENERATED.options, program, &test_error));
-    assert_ok(df_program_plan(program, &(df_chunking){0}, &test_error));
+    assert_ok(df_program_lay_out(program, &(df_chunking){0}, &test_error));
     assert_int_equal(host.device->generated.fallbacks, 0);
 }
 

@@ -16,7 +16,7 @@ enum { C = DF_FAST_HEAD };
 attention_result attend_on(df_device *device, const attention_problem *p)
 {
     const df_attention_method *m = &p->method;
-    const df_dtype dtype = device->narrow ? DF_BF16 : DF_F32;
+    const df_dtype dtype = device->multiplies_bf16 ? DF_BF16 : DF_F32;
     const int64_t width = p->heads * C, columns = 3 * (width + C);
     const int64_t rows = df_max(m->queries, m->keys) + 1, count = m->queries * width;
     void *projection = scratch_new(float, rows *columns);
@@ -29,7 +29,7 @@ attention_result attend_on(df_device *device, const attention_problem *p)
         in[i] = df_slice(&g, df_slice(&g, x, 0, 0, length), 1, i * (p->heads + 1), p->heads);
         for (int64_t k = 0; k < length * width; k++) {
             const int64_t at = k / width * columns + i * (width + C) + k % width;
-            if (device->narrow)
+            if (device->multiplies_bf16)
                 ((uint16_t *)projection)[at] = df_f32_to_bf16(p->qkv[i][k]);
             else
                 ((float *)projection)[at] = p->qkv[i][k];
@@ -60,7 +60,7 @@ attention_result attend_on(df_device *device, const attention_problem *p)
                                        .fixed_chunks[DF_CHUNK_QUERIES] = p->chunk_rows,
                                        .spot_checks = p->checked};
     assert_ok(df_evaluate(device, options, &g, BUFFERS(projection), outputs, &test_error));
-    for (int64_t i = count - 1; i >= 0 && device->narrow; i--) {
+    for (int64_t i = count - 1; i >= 0 && device->multiplies_bf16; i--) {
         uint16_t code;
         memcpy(&code, (char *)r.out + 2 * i, sizeof code);
         r.out[i] = df_bf16_to_f32(code);

@@ -213,7 +213,7 @@ static df_value heads(problem *p, df_value projection, int which)
 
 static void run_op(problem *p, df_node node, df_dtype result, int random_blocks, double tolerance)
 {
-    node.attrs.narrow = true;
+    node.attrs.autocast = true;
     node.attrs.dtype = result;
     node.attrs.value = 1e-5f;
     df_graph_add(&p->g, node);

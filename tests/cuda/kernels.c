@@ -44,7 +44,8 @@ static void require_used(df_cuda_path path)
 static void kernels_pass_their_self_tests(void **state)
 {
     (void)state;
-    assert_int_equal(gpu_paths, df_cuda_offer_paths(gpu, DF_ALL_PATHS) % (1u << DF_PATH_SAGE2));
+    assert_int_equal(gpu_paths,
+                     df_cuda_offer_paths(gpu, DF_ALL_PATHS) % (1u << DF_PATH_FIRST_MODE));
 }
 
 static void kernels_multiply_every_format(void **state)

@@ -39,7 +39,7 @@ static void compare(df_cuda_path path, unsigned also_off, df_trial trial, double
     trial = sized(trial);
     df_trial reference = trial;
     reference.attention = (df_attention_method){DF_ATTENTION_EXACT};
-    if (path >= DF_PATH_SAGE2)
+    if (path >= DF_PATH_FIRST_MODE)
         assert_ok(df_self_test_attention(gpu, trial.attention.mode, NULL, &test_error));
     if (df_cuda_path_obstacle(gpu, path))
         skip_because("%s", df_cuda_path_obstacle(gpu, path));
@@ -81,34 +81,35 @@ static bool suits_the_card(df_cuda_path path)
 
 /* X(name, path, the paths that are off on both sides, trial, limit). The plain attention takes a
  * second for each few heads. */
+#define MODE(name) df_cuda_attention_path(DF_ATTENTION_##name)
 #define EACH_COMPARISON(X)                                                                         \
-    X(rows, ROWS, 0, ON_ROWS(df_trial_norms, WIDTH, 0), SUMS)                                      \
-    X(quantisers, ROWS, 0, MLP(int8, NATIVE), CODES)                                               \
-    X(qk_rope, QK_ROPE, 0, ON_ROWS(df_trial_rope, INNER, 0), SUMS)                                 \
-    X(gated_residual, GATED_RESIDUAL, 0, ON_ROWS(df_trial_gate, WIDTH, 0), SUMS)                   \
-    X(backward, BACKWARD, 0, ON_ROWS(df_trial_backward, WIDTH, 0), SUMS)                           \
-    X(gemm_bf16, GEMM_BF16, LIBRARIES, MLP(bf16, BF16), HALVES)                                    \
-    X(gemm_int8, GEMM_INT8, 0, MLP(int8, NATIVE), CODES)                                           \
-    X(gemm_fp8, GEMM_FP8, LIBRARIES, MLP(fp8, NATIVE), E4M3_CODES)                                 \
-    X(cublaslt_bf16, CUBLASLT_BF16, 0, MLP(bf16, BF16), HALVES)                                    \
-    X(cublaslt_fp8, CUBLASLT_FP8, 0, MLP(fp8, NATIVE), E4M3_CODES)                                 \
-    X(cublaslt_nvfp4, CUBLASLT_NVFP4, 0, MLP(nvfp4, NATIVE), E2M1_CODES)                           \
-    X(flash, FLASH, LIBRARIES, EXACT(8L * HEAD), HALVES)                                           \
-    X(cudnn, CUDNN, 0, EXACT(INNER), HALVES)                                                       \
-    X(attention_sage2, SAGE2, 0, FAST(SAGE2), E4M3_CODES)                                          \
-    X(attention_int8, INT8_ATTENTION, 0, FAST(INT8), CODES)                                        \
-    X(attention_sol_bf16, SOL, 0, FAST(SOL), HALVES)                                               \
-    X(attention_sol_int8, SOL_INT8, 0, FAST(SOL_INT8), CODES)
+    X(rows, DF_PATH_ROWS, 0, ON_ROWS(df_trial_norms, WIDTH, 0), SUMS)                              \
+    X(quantisers, DF_PATH_ROWS, 0, MLP(int8, NATIVE), CODES)                                       \
+    X(qk_rope, DF_PATH_QK_ROPE, 0, ON_ROWS(df_trial_rope, INNER, 0), SUMS)                         \
+    X(gated_residual, DF_PATH_GATED_RESIDUAL, 0, ON_ROWS(df_trial_gate, WIDTH, 0), SUMS)           \
+    X(backward, DF_PATH_BACKWARD, 0, ON_ROWS(df_trial_backward, WIDTH, 0), SUMS)                   \
+    X(gemm_bf16, DF_PATH_GEMM_BF16, LIBRARIES, MLP(bf16, BF16), HALVES)                            \
+    X(gemm_int8, DF_PATH_GEMM_INT8, 0, MLP(int8, NATIVE), CODES)                                   \
+    X(gemm_fp8, DF_PATH_GEMM_FP8, LIBRARIES, MLP(fp8, NATIVE), E4M3_CODES)                         \
+    X(cublaslt_bf16, DF_PATH_CUBLASLT_BF16, 0, MLP(bf16, BF16), HALVES)                            \
+    X(cublaslt_fp8, DF_PATH_CUBLASLT_FP8, 0, MLP(fp8, NATIVE), E4M3_CODES)                         \
+    X(cublaslt_nvfp4, DF_PATH_CUBLASLT_NVFP4, 0, MLP(nvfp4, NATIVE), E2M1_CODES)                   \
+    X(flash, DF_PATH_FLASH, LIBRARIES, EXACT(8L * HEAD), HALVES)                                   \
+    X(cudnn, DF_PATH_CUDNN, 0, EXACT(INNER), HALVES)                                               \
+    X(attention_sage2, MODE(SAGE2), 0, FAST(SAGE2), E4M3_CODES)                                    \
+    X(attention_int8, MODE(INT8), 0, FAST(INT8), CODES)                                            \
+    X(attention_sol_bf16, MODE(SOL), 0, FAST(SOL), HALVES)                                         \
+    X(attention_sol_int8, MODE(SOL_INT8), 0, FAST(SOL_INT8), CODES)
 
 #define DEFINE(name, path, also_off, trial, limit)                                                 \
     static bool has_##name(void)                                                                   \
     {                                                                                              \
-        return suits_the_card(DF_PATH_##path);                                                     \
+        return suits_the_card(path);                                                               \
     }                                                                                              \
     static void scale_##name(void **state)                                                         \
     {                                                                                              \
         (void)state;                                                                               \
-        compare(DF_PATH_##path, also_off, trial, limit);                                           \
+        compare(path, also_off, trial, limit);                                                     \
     }
 EACH_COMPARISON(DEFINE)
 

@@ -8,7 +8,7 @@
 static void require_within(const char *path, df_precision precision, const df_sequence *sequence,
                            const tensor *want)
 {
-    df_setting setting = text_setting(gpu);
+    df_stage_context setting = text_setting(gpu);
     tensor *got = NULL;
     setting.engine.compile.precision = precision;
     assert_ok(encode_with(path, setting, sequence, &got));

@@ -1,16 +1,16 @@
 /* The video VAE on a GPU, against upstream's results and the CPU's. */
 #include "support/video.h"
 #include "cuda/suite.h"
-#include "models/video_decoder.h"
-#include "pipeline/tile_decoder.h"
+#include "models/video/decoder.h"
+#include "stages/video/tile_decoder.h"
 
 #define F32_LIMIT 5e-5
 #define BF16_LIMIT 0.015
 #define CASE(name) "fixtures/pipeline/" name ".safetensors"
 
-static df_setting on_gpu(df_precision precision)
+static df_stage_context on_gpu(df_precision precision)
 {
-    df_setting setting = video_setting(gpu);
+    df_stage_context setting = video_setting(gpu);
     setting.engine.compile.precision = precision;
     return setting;
 }
@@ -45,7 +45,7 @@ static void video_decodes_int8_resident_and_streamed(void **state)
     vae_synthesise("int8", two_heads, &df_format_int8);
     vae_file *file = vae_open("int8");
     const tensor *latents = random_latents((df_latent_size){12, 1, 2});
-    df_setting setting = on_gpu(DF_PRECISION_AUTO);
+    df_stage_context setting = on_gpu(DF_PRECISION_AUTO);
     const tensor *got = decode_latents(setting, file, latents, true);
     require_within(tensor_error(got, decode_latents(video_setting(cpu), file, latents, true)),
                    2 * BF16_LIMIT, "INT8");
@@ -65,7 +65,7 @@ static void video_blocks_stay_fused(void **state)
     static const df_weight_format *const formats[] = {&df_format_f16, &df_format_f32,
                                                       &df_format_int8};
     for (size_t i = 0; i < DF_COUNT(formats); i++) {
-        const df_setting setting = on_gpu(DF_PRECISION_AUTO);
+        const df_stage_context setting = on_gpu(DF_PRECISION_AUTO);
         df_engine engine;
         df_tile_decoder decoder;
         vae_synthesise("m", two_heads, formats[i]);

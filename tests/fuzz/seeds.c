@@ -7,8 +7,8 @@
 #include "ditfuse/tasks.h"
 #include "formats/format_support.h"
 #include "fuzz/targets.h"
-#include "models/dit_synth.h"
-#include "models/tokenizer.h"
+#include "models/dit/synth.h"
+#include "models/tokenizer/tokenizer.h"
 
 static df_error problem;
 

@@ -8,10 +8,10 @@
 #include "backend/cpu/cpu.h"
 #include "ditfuse/tasks.h"
 #include "lab/replay.h"
-#include "models/audio_vae.h"
-#include "models/text_encoder.h"
-#include "models/tokenizer.h"
-#include "models/video_vae.h"
+#include "models/audio/vae.h"
+#include "models/text/encoder.h"
+#include "models/tokenizer/tokenizer.h"
+#include "models/video/vae.h"
 
 #define INPUT "input"
 

@@ -27,7 +27,7 @@ static void a_chain_becomes_regions_that_share_one_kernel(void **state)
     assert_ok(df_cpu_open(kernels, 1, &device, &test_error));
     const df_compile_options options = {.fusions = DF_FUSE_ALL, .max_depth = DEPTH};
     assert_ok(df_program_compile(device, &g, options, &program, &test_error));
-    assert_ok(df_program_plan(&program, &(df_chunking){0}, &test_error));
+    assert_ok(df_program_lay_out(&program, &(df_chunking){0}, &test_error));
     assert_int_equal(df_program_kernel_count(&program), df_div_up(NODES, DEPTH));
     /* One for the full regions, and one for what is left over. */
     assert_int_equal(device->generated.compiled + device->generated.cached, 2);

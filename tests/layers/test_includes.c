@@ -8,9 +8,9 @@
 
 #define SOURCE DITFUSE_SOURCE_DIR "/src/"
 
-static const char *const layers[] = {"base/",    "formats/",  "graph/",  "codegen/",
-                                     "backend/", "runtime/",  "models/", "pipeline/",
-                                     "lab/",     "function/", "cli/"};
+static const char *const layers[] = {
+    "base/",  "formats/", "graph/",  "codegen/",  "backend/", "runtime/", "models/",   "discovery/",
+    "media/", "options/", "stages/", "pipeline/", "tasks/",   "lab/",     "function/", "cli/"};
 
 static int layer_of(const char *path)
 {

@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "models/packing.h"
+#include "models/dit/packing.h"
 #include "support/tensors.h"
 
 typedef struct reference {

@@ -4,8 +4,8 @@
 #include <unistd.h>
 
 #include "formats/gguf.h"
-#include "models/dit_synth.h"
-#include "models/lora.h"
+#include "models/adapters/lora.h"
+#include "models/dit/synth.h"
 #include "support/program.h"
 #include "support/published.h"
 #include "support/weights.h"

@@ -2,8 +2,8 @@
 #include <math.h>
 #include <string.h>
 
-#include "models/resample.h"
-#include "models/resize.h"
+#include "media/resample.h"
+#include "media/resize.h"
 #include "support/tensors.h"
 
 static void every_size_is_pillows_to_the_bit(void **state)

@@ -1,6 +1,6 @@
 #include <math.h>
 
-#include "models/sampler.h"
+#include "models/dit/sampler.h"
 #include "support/unit.h"
 
 static const df_sampler samplers[] = {DF_SAMPLER_EULER, DF_SAMPLER_RES_MULTISTEP};

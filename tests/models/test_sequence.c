@@ -16,7 +16,7 @@ static df_status make(const char *prompt, df_shown shown, int count, df_sequence
 static void pictures_are_scaled_as_qwen_does(void **state)
 {
     (void)state;
-    /* Frames, height and width; then glimpses, and their rows and columns. */
+    /* Frames, height and width; then grids, and their rows and columns. */
     static const int64_t sizes[][6] = {
         {1, 64, 96, 1, 7, 10},        {1, 768, 1344, 1, 24, 42},    {1, 2048, 8192, 1, 64, 256},
         {1, 4000, 5000, 1, 114, 143}, {1, 272, 304, 1, 8, 10},      {5, 32, 32, 1, 2, 2},
@@ -28,9 +28,9 @@ static void pictures_are_scaled_as_qwen_does(void **state)
         assert_ok(make("",
                        (df_shown){s[0] > 1 ? DF_SHOWN_VIDEO : DF_SHOWN_IMAGE, {s[0], s[1], s[2]}},
                        1, &got));
-        assert_int_equal(got.glimpse_count, s[3]);
-        assert_int_equal(got.glimpses[s[3] - 1].rows, s[4]);
-        assert_int_equal(got.glimpses[s[3] - 1].cols, s[5]);
+        assert_int_equal(got.grid_count, s[3]);
+        assert_int_equal(got.grids[s[3] - 1].rows, s[4]);
+        assert_int_equal(got.grids[s[3] - 1].cols, s[5]);
     }
 }
 
@@ -45,9 +45,9 @@ static void a_video_is_labelled_with_its_times(void **state)
                    (df_shown){0}, 0, &want));
     assert_int_equal(got.count, want.count);
     assert_memory_equal(got.ids, want.ids, (size_t)want.count * sizeof *want.ids);
-    assert_memory_equal(got.glimpses[1].frames, ((int64_t[]){24, 36}), 16);
-    assert_memory_equal(got.glimpses[2].frames, ((int64_t[]){48, 48}), 16);
-    assert_int_equal(want.glimpse_count, 0);
+    assert_memory_equal(got.grids[1].frames, ((int64_t[]){24, 36}), 16);
+    assert_memory_equal(got.grids[2].frames, ((int64_t[]){48, 48}), 16);
+    assert_int_equal(want.grid_count, 0);
 }
 
 static void an_empty_prompt_is_one_token(void **state)

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "models/video_vae_config.h"
+#include "models/video/config.h"
 #include "support/program.h"
 #include "support/video.h"
 

@@ -2,7 +2,7 @@
 #include <stdio.h>
 
 #include "ditfuse/ditfuse.h"
-#include "models/dit_synth.h"
+#include "models/dit/synth.h"
 #include "support/small_models.h"
 #include "support/tensors.h"
 

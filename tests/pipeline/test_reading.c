@@ -3,7 +3,7 @@
 
 #include "ditfuse/tasks.h"
 #include "formats/checkpoint.h"
-#include "pipeline/forecast.h"
+#include "pipeline/plan/forecast.h"
 #include "support/eviction.h"
 #include "support/layouts.h"
 #include "support/program.h"

@@ -3,7 +3,7 @@
 #include <string.h>
 
 #include "graph/build.h"
-#include "pipeline/stage.h"
+#include "runtime/stage.h"
 #include "support/eviction.h"
 
 enum { BLOCKS = 8, SIDE = 512 };

@@ -23,11 +23,11 @@ df_status audio_open(const char *path, df_device *device, audio_rig **out)
 {
     audio_rig *rig = *out = scratch_new(audio_rig, 1);
     rig->observer = (df_observer){rig, on_progress, on_note};
-    rig->setting = (df_setting){.device = device,
-                                .engine.compile.fusions = DF_FUSE_ALL,
-                                .cost = &rig->cost,
-                                .observer = &rig->observer,
-                                .err = &test_error};
+    rig->setting = (df_stage_context){.device = device,
+                                      .engine.compile.fusions = DF_FUSE_ALL,
+                                      .cost = &rig->cost,
+                                      .observer = &rig->observer,
+                                      .err = &test_error};
     assert_ok(df_checkpoint_open(path, NULL, &rig->checkpoint, &test_error));
     return df_audio_vae_open(&rig->checkpoint, &rig->observer, &rig->arena, &rig->vae, &test_error);
 }

@@ -2,7 +2,7 @@
 #ifndef DF_TESTS_SUPPORT_AUDIO_H
 #define DF_TESTS_SUPPORT_AUDIO_H
 
-#include "pipeline/audio_codec.h"
+#include "stages/audio/codec.h"
 #include "support/tensors.h"
 
 #define AUDIO_MODEL "pipeline/tiny-h3/FL2VA/audio_vae"
@@ -11,7 +11,7 @@ typedef struct audio_rig {
     df_checkpoint checkpoint;
     df_arena arena;
     df_audio_vae *vae;
-    df_setting setting; /* its observer fills what follows */
+    df_stage_context setting; /* its observer fills what follows */
     df_observer observer;
     df_cost cost;
     df_text warnings, notes;

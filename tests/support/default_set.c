@@ -4,10 +4,10 @@
 #include <string.h>
 
 #include "base/host.h"
-#include "models/audio_config.h"
-#include "models/text_encoder.h"
-#include "models/tokenizer.h"
-#include "models/video_vae_config.h"
+#include "models/audio/config.h"
+#include "models/text/encoder.h"
+#include "models/tokenizer/tokenizer.h"
+#include "models/video/config.h"
 #include "support/layouts.h"
 #include "support/published.h"
 

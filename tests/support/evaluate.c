@@ -18,7 +18,7 @@ int64_t evaluate(evaluation how, df_graph *graph, void *const *inputs, void *con
     assert_ok(df_program_compile(device, graph, how.options, &program, &test_error));
     const int64_t rows = how.chunk_rows;
     const df_chunking chunking = {device->preferred_rows, {0, rows, rows, rows}};
-    assert_ok(df_program_plan(&program, &chunking, &test_error));
+    assert_ok(df_program_lay_out(&program, &chunking, &test_error));
 
     const int64_t bytes = program.workspace_bytes;
     void *workspace = NULL;

@@ -3,7 +3,7 @@
 #include <string.h>
 #include <sys/stat.h>
 
-#include "pipeline/ffmpeg.h"
+#include "media/ffmpeg.h"
 
 static file_bytes output_of(const char *program, const char *arguments)
 {

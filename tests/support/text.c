@@ -3,18 +3,18 @@
 #include <string.h>
 
 #include "graph/ops.h"
-#include "pipeline/media_input.h"
+#include "media/input.h"
 #include "support/media.h"
 
-df_setting text_setting(df_device *device)
+df_stage_context text_setting(df_device *device)
 {
-    return (df_setting){.device = device,
-                        .engine.compile.fusions = DF_FUSE_ALL,
-                        .cost = scratch_new(df_cost, 1),
-                        .err = &test_error};
+    return (df_stage_context){.device = device,
+                              .engine.compile.fusions = DF_FUSE_ALL,
+                              .cost = scratch_new(df_cost, 1),
+                              .err = &test_error};
 }
 
-df_status encode_with(const char *path, df_setting setting, const df_sequence *sequence,
+df_status encode_with(const char *path, df_stage_context setting, const df_sequence *sequence,
                       tensor **out)
 {
     df_checkpoint checkpoint;

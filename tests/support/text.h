@@ -2,7 +2,7 @@
 #ifndef DF_TESTS_SUPPORT_TEXT_H
 #define DF_TESTS_SUPPORT_TEXT_H
 
-#include "pipeline/encode_text.h"
+#include "stages/text/encode.h"
 #include "support/tensors.h"
 
 #define TEXT_MODEL "pipeline/tiny-h3/FL2VA/text_encoder"
@@ -10,10 +10,10 @@
 
 /* The encoder at `path`, for one call. Its notes go to listen_for_notes unless the setting has an
  * observer. `*out` is scratch memory, and NULL for a plan. */
-df_status encode_with(const char *path, df_setting setting, const df_sequence *sequence,
+df_status encode_with(const char *path, df_stage_context setting, const df_sequence *sequence,
                       tensor **out);
 /* Every fusion, and no budget. */
-df_setting text_setting(df_device *device);
+df_stage_context text_setting(df_device *device);
 
 /* The sequence of the case `name` in `root`/pipeline, whose ids and tags it checks. */
 df_sequence text_case(const char *root, const char *name, df_arena *arena);

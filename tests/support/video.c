@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "graph/ops.h"
-#include "models/video_vae_config.h"
-#include "pipeline/media_input.h"
+#include "media/input.h"
+#include "models/video/config.h"
 
 df_status vae_try_open(const char *path, const df_observer *observer, vae_file *out)
 {
@@ -89,9 +89,9 @@ void vae_save_as_diffusers(const char *from, const char *to)
     write_text(scratch_printf("%s/config.json", to), config_of(from));
 }
 
-df_setting video_setting(df_device *device)
+df_stage_context video_setting(df_device *device)
 {
-    return (df_setting){
+    return (df_stage_context){
         .device = device,
         .engine.compile = {DF_PRECISION_F32, DF_FUSE_ALL, .least_region_elements = 1 << 20},
         .cost = scratch_new(df_cost, 1),
@@ -134,7 +134,8 @@ static df_status collect(void *user, const uint8_t *rgb, df_error *err)
     return DF_OK;
 }
 
-tensor *decode_latents(df_setting setting, const vae_file *file, const tensor *latents, bool raw)
+tensor *decode_latents(df_stage_context setting, const vae_file *file, const tensor *latents,
+                       bool raw)
 {
     const int64_t *dims = latents->shape.dims, frames = dims[1] == 1 ? 1 : dims[1] / 5 * 17 + 5;
     collector c = {
@@ -152,7 +153,7 @@ static tensor *encoded_tensor(df_pictures pictures, int64_t channels)
     return new_tensor(DF_F32, DF_SHAPE(channels, size.frames, size.height, size.width));
 }
 
-tensor *encode_moments(df_setting setting, const vae_file *file, df_pictures pictures)
+tensor *encode_moments(df_stage_context setting, const vae_file *file, df_pictures pictures)
 {
     tensor *moments = encoded_tensor(pictures, DF_VAE_MOMENTS);
     assert_ok(df_encode_moments(&setting, file->vae, pictures, moments->data));
@@ -186,7 +187,7 @@ static tensor *thinned(const tensor *frames, int64_t height, int64_t width, bool
     return t;
 }
 
-double decoding_error(df_setting setting, const vae_file *file, const char *path)
+double decoding_error(df_stage_context setting, const vae_file *file, const char *path)
 {
     const tensor_file *expected = tensors_load(path);
     const tensor *want = tensors_get(expected, "raw");
@@ -194,7 +195,7 @@ double decoding_error(df_setting setting, const vae_file *file, const char *path
     return tensor_error(thinned(got, want->shape.dims[2], want->shape.dims[3], true), want);
 }
 
-int pixel_error(df_setting setting, const vae_file *file, const char *path)
+int pixel_error(df_stage_context setting, const vae_file *file, const char *path)
 {
     const tensor_file *expected = tensors_load(path);
     const tensor *want = tensors_get(expected, "frames");
@@ -225,7 +226,7 @@ static df_pictures pictures_of(const char *path, const tensor_file *expected, df
     return pictures;
 }
 
-double encoding_error(df_setting setting, const vae_file *file, const char *path,
+double encoding_error(df_stage_context setting, const vae_file *file, const char *path,
                       const char *result)
 {
     df_arena arena = {0};

@@ -2,7 +2,7 @@
 #ifndef DF_TESTS_SUPPORT_VIDEO_H
 #define DF_TESTS_SUPPORT_VIDEO_H
 
-#include "pipeline/video_codec.h"
+#include "stages/video/codec.h"
 #include "support/tensors.h"
 
 /* Under `fixtures/` or `cases/`. */
@@ -27,22 +27,23 @@ void vae_save_as_comfy(const char *from, const char *to);
 void vae_save_as_diffusers(const char *from, const char *to);
 
 /* As the commands would run it, in F32, with a cost of its own. */
-df_setting video_setting(df_device *device);
+df_stage_context video_setting(df_device *device);
 
 /* Seeded latents [24, T, h, w], and frames [F, H, W, 3]. */
 tensor *random_latents(df_latent_size size);
 df_pictures random_pictures(int64_t count, int64_t height, int64_t width);
 
 /* Frames [F, H, W, 3], as U8 or, if `raw`, as F32. */
-tensor *decode_latents(df_setting setting, const vae_file *file, const tensor *latents, bool raw);
-tensor *encode_moments(df_setting setting, const vae_file *file, df_pictures pictures);
+tensor *decode_latents(df_stage_context setting, const vae_file *file, const tensor *latents,
+                       bool raw);
+tensor *encode_moments(df_stage_context setting, const vae_file *file, df_pictures pictures);
 void require_same_tensor(const tensor *got, const tensor *want);
 
 /* These take a case's file. The first two return the relative error, and the third the largest
  * difference of a pixel. */
-double decoding_error(df_setting setting, const vae_file *file, const char *path);
-double encoding_error(df_setting setting, const vae_file *file, const char *path,
+double decoding_error(df_stage_context setting, const vae_file *file, const char *path);
+double encoding_error(df_stage_context setting, const vae_file *file, const char *path,
                       const char *result /* "moments" or "latents" */);
-int pixel_error(df_setting setting, const vae_file *file, const char *path);
+int pixel_error(df_stage_context setting, const vae_file *file, const char *path);
 
 #endif

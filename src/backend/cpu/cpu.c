@@ -29,8 +29,8 @@ static df_status cpu_allocate(df_device *device, int64_t bytes, void **out, df_e
     const int failure =
         posix_memalign(out, large ? HUGE_PAGE : DF_BUFFER_ALIGNMENT, (size_t)df_max(bytes, 1));
     if (failure)
-        return df_failed(err, "cannot allocate %s: %s; try a lower --max-memory",
-                         df_format_bytes(bytes).text, strerror(failure));
+        return df_no_memory(err, "cannot allocate %s: %s; try a lower --max-memory",
+                            df_format_bytes(bytes).text, strerror(failure));
     /* Rows of activations lie a page or more apart, and would each cost a TLB miss. */
     if (large)
         madvise(*out, (size_t)(bytes / HUGE_PAGE * HUGE_PAGE), MADV_HUGEPAGE);

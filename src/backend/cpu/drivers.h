@@ -110,9 +110,9 @@ void df_cpu_unload_generated(df_cpu *cpu);
 
 df_status df_cpu_plugin(const df_cpu *cpu, const df_launch *launch, df_error *err);
 
-const df_plan *df_cpu_plan_at(int index);
+const df_tuned_plan *df_cpu_plan_at(int index);
 /* `cpu` itself without a plan, and else a copy in `room` that has the plan's block sizes. */
-const df_cpu *df_cpu_with_plan(const df_cpu *cpu, const df_plan *plan, df_cpu *room);
+const df_cpu *df_cpu_with_plan(const df_cpu *cpu, const df_tuned_plan *plan, df_cpu *room);
 bool df_cpu_plan_differs(df_device *device, const df_graph *graph, const df_launch *launch);
 
 df_ceilings df_cpu_measure(df_device *device, void *buffer, int64_t bytes);

@@ -76,7 +76,7 @@ static const void *input_at(const item *it, df_fast_input input, int64_t a, int6
 
 static bool is_quantised(const item *it)
 {
-    return it->job->method->mode != DF_ATTENTION_SOL;
+    return df_attention_quantises(it->job->method->mode);
 }
 
 /* Where word 0 of the item's query `r` lies among the panels; its words are Q apart. */
@@ -272,7 +272,8 @@ df_attention_schedule df_cpu_fast_attention(const df_cpu *cpu, const df_launch *
     const df_attention_method *m = &launch->node->attrs.attention;
     const int64_t rows = launch->out.layout.shape.dims[0], heads = launch->out.layout.shape.dims[1];
     const int64_t blocks = df_fast_blocks(launch->first_row + rows) - launch->first_row / B;
-    const bool sol = m->mode == DF_ATTENTION_SOL, sage = m->mode == DF_ATTENTION_SAGE2;
+    const bool sol = !df_attention_quantises(m->mode),
+               sage = !sol && !df_attention_rotates(m->mode);
     job j = {k, launch, m, sol ? k->attend_float : sage ? k->attend_sage : k->attend_int8};
     /* Sparse items are unequal, so each thread should get several. */
     const int64_t wanted = (int64_t)cpu->device.threads * (df_attention_is_sparse(m->mode) ? 4 : 1);

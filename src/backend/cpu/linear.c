@@ -205,7 +205,7 @@ static void finish_row(const block *b, int64_t row)
     j->kernels->scale_sums(epilogue == DF_EPILOGUE_NONE ? out : sums, sums,
                            j->operand == DF_OPERAND_INT8 ? b->s.offsets : NULL, row_scale,
                            b->s.scales, b->s.biases, b->cols);
-    if (j->launch->node->attrs.sided)
+    if (j->launch->node->attrs.has_lora)
         add_side(b, at, epilogue == DF_EPILOGUE_NONE ? out : sums);
     if (epilogue == DF_EPILOGUE_SWIGLU) {
         j->kernels->swiglu(out, sums, sums + b->outputs, b->outputs);

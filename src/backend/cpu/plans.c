@@ -5,7 +5,7 @@
  * block. */
 enum { CACHE, ROWS };
 
-static const df_plan plans[] = {
+static const df_tuned_plan plans[] = {
     {"cache-50", {50}},
     {"cache-75", {75}},
     {"cache-150", {150}},
@@ -15,12 +15,12 @@ static const df_plan plans[] = {
     {"cache-200-rows-528", {200, 528}},
 };
 
-const df_plan *df_cpu_plan_at(int index)
+const df_tuned_plan *df_cpu_plan_at(int index)
 {
     return index < (int)DF_COUNT(plans) ? &plans[index] : NULL;
 }
 
-const df_cpu *df_cpu_with_plan(const df_cpu *cpu, const df_plan *plan, df_cpu *room)
+const df_cpu *df_cpu_with_plan(const df_cpu *cpu, const df_tuned_plan *plan, df_cpu *room)
 {
     if (!plan)
         return cpu;

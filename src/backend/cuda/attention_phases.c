@@ -111,7 +111,7 @@ static void summarise(df_cuda *cuda, const df_launch *launch)
  * multiprocessor, of 100 KiB, holds two thread blocks. */
 static df_attention_schedule schedule_of(const df_attention_method *m)
 {
-    const bool sol = m->mode == DF_ATTENTION_SOL, sparse = df_attention_is_sparse(m->mode);
+    const bool sol = !df_attention_quantises(m->mode), sparse = df_attention_is_sparse(m->mode);
     const int64_t bytes = (int64_t)DF_FAST_BLOCK * DF_FAST_HEAD;
     const int64_t stage = sol ? 4 * bytes : bytes + bytes * df_dtype_size(m->values);
     const int64_t queries = sparse ? DF_FAST_BLOCK : 2 * DF_FAST_BLOCK, stages = 4 * bytes / stage;
@@ -130,7 +130,7 @@ static void attend(df_cuda *cuda, const df_launch *launch)
 {
     const df_attention_method *m = &launch->node->attrs.attention;
     const df_tensor *in = launch->in;
-    const bool sol = m->mode == DF_ATTENTION_SOL, sparse = df_attention_is_sparse(m->mode);
+    const bool sol = !df_attention_quantises(m->mode), sparse = df_attention_is_sparse(m->mode);
     const int64_t rows = launch->out.layout.shape.dims[0], heads = launch->out.layout.shape.dims[1];
     const int64_t blocks = df_fast_blocks(m->keys);
     df_heads_view (*const view)(const df_tensor *) = sol ? df_heads_view_of : df_blocks_view_of;

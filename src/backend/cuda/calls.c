@@ -29,6 +29,7 @@ void df_cuda_fail(df_cuda *cuda, const char *format, ...)
     va_start(args, format);
     vsnprintf(cuda->error.message, sizeof cuda->error.message, format, args);
     va_end(args);
+    cuda->error.out_of_memory = false;
     cuda->status = DF_FAILED;
 }
 
@@ -38,14 +39,16 @@ bool df_cuda_check(df_cuda *cuda, int result, const char *doing)
         result >= DF_CUDA_ERROR_ILLEGAL_ADDRESS && result <= DF_CUDA_ERROR_LAUNCH_FAILED;
     cuda->faulted |= fault;
     cuda->lacked_memory |= result == DF_CUDA_ERROR_OUT_OF_MEMORY;
-    if (result == DF_CUDA_ERROR_OUT_OF_MEMORY)
+    if (result == DF_CUDA_ERROR_OUT_OF_MEMORY && cuda->status == DF_OK) {
         df_cuda_fail(cuda,
                      "out of GPU or pinned memory in %s; close other programs that use the card, "
                      "or pass a lower --max-vram",
                      doing);
-    else if (result != 0)
+        df_error_blame_memory(&cuda->error);
+    } else if (result != 0) {
         df_cuda_fail(cuda, "CUDA error %d in %s: %s%s", result, doing, df_cuda_result_text(result),
                      fault ? "; an earlier kernel may be the cause, so run `ditfuse doctor`" : "");
+    }
     return cuda->status == DF_OK;
 }
 
@@ -53,7 +56,7 @@ df_status df_cuda_status(df_cuda *cuda, df_error *err)
 {
     const df_status status = cuda->status;
     if (status != DF_OK)
-        df_error_set(err, "%s", cuda->error.message);
+        df_error_copy(err, &cuda->error);
     cuda->status = DF_OK;
     return status;
 }

@@ -387,7 +387,7 @@ df_status df_cuda_open(int ordinal, int threads, const df_observer *observer, df
         .instruction_set = cuda->target.text,
         .ordinal = ordinal,
         .threads = (int)df_min(threads ? threads : df_host_cores(), COPYING_THREADS),
-        .narrow = true,
+        .multiplies_bf16 = true,
         .row_granule = DF_GEMM_ROWS,
         .preferred_rows = 16384,
         .fixed_chunks = true,

@@ -21,18 +21,15 @@ typedef enum df_cuda_path {
     DF_PATH_FLASH,
     DF_PATH_CUDNN,
     /* One for each df_attention_mode but the first. Nothing stands in for these. */
-    DF_PATH_SAGE2,
-    DF_PATH_INT8_ATTENTION,
-    DF_PATH_SOL,
-    DF_PATH_SOL_INT8,
-    DF_PATH_COUNT
+    DF_PATH_FIRST_MODE,
+    DF_PATH_COUNT = DF_PATH_FIRST_MODE + DF_ATTENTION_MODES - 1
 } df_cuda_path;
 
 #define DF_ALL_PATHS ((1u << DF_PATH_COUNT) - 1)
 
 static inline df_cuda_path df_cuda_attention_path(df_attention_mode mode)
 {
-    return (df_cuda_path)(DF_PATH_SAGE2 + (mode - DF_ATTENTION_SAGE2));
+    return (df_cuda_path)(DF_PATH_FIRST_MODE + (int)mode - 1);
 }
 
 const char *df_cuda_path_name(df_cuda_path path);

@@ -60,7 +60,7 @@ static bool has_epilogues(const df_cuda *cuda, const df_graph *graph, const df_n
     const df_attrs *a = &node->attrs;
     const df_weight *w = &graph->weights[a->slot];
     if (a->operand == DF_OPERAND_FLOAT)
-        return a->narrow && df_format_is_plain(w->format) && df_weight_has_bias(w) &&
+        return a->autocast && df_format_is_plain(w->format) && df_weight_has_bias(w) &&
                df_is_aligned(graph, node->inputs[0]) && df_cuda_has(cuda, DF_PATH_GEMM_BF16);
     return a->operand == DF_OPERAND_INT8
                ? df_cuda_has(cuda, DF_PATH_GEMM_INT8)
@@ -276,7 +276,7 @@ static df_gemm describe(const df_launch *launch)
                   .m = launch->out.layout.shape.dims[0], .n = launch->out.layout.shape.dims[1],
                   .k = launch->weight->cols},
                  .packed = w.matrix.packed};
-    if (attrs->sided) {
+    if (attrs->has_lora) {
         const df_tensor *side = &launch->in[launch->node->input_count - 1];
         g.arguments.side = df_rows_view_of(side);
         g.side = side->layout.dtype;

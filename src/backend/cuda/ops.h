@@ -141,9 +141,9 @@ void df_cuda_disconnect(df_cuda *cuda);
 
 /* plans.c */
 
-const df_plan *df_cuda_plan_at(int index);
+const df_tuned_plan *df_cuda_plan_at(int index);
 /* Sets the choice and takes away paths, which the caller gives back after the launch. */
-void df_cuda_follow_plan(df_cuda *cuda, const df_plan *plan);
+void df_cuda_follow_plan(df_cuda *cuda, const df_tuned_plan *plan);
 bool df_cuda_plan_differs(df_device *device, const df_graph *graph, const df_launch *launch);
 
 /* generated.c */

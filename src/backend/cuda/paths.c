@@ -29,15 +29,12 @@ static const struct {
                                 df_cublaslt_library},
     [DF_PATH_FLASH] = {"flash"},
     [DF_PATH_CUDNN] = {"cudnn", 0, df_cudnn_open, df_cudnn_library},
-    [DF_PATH_SAGE2] = {"attention_sage2"},
-    [DF_PATH_INT8_ATTENTION] = {"attention_int8"},
-    [DF_PATH_SOL] = {"attention_sol_bf16"},
-    [DF_PATH_SOL_INT8] = {"attention_sol_int8"},
 };
 
 const char *df_cuda_path_name(df_cuda_path path)
 {
-    return paths[path].name;
+    return path < DF_PATH_FIRST_MODE ? paths[path].name
+                                     : df_attention_modes[path - DF_PATH_FIRST_MODE + 1].cuda_path;
 }
 
 df_text df_cuda_paths_text(unsigned bits)
@@ -45,7 +42,7 @@ df_text df_cuda_paths_text(unsigned bits)
     df_text list = {""};
     for (int i = 0; i < DF_PATH_COUNT; i++)
         if (bits >> i & 1)
-            df_text_list_add(&list, paths[i].name);
+            df_text_list_add(&list, df_cuda_path_name((df_cuda_path)i));
     return list;
 }
 
@@ -53,8 +50,8 @@ static unsigned named(const char *word)
 {
     unsigned bits = strcmp(word, "all") == 0 ? DF_ALL_PATHS : 0;
     for (int i = 0; i < DF_PATH_COUNT; i++)
-        if (strcmp(word, paths[i].name) == 0 ||
-            df_starts_with(paths[i].name, df_format("%s_", word).text))
+        if (strcmp(word, df_cuda_path_name((df_cuda_path)i)) == 0 ||
+            df_starts_with(df_cuda_path_name((df_cuda_path)i), df_format("%s_", word).text))
             bits |= 1u << i;
     return bits;
 }
@@ -169,6 +166,6 @@ df_text df_cuda_paths_without(const df_cuda *cuda, df_cuda_path path)
     df_text value = {"all"};
     for (df_cuda_path i = 0; i < DF_PATH_COUNT; i++)
         if (i == path || !(cuda->wanted_paths >> i & 1))
-            value = df_format("%.400s,-%s", value.text, paths[i].name);
+            value = df_format("%.400s,-%s", value.text, df_cuda_path_name((df_cuda_path)i));
     return value;
 }

@@ -9,7 +9,7 @@
 /* The paths to do without, and the df_cuda_choice. */
 enum { WITHOUT, HALF_TILES, ALGORITHM };
 
-static const df_plan plans[] = {
+static const df_tuned_plan plans[] = {
     {"own", {LIBRARIES}, true},      {"own-half-tiles", {LIBRARIES, 1}, true},
     {"cublaslt-2", {0, 0, 1}, true}, {"cublaslt-3", {0, 0, 2}, true},
     {"cublaslt-4", {0, 0, 3}, true}, {"cublaslt-5", {0, 0, 4}, true},
@@ -17,12 +17,12 @@ static const df_plan plans[] = {
     {"cublaslt-8", {0, 0, 7}, true},
 };
 
-const df_plan *df_cuda_plan_at(int index)
+const df_tuned_plan *df_cuda_plan_at(int index)
 {
     return index < (int)DF_COUNT(plans) ? &plans[index] : NULL;
 }
 
-void df_cuda_follow_plan(df_cuda *cuda, const df_plan *plan)
+void df_cuda_follow_plan(df_cuda *cuda, const df_tuned_plan *plan)
 {
     cuda->met = (df_cuda_choice){0};
     cuda->wanted = cuda->met;
@@ -33,7 +33,7 @@ void df_cuda_follow_plan(df_cuda *cuda, const df_plan *plan)
 }
 
 /* The paths that the launch takes. */
-static unsigned rehearse(df_cuda *cuda, df_launch launch, const df_plan *plan)
+static unsigned rehearse(df_cuda *cuda, df_launch launch, const df_tuned_plan *plan)
 {
     const unsigned before = cuda->used;
     df_node node = *launch.node;
@@ -52,7 +52,7 @@ bool df_cuda_plan_differs(df_device *device, const df_graph *graph, const df_lau
 {
     (void)graph;
     df_cuda *cuda = (df_cuda *)device;
-    const df_plan *plan = launch->node->plan;
+    const df_tuned_plan *plan = launch->node->plan;
     const unsigned usual = rehearse(cuda, *launch, NULL), planned = rehearse(cuda, *launch, plan);
     if (plan->values[HALF_TILES])
         return cuda->met.half_tiles;

@@ -117,7 +117,7 @@ static void judge(df_cuda *cuda, const df_spot_check *check, const suspect *s, i
 void df_spot_judge(df_cuda *cuda, const df_spot_check *check, df_cuda_path path)
 {
     const df_text cure =
-        path >= DF_PATH_SAGE2
+        path >= DF_PATH_FIRST_MODE
             ? df_format("No --cuda-paths value has another kernel for this mode; --attention exact")
             : df_format("--cuda-paths %.400s", df_cuda_paths_without(cuda, path).text);
     judge(cuda, check, &(suspect){df_cuda_path_name(path), df_cuda_spot_limit(path), cure},

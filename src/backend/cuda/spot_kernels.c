@@ -92,7 +92,7 @@ void df_spot_check_main_loop(df_cuda *cuda, const df_launch *launch, const df_fa
     df_spot_check check;
     if (!df_spot_begin(cuda, cuda->spot_rows, heads * DF_FAST_HEAD, 0, &check))
         return;
-    attend(cuda, &check, m->mode == DF_ATTENTION_SOL ? on_rows(DF_FAST_HEAD) : coded, heads,
+    attend(cuda, &check, !df_attention_quantises(m->mode) ? on_rows(DF_FAST_HEAD) : coded, heads,
            (df_spot_attention_arguments){a->q, a->k, a->v, a->out, a->k_centroids, a->v_centroids,
                                          a->routes, .head_stats = a->v_stats,
                                          .first_row = a->first_row, .keys = a->keys,

@@ -42,7 +42,7 @@ static int64_t code_bytes(const df_weight *w)
 /* F32 and F16 weights that multiply BF16 are rounded once, and not at every use. */
 static bool is_rounded(const df_weight *weight, const df_node *user)
 {
-    return user->op == DF_OP_LINEAR && user->attrs.narrow && !user->attrs.requantise &&
+    return user->op == DF_OP_LINEAR && user->attrs.autocast && !user->attrs.requantise &&
            df_format_is_plain(weight->format) && weight->format != &df_format_bf16;
 }
 

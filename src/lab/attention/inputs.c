@@ -5,8 +5,8 @@
 #include "base/normal.h"
 #include "lab/qkv.h"
 #include "lab/workload.h"
-#include "pipeline/denoiser.h"
-#include "pipeline/synth.h"
+#include "stages/denoise/denoiser.h"
+#include "tasks/synth.h"
 
 #define SIZE_OPTIONS "rows width height frames still text-tokens seed"
 #define MODEL_OPTIONS                                                                              \
@@ -44,7 +44,7 @@ typedef struct filling {
     int which;
     const df_ziggurat *ziggurat; /* NULL unless the values are to be drawn */
     uint64_t seed;
-    bool narrow;
+    bool to_bf16;
 } filling;
 
 static void fill_piece(const void *context, int64_t piece, int thread)
@@ -59,7 +59,7 @@ static void fill_piece(const void *context, int64_t piece, int thread)
         df_array_read(f->qkv->stored[f->which]->array, first, count, values);
     else if (f->ziggurat)
         df_random_normals(&random, f->ziggurat, values, count);
-    for (int64_t i = 0; f->narrow && i < count; i++)
+    for (int64_t i = 0; f->to_bf16 && i < count; i++)
         values[i] = df_bf16_to_f32(df_f32_to_bf16(values[i]));
 }
 
@@ -71,7 +71,7 @@ static df_status fill(const df_job *job, df_qkv *qkv, const df_ziggurat *ziggura
     DF_TRY(df_pool_new(device->threads, &qkv->pool, job->err));
     for (int i = 0; i < 3; i++)
         df_pool_run(qkv->pool, df_div_up(df_qkv_count(qkv, i), PIECE_VALUES), fill_piece,
-                    &(filling){qkv, i, ziggurat, df_random_next(&seeds), device->narrow});
+                    &(filling){qkv, i, ziggurat, df_random_next(&seeds), device->multiplies_bf16});
     return DF_OK;
 }
 

@@ -3,7 +3,7 @@
 #define DF_LAB_ATTENTION_INPUTS_H
 
 #include "base/pool.h"
-#include "pipeline/job.h"
+#include "tasks/job.h"
 
 enum { DF_QKV_MODEL_PATH, DF_QKV_FILE_PATH }; /* among the job's paths */
 

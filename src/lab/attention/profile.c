@@ -7,7 +7,7 @@
 #include "ditfuse/tasks.h"
 #include "lab/attention/accuracy.h"
 #include "lab/attention/variant.h"
-#include "lab/stages.h"
+#include "lab/stage_times.h"
 #include "lab/timing.h"
 
 #define HASH_DIGITS 64
@@ -19,7 +19,7 @@ typedef struct profile {
     json_t *differences;                            /* the report's own */
     double samples[DF_PHASE_COUNT][DF_MAX_SAMPLES]; /* of the latest variant */
     double kept_samples[DF_PHASE_COUNT][DF_MAX_SAMPLES];
-    df_stage phases[DF_PHASE_COUNT]; /* one that the mode lacks has no name */
+    df_stage_time phases[DF_PHASE_COUNT]; /* one that the mode lacks has no name */
     df_sparsity sparsity;
     df_attention_schedule schedule;
     /* Of the variant before, to compare with. */
@@ -61,14 +61,13 @@ static void keep_phases(profile *p, const df_variant *v, df_phase first, df_phas
     const double centroids = p->sparsity.calls ? (double)df_fast_blocks(p->qkv.keys) : 0;
     const double operations = dense_operations(&p->qkv) *
                               (df_sparsity_density(&p->sparsity) + centroids / (double)p->qkv.keys);
-    /* Only the first of Sage2's two products is on integers. */
-    const double integers = df_attention_rotates(mode) ? 1 : mode == DF_ATTENTION_SAGE2 ? 0.5 : 0;
+    const double integers = df_attention_modes[mode].int8_share;
     for (df_phase phase = first; phase <= last; phase++) {
         double bytes;
         if (!df_variant_has(v, phase, &bytes))
             continue;
         const double own = phase >= DF_PHASE_MAIN_LOOP ? operations : 0;
-        p->phases[phase] = (df_stage){
+        p->phases[phase] = (df_stage_time){
             .name = df_phase_names[phase],
             .float_operations = own * (1 - integers),
             .int8_operations = own * integers,
@@ -84,7 +83,7 @@ static df_status report_timings(profile *p)
     df_job *job = p->job;
     df_engine *engine = &job->engine;
     const int64_t values = df_qkv_count(&p->qkv, 0) + df_qkv_count(&p->qkv, 1);
-    const int64_t bytes = df_max(values * (engine->device->narrow ? 2 : 4), 4 * DF_KIB);
+    const int64_t bytes = df_max(values * (engine->device->multiplies_bf16 ? 2 : 4), 4 * DF_KIB);
     df_engine_observe(engine);
     df_engine_reset(engine);
     df_engine_reserve(engine, DF_ON_DEVICE, bytes, &p->probe);
@@ -94,10 +93,10 @@ static df_status report_timings(profile *p)
     const df_ceilings ceilings = engine->device->backend->measure(engine->device, p->probe, bytes);
 
     json_t *timings = json_object();
-    for (const df_stage *phase = p->phases; phase < p->phases + DF_PHASE_COUNT; phase++)
+    for (const df_stage_time *phase = p->phases; phase < p->phases + DF_PHASE_COUNT; phase++)
         if (phase->name)
             json_object_set_new(timings, phase->name,
-                                df_stage_json(phase, (int)job->options.iterations, &ceilings));
+                                df_stage_time_json(phase, (int)job->options.iterations, &ceilings));
     df_job_report(job, "timings", timings);
     df_job_report(job, "ceilings", df_ceilings_json(&ceilings));
     return DF_OK;
@@ -159,7 +158,7 @@ static void compare_with_two_stage(profile *p, const df_variant *direct)
 
 static bool quantises(const df_options *o)
 {
-    return o->attention != DF_ATTENTION_EXACT && o->attention != DF_ATTENTION_SOL;
+    return df_attention_quantises((df_attention_mode)o->attention);
 }
 
 /* The two-stage form goes first, since it needs the most memory. */

@@ -27,7 +27,7 @@ static df_phase phase_of(const df_graph *graph, const df_node *node)
         return DF_PHASE_MAIN_LOOP;
     if (!df_op_is_attention_phase(node->op))
         return DF_PHASE_COUNT;
-    bool transposed = false, routes = node->attrs.attention.mode == DF_ATTENTION_SOL;
+    bool transposed = false, routes = !df_attention_quantises(node->attrs.attention.mode);
     const df_node *source = node;
     for (; source->op != DF_OP_INPUT; source = &graph->nodes[source->inputs[0]]) {
         transposed |= source->op == DF_OP_TRANSPOSE_V;
@@ -63,8 +63,8 @@ static df_graph build(df_variant *v)
 {
     const df_options *o = &v->job->options;
     const df_attention_method method = df_attention_policy_of(o, v->qkv->prefix_rows, 0).chosen;
-    const df_dtype dtype = v->job->engine.device->narrow ? DF_BF16 : DF_F32;
-    if (method.mode == DF_ATTENTION_EXACT || method.mode == DF_ATTENTION_SOL)
+    const df_dtype dtype = v->job->engine.device->multiplies_bf16 ? DF_BF16 : DF_F32;
+    if (!df_attention_quantises(method.mode))
         v->keeps &= ~(unsigned)DF_KEEP_V;
     if (!df_attention_is_sparse(method.mode))
         v->keeps &= ~(unsigned)DF_KEEP_PAIRS;
@@ -96,12 +96,13 @@ static void reserve(df_variant *v)
     df_engine *engine = &v->job->engine;
     const int count = v->program->graph.output_count, codes = v->keeps & DF_KEEP_OUT ? 1 : 0;
     for (int i = 0; i < 3; i++)
-        df_engine_reserve(engine, DF_ON_DEVICE, (engine->device->narrow ? 2 : 4) * count_of(v, i),
+        df_engine_reserve(engine, DF_ON_DEVICE,
+                          (engine->device->multiplies_bf16 ? 2 : 4) * count_of(v, i),
                           &v->inputs[i]);
     for (int i = 0; i < count; i++)
         df_engine_reserve(engine, DF_ON_DEVICE, df_layout_bytes(output_layout(v, i)),
                           &v->outputs[i]);
-    if (engine->device->narrow)
+    if (engine->device->multiplies_bf16)
         df_engine_reserve(engine, DF_ON_HOST, 2 * STAGED, &v->staging);
     if (v->keeps & DF_KEEP_OUT)
         df_engine_reserve(engine, DF_ON_HOST, 4 * count_of(v, 0), &v->out);
@@ -124,7 +125,7 @@ typedef struct conversion {
 } conversion;
 
 /* The values are BF16 already. */
-static void narrow_piece(const void *context, int64_t piece, int thread)
+static void to_bf16_piece(const void *context, int64_t piece, int thread)
 {
     (void)thread;
     const conversion *c = context;
@@ -132,7 +133,7 @@ static void narrow_piece(const void *context, int64_t piece, int thread)
         c->halves[i] = (uint16_t)(df_f32_bits(c->floats[i]) >> 16);
 }
 
-static void widen_piece(const void *context, int64_t piece, int thread)
+static void to_f32_piece(const void *context, int64_t piece, int thread)
 {
     (void)thread;
     const conversion *c = context;
@@ -151,11 +152,11 @@ static df_status upload(df_variant *v, int input)
     df_engine *engine = &v->job->engine;
     float *values = v->qkv->values[input];
     const int64_t count = count_of(v, input);
-    if (!engine->device->narrow)
+    if (!engine->device->multiplies_bf16)
         return df_engine_upload(engine, v->inputs[input], values, 4 * count, v->job->err);
     for (int64_t first = 0; first < count; first += STAGED) {
         const int64_t n = df_min(STAGED, count - first);
-        convert(v, narrow_piece, values + first, n);
+        convert(v, to_bf16_piece, values + first, n);
         DF_TRY(df_engine_upload(engine, (uint16_t *)v->inputs[input] + first, v->staging, 2 * n,
                                 v->job->err));
     }
@@ -267,7 +268,7 @@ static df_status collect_out(df_variant *v)
         const int64_t n = df_min(STAGED, count - first);
         DF_TRY(df_engine_download(&v->job->engine, v->staging, (uint16_t *)v->outputs[0] + first,
                                   2 * n, v->job->err));
-        convert(v, widen_piece, v->out + first, n);
+        convert(v, to_f32_piece, v->out + first, n);
     }
     if (df_array_find_non_finite((df_array){v->out, DF_F32, count}) >= 0)
         return df_failed(v->job->err, "attention's output has non-finite values (NaN or "

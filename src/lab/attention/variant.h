@@ -3,7 +3,7 @@
 #define DF_LAB_ATTENTION_VARIANT_H
 
 #include "lab/attention/inputs.h"
-#include "pipeline/attention_policy.h"
+#include "stages/denoise/attention_policy.h"
 
 typedef enum df_phase {
     DF_PHASE_K_MEAN,

@@ -39,13 +39,13 @@ static df_status compare(df_job *job)
         comparison.words[i] = o->sides[i] ? o->sides[i] : "";
         DF_TRY_IN(check_side(job, comparison.words[i]), job->err, "in --%c", 'a' + i);
     }
-    df_specimen whole, part;
+    df_fixture whole, part;
     df_job_report(job, "subject", json_string(strchr(df_task_name(o->task), ' ') + 1));
     if (stage)
         df_job_report(job, "stage", json_string(stage));
-    DF_TRY(df_specimen_take(job, o->task == DF_TASK_COMPARE_STEP, &whole));
+    DF_TRY(df_fixture_take(job, o->task == DF_TASK_COMPARE_STEP, &whole));
     if (stage)
-        DF_TRY(df_specimen_narrow(&whole, stage, &part));
+        DF_TRY(df_fixture_for_stage(&whole, stage, &part));
     return df_comparison_run(stage ? &part : &whole, comparison, job->report);
 }
 
@@ -67,11 +67,11 @@ static const struct finalist {
 /* A check that fails ends nothing, and the first such is the task's result. */
 static df_status run_finalists(df_job *job, df_search *search, json_t *list)
 {
-    df_specimen block, rope;
+    df_fixture block, rope;
     df_error failure = {""};
     df_status result = DF_OK;
-    DF_TRY(df_specimen_take(job, false, &block));
-    DF_TRY(df_specimen_narrow(&block, QK_ROPE, &rope));
+    DF_TRY(df_fixture_take(job, false, &block));
+    DF_TRY(df_fixture_for_stage(&block, QK_ROPE, &rope));
     DF_TRY(df_search_plans(&block, search));
     for (const struct finalist *f = finalists; f < finalists + DF_COUNT(finalists); f++) {
         json_t *entry = json_pack("{s:s, s:s}", "name", f->name, "subject",

@@ -20,19 +20,19 @@ double df_comparison_limit(const df_job *job, double otherwise)
     return df_options_given(&job->options, "max-rel-l2") ? job->options.max_rel_l2 : otherwise;
 }
 
-static df_status prepare(state *s, const df_specimen *specimen, const df_comparison *c)
+static df_status prepare(state *s, const df_fixture *fixture, const df_comparison *c)
 {
     df_side *const end = s->sides + 2;
     for (int i = 0; i < 2; i++)
         TRY_SIDE(&s->sides[i],
-                 df_side_open(specimen, i ? "B" : "A", c->words[i], c->plans, 2, &s->sides[i]));
+                 df_side_open(fixture, i ? "B" : "A", c->words[i], c->plans, 2, &s->sides[i]));
     for (df_side *side = s->sides; side < end; side++)
         TRY_SIDE(side, df_side_compile(side));
     for (df_side *side = s->sides; side < end; side++)
         TRY_SIDE(side, df_side_allocate(side));
 
     /* The first run also loads the weights, and is never timed. */
-    const df_options *o = &specimen->job->options;
+    const df_options *o = &fixture->job->options;
     const bool gpu = s->sides[0].job.engine.device->backend->own_memory ||
                      s->sides[1].job.engine.device->backend->own_memory;
     s->warmup = df_options_given(o, "warmup") ? (int)df_max(o->warmup, 1) : gpu ? 3 : 1;
@@ -90,9 +90,9 @@ static json_t *timings_json(const state *s)
                      df_speedup_verdict(speedup));
 }
 
-static df_status judge(state *s, const df_specimen *specimen, double limit, json_t *report)
+static df_status judge(state *s, const df_fixture *fixture, double limit, json_t *report)
 {
-    df_error *err = specimen->job->err;
+    df_error *err = fixture->job->err;
     const df_side *unsteady = NULL;
     for (int i = 0; i < 2; i++) {
         df_digest last;
@@ -104,7 +104,7 @@ static df_status judge(state *s, const df_specimen *specimen, double limit, json
     }
     df_difference errors[DF_ROW_KINDS] = {0};
     for (int i = 0; i < s->sides[0].result_count; i++)
-        df_differences_add(errors, specimen->packing, &s->sides[0].results[i],
+        df_differences_add(errors, fixture->packing, &s->sides[0].results[i],
                            &s->sides[1].results[i]);
     df_status status = df_differences_check(errors, limit, err);
     if (status == DF_OK && unsteady) {
@@ -120,19 +120,19 @@ static df_status judge(state *s, const df_specimen *specimen, double limit, json
     return json_object_update_new(report, verdict) || timed ? df_out_of_memory(err) : status;
 }
 
-df_status df_comparison_run(const df_specimen *specimen, df_comparison comparison, json_t *report)
+df_status df_comparison_run(const df_fixture *fixture, df_comparison comparison, json_t *report)
 {
-    const df_job *job = specimen->job;
+    const df_job *job = fixture->job;
     state *s = calloc(1, sizeof *s);
     if (!s)
         return df_out_of_memory(job->err);
-    df_status status = prepare(s, specimen, &comparison);
+    df_status status = prepare(s, fixture, &comparison);
     if (status == DF_OK)
         status = time_pairs(s);
     if (status == DF_OK)
         status = df_report_progress(job->observer, (df_progress){"comparing", 0, 0, 1}, job->err);
     if (status == DF_OK)
-        status = judge(s, specimen, comparison.limit, report);
+        status = judge(s, fixture, comparison.limit, report);
     for (int i = 0; i < 2; i++)
         df_side_close(&s->sides[i]);
     free(s);

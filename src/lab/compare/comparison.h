@@ -1,4 +1,4 @@
-/* Two sides on one specimen, timed in pairs. */
+/* Two sides on one fixture, timed in pairs. */
 #ifndef DF_LAB_COMPARE_COMPARISON_H
 #define DF_LAB_COMPARE_COMPARISON_H
 
@@ -15,6 +15,6 @@ typedef struct df_comparison {
 double df_comparison_limit(const df_job *job, double otherwise);
 
 /* Adds its fields to `report`, also when it gives DF_CHECK_FAILED. */
-df_status df_comparison_run(const df_specimen *specimen, df_comparison comparison, json_t *report);
+df_status df_comparison_run(const df_fixture *fixture, df_comparison comparison, json_t *report);
 
 #endif

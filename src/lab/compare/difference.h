@@ -4,7 +4,7 @@
 
 #include "base/dtype.h"
 #include "base/json.h"
-#include "models/packing.h"
+#include "models/dit/packing.h"
 
 /* Zeroed, it has seen no rows. */
 typedef struct df_difference {

@@ -126,7 +126,7 @@ static double speedup_of(const state *s, const candidate *c)
 static df_status choose(state *s, const df_node *node, df_error *err)
 {
     const df_graph *graph = &s->side.program->graph;
-    const df_plan *chosen = NULL;
+    const df_tuned_plan *chosen = NULL;
     double best = s->search->margin;
     json_t *list = json_array();
     for (const candidate *c = s->candidates; c < s->candidates + s->count; c++) {
@@ -180,7 +180,7 @@ static df_status on_launch(void *user, const df_launch *launch, df_error *err)
     return device->backend->launch(device, launch, err);
 }
 
-static df_status search_block(state *s, const df_specimen *block)
+static df_status search_block(state *s, const df_fixture *block)
 {
     const df_options *o = &block->job->options;
     DF_TRY(df_side_open(block, "search", "--tuned off", NULL, 1, &s->side));
@@ -193,7 +193,7 @@ static df_status search_block(state *s, const df_specimen *block)
     return df_side_run(&s->side, &(df_hooks){s, .launch = on_launch});
 }
 
-df_status df_search_plans(const df_specimen *block, df_search *search)
+df_status df_search_plans(const df_fixture *block, df_search *search)
 {
     state *s = calloc(1, sizeof *s);
     if (!s)

@@ -2,7 +2,7 @@
 #ifndef DF_LAB_COMPARE_SEARCH_H
 #define DF_LAB_COMPARE_SEARCH_H
 
-#include "lab/compare/specimen.h"
+#include "lab/compare/fixture.h"
 
 /* The most relative error in any row of a kernel's result, for a plan that rounds differently: a
  * few roundings of BF16. Any other plan must give the same bits. */
@@ -20,6 +20,6 @@ typedef struct df_search {
 
 /* Runs the block once. At the first launch of each of the stages, it runs every plan that makes a
  * difference there, on the same tensors, and compares their results and times. */
-df_status df_search_plans(const df_specimen *block, df_search *search);
+df_status df_search_plans(const df_fixture *block, df_search *search);
 
 #endif

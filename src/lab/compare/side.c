@@ -9,25 +9,25 @@ static bool on_progress(void *user, const df_progress *progress)
 {
     (void)progress;
     const df_side *side = user;
-    return df_report_progress(side->specimen->job->observer, side->progress, NULL) == DF_OK;
+    return df_report_progress(side->fixture->job->observer, side->progress, NULL) == DF_OK;
 }
 
 static void on_note(void *user, df_note_level level, const char *text)
 {
     const df_side *side = user;
-    df_note(side->specimen->job->observer, level, "%s: %s", side->name, text);
+    df_note(side->fixture->job->observer, level, "%s: %s", side->name, text);
 }
 
-df_status df_side_open(const df_specimen *specimen, const char *name, const char *words,
+df_status df_side_open(const df_fixture *fixture, const char *name, const char *words,
                        const df_tuning *plans, int sharers, df_side *out)
 {
     df_job *job = &out->job;
-    *out = (df_side){.specimen = specimen, name, {out, on_progress, on_note}, {"preparing"}};
+    *out = (df_side){.fixture = fixture, name, {out, on_progress, on_note}, {"preparing"}};
     job->observer = &out->observer;
-    job->err = specimen->job->err;
+    job->err = fixture->job->err;
     job->report = json_pack("{s:o}", "options", df_json_text(words));
-    DF_TRY(df_side_options(&specimen->job->options, words, &job->options, job->err));
-    DF_TRY(df_job_protect(specimen->job, job->options.kernel_plugin));
+    DF_TRY(df_side_options(&fixture->job->options, words, &job->options, job->err));
+    DF_TRY(df_job_protect(fixture->job, job->options.kernel_plugin));
     if (plans)
         job->chosen = (df_chosen_kernels){.tuning = {json_incref(plans->entries)}, true};
     DF_TRY(df_job_open_engine(job));
@@ -44,7 +44,7 @@ df_status df_side_open(const df_specimen *specimen, const char *name, const char
 static df_status bind_model(df_side *side, const df_dit **out)
 {
     df_job *job = &side->job;
-    const df_specimen *s = side->specimen;
+    const df_fixture *s = side->fixture;
     *out = s->dit;
     if (job->options.qkv_layout == s->job->options.qkv_layout)
         return DF_OK;
@@ -56,7 +56,7 @@ static df_status bind_model(df_side *side, const df_dit **out)
 static void reserve(df_side *side)
 {
     df_engine *engine = &side->job.engine;
-    const df_specimen *s = side->specimen;
+    const df_fixture *s = side->fixture;
     const df_graph *g = &side->program->graph;
     for (int i = 0; i < g->input_count; i++)
         df_engine_reserve(engine, DF_ON_DEVICE, s->inputs[i].size, &side->inputs[i]);
@@ -79,19 +79,19 @@ df_status df_side_compile(df_side *side)
 {
     df_job *job = &side->job;
     df_engine *engine = &job->engine;
-    const df_specimen *s = side->specimen;
+    const df_fixture *s = side->fixture;
     const df_dit *dit = NULL;
     DF_TRY(bind_model(side, &dit));
     if (s->whole_step)
         return df_denoiser_plan(job, dit, s->packing->request, &side->denoiser);
 
-    df_graph graph = df_specimen_graph(s, dit, &job->options);
+    df_graph graph = df_fixture_graph(s, dit, &job->options);
     DF_TRY(df_engine_add(engine, &graph, &side->program, job->err));
     DF_TRY(df_chosen_apply(&job->chosen, &job->options, engine, job->err));
     DF_TRY(df_chosen_announce(&job->chosen, &job->options, engine, job->err));
     df_engine_expect(engine, side->program, side->program->graph.weights, 2);
     reserve(side);
-    if (df_specimen_attention(s, &job->options).mode != (df_attention_mode)job->options.attention)
+    if (df_fixture_attention(s, &job->options).mode != (df_attention_mode)job->options.attention)
         df_note(job->observer, DF_NOTE_WARNING,
                 "block %d is dense at step %d; choose a later one, or lower "
                 "--dense-blocks and --dense-steps",
@@ -115,14 +115,14 @@ static df_status start_denoiser(df_side *side)
 
 static df_status upload(df_side *side, int input)
 {
-    const df_bytes *from = &side->specimen->inputs[input];
+    const df_bytes *from = &side->fixture->inputs[input];
     return df_engine_upload(&side->job.engine, side->inputs[input], from->data, from->size,
                             side->job.err);
 }
 
 df_status df_side_allocate(df_side *side)
 {
-    if (side->specimen->whole_step)
+    if (side->fixture->whole_step)
         return start_denoiser(side);
     DF_TRY(df_engine_fit(&side->job.engine, side->job.err));
     DF_TRY(df_job_allocate(&side->job));
@@ -149,7 +149,7 @@ static double read_clock(df_side *side)
 static df_status run_step(df_side *side)
 {
     df_denoiser *d = &side->denoiser;
-    const df_bytes *inputs = side->specimen->inputs;
+    const df_bytes *inputs = side->fixture->inputs;
     for (int s = 0; s < DF_STREAM_COUNT; s++) {
         memcpy(d->streams[s].rows, inputs[s].data, (size_t)inputs[s].size);
         memcpy(d->streams[s].previous, inputs[DF_STREAM_COUNT + s].data,
@@ -157,7 +157,7 @@ static df_status run_step(df_side *side)
     }
     d->sparsity = (df_sparsity){0};
     start_clock(side);
-    const df_status status = df_denoiser_step(d, side->specimen->step);
+    const df_status status = df_denoiser_step(d, side->fixture->step);
     side->seconds = read_clock(side);
     /* Values that are not finite are the comparison's to report. */
     for (int s = 0; s < side->result_count && status == DF_FAILED; s++) {
@@ -176,17 +176,17 @@ static df_status after_launch(void *user, const df_program *program, const df_no
     (void)program;
     (void)share;
     df_side *side = user;
-    if (side->specimen->stage && df_excerpt_counts(node))
+    if (side->fixture->stage && df_excerpt_counts(node))
         side->seconds += read_clock(side);
     return df_report_progress(side->job.observer, side->progress, err);
 }
 
 df_status df_side_run(df_side *side, const df_hooks *hooks)
 {
-    if (side->specimen->whole_step)
+    if (side->fixture->whole_step)
         return run_step(side);
     const df_graph *g = &side->program->graph;
-    const bool by_launch = side->specimen->stage != NULL;
+    const bool by_launch = side->fixture->stage != NULL;
     const df_hooks own = {side, by_launch ? start_clock : NULL, after_launch};
     if (g->in_place)
         DF_TRY(upload(side, 0));
@@ -210,13 +210,13 @@ df_status df_side_collect(df_side *side)
     if (!side->exact_pairs)
         return DF_OK;
     return df_engine_download(&side->job.engine, side->exact_pairs,
-                              side->outputs[side->result_count],
-                              4 * side->specimen->dit->size.heads, side->job.err);
+                              side->outputs[side->result_count], 4 * side->fixture->dit->size.heads,
+                              side->job.err);
 }
 
 void df_side_report(df_side *side)
 {
-    const df_specimen *s = side->specimen;
+    const df_fixture *s = side->fixture;
     df_sparsity sparsity = side->denoiser.sparsity;
     if (side->exact_pairs)
         df_sparsity_add(&sparsity, side->exact_pairs, s->dit->size.heads, s->packing->rows,

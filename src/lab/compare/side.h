@@ -3,20 +3,20 @@
 #define DF_LAB_COMPARE_SIDE_H
 
 #include "lab/compare/difference.h"
-#include "lab/compare/specimen.h"
+#include "lab/compare/fixture.h"
 
 #define DF_MAX_RESULTS 2
 
 /* Zeroed, it is closed. It must not move while it is open. */
 typedef struct df_side {
     df_job job;
-    const df_specimen *specimen;
+    const df_fixture *fixture;
     const char *name; /* before its notes and errors */
     df_observer observer;
     df_progress progress; /* that is reported while it runs */
 
     const df_program *program; /* of a block or a stage */
-    void *inputs[DF_MAX_SPECIMEN_INPUTS], *outputs[DF_MAX_RESULTS];
+    void *inputs[DF_MAX_FIXTURE_INPUTS], *outputs[DF_MAX_RESULTS];
     df_denoiser denoiser; /* of a step */
     df_result results[DF_MAX_RESULTS];
     int result_count;
@@ -33,11 +33,11 @@ df_status df_side_options(const df_options *shared, const char *words, df_option
 
 /* Unless a budget was given, it may take one part in `sharers` of the free memory. With `plans`,
  * it uses those and not the stored ones. */
-df_status df_side_open(const df_specimen *specimen, const char *name, const char *words,
+df_status df_side_open(const df_fixture *fixture, const char *name, const char *words,
                        const df_tuning *plans, int sharers, df_side *out);
 df_status df_side_compile(df_side *side);
 df_status df_side_allocate(df_side *side);
-/* Runs from the specimen's inputs, and sets `seconds`. `hooks` are for a whole block, or NULL. */
+/* Runs from the fixture's inputs, and sets `seconds`. `hooks` are for a whole block, or NULL. */
 df_status df_side_run(df_side *side, const df_hooks *hooks);
 /* Brings the last run's `results` to the host. */
 df_status df_side_collect(df_side *side);

@@ -11,7 +11,7 @@
 #define BLOCK_TOLERANCE 2e-2
 
 /* A block that is off is a reason not to store the plans, and no failure of the command. */
-static df_status confirm(const df_specimen *block, const df_tuning *plans, bool *out)
+static df_status confirm(const df_fixture *block, const df_tuning *plans, bool *out)
 {
     df_job *job = block->job;
     json_t *report = json_object();
@@ -43,11 +43,11 @@ static df_status store(const df_job *job, const df_search *search, bool confirme
 
 static df_status tune_with(df_job *job, df_search *search)
 {
-    df_specimen block;
+    df_fixture block;
     char path[PATH_MAX];
     bool confirmed = false;
     job->options.tuned = 0;
-    DF_TRY(df_specimen_take(job, false, &block));
+    DF_TRY(df_fixture_take(job, false, &block));
     DF_TRY_IN(df_tuning_path(job->engine.device, path, job->err), job->err, "cannot store plans");
     DF_TRY(df_output_check(path, job->err));
     DF_TRY(df_search_plans(&block, search));

@@ -3,7 +3,7 @@
 
 #include "lab/report/sections.h"
 #include "lab/timing.h"
-#include "pipeline/job.h"
+#include "tasks/job.h"
 
 #define MOST_SECONDS 1e9
 #define MOST_DEPTH 12

@@ -6,7 +6,7 @@
 #include "base/buffer.h"
 #include "ditfuse/tasks.h"
 #include "lab/report/sections.h"
-#include "pipeline/job.h"
+#include "tasks/job.h"
 
 static void add_phrase(df_text *line, const char *before, const json_t *value, const char *after)
 {

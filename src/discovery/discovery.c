@@ -1,0 +1,281 @@
+#include "discovery/discovery.h"
+#include "models/text/encoder.h"
+
+#include <string.h>
+
+#include "discovery/model_choice.h"
+#include "discovery/tokenizer_search.h"
+
+#define MAX_LISTED 8
+
+typedef struct slot {
+    unsigned bit;
+    df_part part;
+    const char *title, *flag;
+    const char *download; /* in Comfy-Org/MiniMax-H3 */
+} slot;
+
+static const slot slots[] = {
+    {DF_WANT_DIT, DF_PART_DIT, "diffusion model", "--diffusion-model",
+     "diffusion_models/minimax_h3_fl2va_pruned_int8_convrot.safetensors"},
+    {DF_WANT_TEXT, DF_PART_TEXT_ENCODER, "text encoder", "--llm",
+     "text_encoders/qwen3vl_32b_minimax_h3_nvfp4_awq.safetensors"},
+    {DF_WANT_VIDEO, DF_PART_VIDEO_VAE, "video VAE", "--vae",
+     "vae/minimax_h3_video_vae_fp16.safetensors"},
+    {DF_WANT_AUDIO, DF_PART_AUDIO_VAE, "audio VAE", "--audio-vae",
+     "vae/minimax_h3_audio_vae_fp32.safetensors"},
+};
+
+#define REFERENCE_DIT "diffusion_models/minimax_h3_ref2va_pruned_int8_convrot.safetensors"
+
+typedef struct discovery {
+    const char *folder;
+    df_weights_task task;
+    const df_observer *observer;
+    df_arena *arena, scratch;
+    df_error *err;
+    bool scanned;
+    df_found *found;
+    df_text missing, flags, downloads;
+    bool lacks_tokenizer;
+} discovery;
+
+/* A folder is read only if some part is not named. */
+static df_status scan(discovery *d)
+{
+    if (d->folder && !d->scanned)
+        DF_TRY(df_scan_models(d->folder, &d->scratch, &d->found, d->err));
+    d->scanned = true;
+    return DF_OK;
+}
+
+static bool is_named_for_h3(const char *path)
+{
+    return strcasestr(path, "minimax") || strcasestr(path, "h3") || strcasestr(path, "2va");
+}
+
+/* The one most likely to be the file that is missed, or NULL. */
+static const char *first_problem(const df_found *found, int *count)
+{
+    const df_found *first = NULL;
+    for (*count = 0; found; found = found->next) {
+        *count += found->problem != NULL;
+        if (found->problem &&
+            (!first || (is_named_for_h3(found->path) && !is_named_for_h3(first->path))))
+            first = found;
+    }
+    return first ? first->problem : NULL;
+}
+
+static df_status refuse_several(const discovery *d, const slot *s, const char *folder,
+                                const df_found *const *candidates, int count)
+{
+    df_text list = {""};
+    int listed = 0;
+    for (; listed < df_min(count, MAX_LISTED); listed++) {
+        const char *name = candidates[listed]->path;
+        if (df_starts_with(name, folder) && strlen(name) > strlen(folder))
+            name += strlen(folder) + (name[strlen(folder)] == '/');
+        if (listed > 0 && strlen(list.text) + strlen(name) + 2 >= sizeof list.text)
+            break;
+        df_text_list_add(&list, name);
+    }
+    return df_bad_input(d->err, "%s holds %d candidates for the %s; choose one with %s: %s%s",
+                        folder, count, s->title, s->flag, list.text,
+                        listed < count ? ", and more that `ditfuse inspect` lists" : "");
+}
+
+/* `*out` is NULL if there is no candidate. */
+static df_status choose(const discovery *d, const slot *s, const char *folder,
+                        const df_found *found, bool lenient, const char **out)
+{
+    const df_found *candidates[MAX_LISTED];
+    const int count = df_list_candidates(found, s->part, d->task, lenient, candidates, MAX_LISTED);
+    if (count > 1)
+        return refuse_several(d, s, folder, candidates, count);
+    *out = count ? df_arena_printf(d->arena, "%s", candidates[0]->path) : NULL;
+    return count && !*out ? df_out_of_memory(d->err) : DF_OK;
+}
+
+static df_status check_named(const discovery *d, const slot *s, const char *path)
+{
+    df_checkpoint checkpoint;
+    df_status status =
+        df_checkpoint_open_needed(path, df_text_encoder_needs, NULL, &checkpoint, d->err);
+    if (status == DF_OK && (status = df_checkpoint_check_whole(&checkpoint, d->err)) != DF_OK)
+        df_error_prefix(d->err, "%s", path);
+    const df_part part = status == DF_OK ? df_identify(&checkpoint).part : s->part;
+    df_checkpoint_close(&checkpoint);
+    if (part != s->part)
+        return df_bad_input(d->err, "%s: it is %s, but %s needs %s", path,
+                            df_part_description(part), s->flag, df_part_description(s->part));
+    if (status != DF_OK)
+        df_error_prefix(d->err, "%s", s->flag);
+    return status;
+}
+
+static df_status resolve_named(discovery *d, const slot *s, const char **path)
+{
+    const char *named = *path, *chosen = NULL;
+    if (!df_path_is_folder(named))
+        return check_named(d, s, named);
+    df_found *found = NULL;
+    DF_TRY(df_scan_models(named, &d->scratch, &found, d->err));
+    DF_TRY(choose(d, s, named, found, true, &chosen));
+    if (chosen) {
+        *path = chosen;
+        return DF_OK;
+    }
+    int problems = 0;
+    const char *problem = first_problem(found, &problems);
+    if (problem)
+        return df_bad_input(d->err, "%s: %s", s->flag, problem);
+    for (; found; found = found->next)
+        if (!found->is_tokenizer)
+            return check_named(d, s, found->path);
+    return df_bad_input(d->err, "%s: the folder holds no .safetensors file, but %s needs %s", named,
+                        s->flag, df_part_description(s->part));
+}
+
+static void warn_of_problems(const discovery *d, bool all)
+{
+    for (const df_found *f = d->found; f; f = f->next)
+        if (f->problem)
+            df_note(d->observer, all || is_named_for_h3(f->path) ? DF_NOTE_WARNING : DF_NOTE_DETAIL,
+                    "passing over %s", f->problem);
+}
+
+static void check_task(const discovery *d, const char *dit)
+{
+    const df_weights_task named = df_task_by_name(dit);
+    if (named == DF_WEIGHTS_UNKNOWN || named == d->task)
+        return;
+    df_note(d->observer, DF_NOTE_WARNING, "%s: by its name it is %s; the clip may be poor", dit,
+            named == DF_WEIGHTS_REF2VA
+                ? "the Ref2VA model, but a request without references needs FL2VA"
+                : "the FL2VA model, but references need Ref2VA");
+}
+
+static df_status find_part(discovery *d, const slot *s, const char **path)
+{
+    if (*path) {
+        DF_TRY(resolve_named(d, s, path));
+    } else {
+        DF_TRY(scan(d));
+        DF_TRY(choose(d, s, d->folder, d->found, false, path));
+    }
+    if (*path) {
+        df_note(d->observer, DF_NOTE_INFO, "%s: %s", s->title, *path);
+        if (s->part == DF_PART_DIT)
+            check_task(d, *path);
+        return DF_OK;
+    }
+    const bool for_references = s->part == DF_PART_DIT && d->task == DF_WEIGHTS_REF2VA;
+    df_text_list_add(&d->missing, s->title);
+    df_text_list_add(&d->flags, s->flag);
+    d->downloads =
+        df_format("%s %s", d->downloads.text, for_references ? REFERENCE_DIT : s->download);
+    for (const df_found *f = d->found; f; f = f->next)
+        if (f->part == s->part)
+            df_note(d->observer, DF_NOTE_INFO, "passing over %s: it is %s, but not H3's", f->path,
+                    df_part_description(f->part));
+    return DF_OK;
+}
+
+/* A file, or a folder that has a tokenizer's files, is left for the tokenizer to judge. */
+static df_status resolve_named_tokenizer(discovery *d, const char **path)
+{
+    const char *named = *path, *chosen = NULL;
+    if (!df_path_exists(named))
+        return df_bad_input(d->err, "--tokenizer: %s: there is no such file or folder", named);
+    if (!df_path_is_folder(named) || df_tokenizer_kind_of(named) != DF_TOKENIZER_NONE)
+        return DF_OK;
+    df_found *found = NULL;
+    DF_TRY(df_scan_models(named, &d->scratch, &found, d->err));
+    DF_TRY(df_search_tokenizer(found, named, NULL, d->arena, &chosen, d->err));
+    if (!chosen)
+        return df_bad_input(d->err,
+                            "%s: --tokenizer needs a folder with H3's tokenizer.json, or with its "
+                            "vocab.json and merges.txt",
+                            named);
+    *path = chosen;
+    return DF_OK;
+}
+
+static df_status find_tokenizer(discovery *d, df_model_paths *paths)
+{
+    if (paths->tokenizer) {
+        DF_TRY(resolve_named_tokenizer(d, &paths->tokenizer));
+    } else {
+        DF_TRY(scan(d));
+        DF_TRY(df_search_tokenizer(d->found, d->folder, paths->text_encoder, d->arena,
+                                   &paths->tokenizer, d->err));
+    }
+    d->lacks_tokenizer = !paths->tokenizer;
+    if (paths->tokenizer) {
+        df_note(d->observer, DF_NOTE_INFO, "tokenizer: %s", paths->tokenizer);
+    } else {
+        df_text_list_add(&d->missing, "tokenizer");
+        df_text_list_add(&d->flags, "--tokenizer");
+    }
+    return DF_OK;
+}
+
+static df_status refuse_missing(discovery *d)
+{
+    const char *models = d->folder ? d->folder : "models";
+    const char *inside = df_arena_printf(&d->scratch, "%s/models", models);
+    const df_text place =
+        df_shell_word(d->folder && inside && df_path_is_folder(inside) ? inside : models);
+    df_error weights = {""}, tokenizer = {""}, damage = {""};
+    if (d->downloads.text[0])
+        df_error_set(&weights, "`hf download Comfy-Org/MiniMax-H3%s --local-dir %s`%s",
+                     d->downloads.text, place.text, d->lacks_tokenizer ? " and " : "");
+    if (d->lacks_tokenizer)
+        df_error_set(&tokenizer,
+                     "`hf download MiniMaxAI/MiniMax-H3 --include 'FL2VA/tokenizer/*' "
+                     "--local-dir %s`",
+                     place.text);
+    int problems = 0;
+    const char *problem = first_problem(d->found, &problems);
+    if (problem)
+        df_error_set(&damage, ". %d file%s could not be used: %s%s", problems,
+                     problems == 1 ? "" : "s", problem, problems == 1 ? "" : ", and others");
+    if (!d->folder)
+        return df_bad_input(d->err,
+                            "no %s is named: give a folder of models with -d, or use %s. To "
+                            "download: %s%s",
+                            d->missing.text, d->flags.text, weights.message, tokenizer.message);
+    return df_bad_input(d->err, "%s lacks H3's %s: run %s%s, or use %s%s", d->folder,
+                        d->missing.text, weights.message, tokenizer.message, d->flags.text,
+                        damage.message);
+}
+
+static df_status discover(discovery *d, unsigned wanted, df_model_paths *paths)
+{
+    const char **places[] = {&paths->dit, &paths->text_encoder, &paths->video_vae,
+                             &paths->audio_vae};
+    for (size_t i = 0; i < DF_COUNT(slots); i++)
+        if (wanted & slots[i].bit)
+            DF_TRY(find_part(d, &slots[i], places[i]));
+    if (wanted & DF_WANT_TEXT)
+        DF_TRY(find_tokenizer(d, paths));
+    warn_of_problems(d, d->missing.text[0]);
+    return d->missing.text[0] ? refuse_missing(d) : DF_OK;
+}
+
+df_status df_discover(const char *folder, unsigned wanted, const df_observer *observer,
+                      df_arena *arena, df_model_paths *paths, df_error *err)
+{
+    discovery d = {.folder = folder,
+                   .task = wanted & DF_WANT_REFERENCES ? DF_WEIGHTS_REF2VA : DF_WEIGHTS_FL2VA,
+                   .observer = observer,
+                   .arena = arena,
+                   .err = err};
+    df_model_paths chosen = *paths;
+    const df_status status = discover(&d, wanted, &chosen);
+    df_arena_free(&d.scratch);
+    if (status == DF_OK)
+        *paths = chosen;
+    return status;
+}

@@ -1,0 +1,27 @@
+/* Finding H3's parts in a folder of models, by the files' headers. */
+#ifndef DF_DISCOVERY_DISCOVERY_H
+#define DF_DISCOVERY_DISCOVERY_H
+
+#include "base/arena.h"
+#include "base/error.h"
+
+/* df_checkpoint_open takes the first four. The tokenizer is a folder or a tokenizer.json. */
+typedef struct df_model_paths {
+    const char *dit, *text_encoder, *video_vae, *audio_vae, *tokenizer;
+} df_model_paths;
+
+enum {
+    DF_WANT_DIT = 1,
+    DF_WANT_TEXT = 2, /* the encoder and the tokenizer */
+    DF_WANT_VIDEO = 4,
+    DF_WANT_AUDIO = 8,
+    DF_WANT_REFERENCES = 16 /* prefer Ref2VA weights to FL2VA ones */
+};
+
+/* Sets the `wanted` paths, and notes each choice. A path that is already set was named by the
+ * user: it is checked, and if it is a folder that holds the part somewhere, narrowed to that.
+ * The others come from `folder`, which may be NULL. New strings live in the arena. */
+df_status df_discover(const char *folder, unsigned wanted, const df_observer *observer,
+                      df_arena *arena, df_model_paths *paths, df_error *err);
+
+#endif

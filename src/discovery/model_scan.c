@@ -1,0 +1,225 @@
+#include "discovery/model_scan.h"
+#include "models/text/encoder.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <limits.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+#include "discovery/tokenizer_search.h"
+
+#define MAX_DEPTH 8
+#define MAX_FOLDERS 20000
+#define INDEX_SUFFIX ".safetensors.index.json"
+
+typedef struct scan {
+    df_arena *arena;
+    df_error *err;
+    df_found **end;
+    int folders;
+} scan;
+
+/* The chain of folders being read, to notice a link back into it. */
+typedef struct level {
+    const struct level *parent;
+    const char *path;
+    int depth;
+    struct stat info;
+    struct dirent **entries;
+    int count;
+} level;
+
+static bool ends_with_any(const char *name, const char *const *suffixes)
+{
+    while (*suffixes && !df_ends_with(name, *suffixes))
+        suffixes++;
+    return *suffixes;
+}
+
+static bool is_partial(const char *name)
+{
+    static const char *const suffixes[] = {".incomplete", ".part",     ".partial",
+                                           ".crdownload", ".download", NULL};
+    return ends_with_any(name, suffixes);
+}
+
+static bool is_weights(const char *name)
+{
+    static const char *const suffixes[] = {".safetensors", ".sft", ".gguf", NULL};
+    return name[0] != '.' && strcmp(name, DF_HEADS_FILE) != 0 && ends_with_any(name, suffixes);
+}
+
+static bool is_shard(const char *name)
+{
+    return df_ends_with(name, ".safetensors") && strstr(name, "-of-0");
+}
+
+/* The names that a folder with a config.json gives its one file. */
+static bool is_folders_own(const char *name)
+{
+    return strcmp(name, "model.safetensors") == 0 ||
+           strcmp(name, "diffusion_pytorch_model.safetensors") == 0;
+}
+
+/* Folders that hold thousands of files, and no part of H3. `hf download` keeps what it has not
+ * finished in .cache. */
+static bool is_skipped(const char *name)
+{
+    static const char *const names[] = {"loras",        "embeddings",    "controlnet",
+                                        "custom_nodes", "site-packages", "node_modules"};
+    for (size_t i = 0; i < DF_COUNT(names); i++)
+        if (strcmp(name, names[i]) == 0)
+            return true;
+    return name[0] == '.' && strcmp(name, ".cache") != 0;
+}
+
+static df_status add(scan *s, df_found found, const char *problem)
+{
+    df_found *copy = df_arena_new(s->arena, df_found, 1);
+    found.problem = problem ? df_arena_printf(s->arena, "%s", problem) : NULL;
+    if (!copy || (problem && !found.problem))
+        return df_out_of_memory(s->err);
+    *copy = found;
+    *s->end = copy;
+    s->end = &copy->next;
+    return DF_OK;
+}
+
+static df_status add_problem(scan *s, const char *path, const char *problem)
+{
+    df_error text;
+    df_error_set(&text, "%s: %s", path, problem);
+    return add(s, (df_found){.path = path}, text.message);
+}
+
+static df_status describe(const df_checkpoint *c, df_found *found, df_error *problem)
+{
+    DF_TRY_IN(df_checkpoint_check_whole(c, problem), problem, "%s", c->path);
+    /* aria2 makes a file its full size first, so only its control file shows the gaps. */
+    for (int i = 0; i < c->file_count; i++) {
+        char control[PATH_MAX];
+        snprintf(control, sizeof control, "%s.aria2", c->files[i].path);
+        if (df_path_exists(control))
+            return df_bad_input(problem, "%s: aria2 has not finished downloading it",
+                                c->files[i].path);
+    }
+    struct stat info;
+    if (stat(c->files[0].path, &info) != 0)
+        return df_bad_input(problem, "%s: %s", c->files[0].path, strerror(errno));
+    found->part = df_identify(c).part;
+    found->is_h3 = df_part_is_h3(c, found->part);
+    found->bytes = df_checkpoint_file_bytes(c);
+    found->device = info.st_dev;
+    found->inode = info.st_ino;
+    return DF_OK;
+}
+
+static df_status add_checkpoint(scan *s, const char *path)
+{
+    df_checkpoint checkpoint;
+    df_found found = {.path = path};
+    df_error problem;
+    df_status status =
+        df_checkpoint_open_needed(path, df_text_encoder_needs, NULL, &checkpoint, &problem);
+    if (status == DF_OK)
+        status = describe(&checkpoint, &found, &problem);
+    df_checkpoint_close(&checkpoint);
+    return add(s, found, status == DF_OK ? NULL : problem.message);
+}
+
+static df_status scan_folder(scan *s, const char *path, const level *parent);
+
+static df_status scan_entries(scan *s, const level *here)
+{
+    int indexes = 0, shards = 0, files = 0, own = 0;
+    for (int i = 0; i < here->count; i++) {
+        const char *name = here->entries[i]->d_name;
+        if (name[0] == '.')
+            continue;
+        indexes += df_ends_with(name, INDEX_SUFFIX);
+        files += df_ends_with(name, ".safetensors");
+        shards += is_shard(name);
+        own += is_folders_own(name);
+    }
+    const bool is_one = indexes == 1 || (indexes == 0 && (shards > 0 || (files == 1 && own == 1)));
+    if (is_one)
+        DF_TRY(add_checkpoint(s, here->path));
+    const df_tokenizer_kind tokenizer = df_tokenizer_kind_of(here->path);
+    if (tokenizer != DF_TOKENIZER_NONE)
+        DF_TRY(add(s,
+                   (df_found){.path = here->path,
+                              .is_tokenizer = true,
+                              .is_h3 = tokenizer >= DF_TOKENIZER_QWEN},
+                   NULL));
+
+    for (int i = 0; i < here->count; i++) {
+        const struct dirent *entry = here->entries[i];
+        const char *name = entry->d_name;
+        const bool is_checkpoint =
+            (is_weights(name) && !is_shard(name) && !(is_one && is_folders_own(name))) ||
+            (indexes > 1 && df_ends_with(name, INDEX_SUFFIX));
+        if (is_skipped(name) || (entry->d_type == DT_REG && !is_checkpoint && !is_partial(name)))
+            continue;
+        const char *path = df_arena_printf(s->arena, "%s%s%s", here->path,
+                                           df_ends_with(here->path, "/") ? "" : "/", name);
+        if (!path)
+            return df_out_of_memory(s->err);
+        if (df_path_is_folder(path))
+            DF_TRY(scan_folder(s, path, here));
+        else if (is_checkpoint)
+            DF_TRY(add_checkpoint(s, path));
+        else if (is_partial(name))
+            DF_TRY(add_problem(s, path, "is a download that has not finished"));
+    }
+    return DF_OK;
+}
+
+/* Not alphasort, which follows the host program's locale. */
+static int by_name(const struct dirent **a, const struct dirent **b)
+{
+    return strcmp((*a)->d_name, (*b)->d_name);
+}
+
+static df_status scan_folder(scan *s, const char *path, const level *parent)
+{
+    level here = {parent, path, parent ? parent->depth + 1 : 0};
+    if (here.depth > MAX_DEPTH || stat(path, &here.info) != 0)
+        return DF_OK;
+    for (const level *above = parent; above; above = above->parent)
+        if (above->info.st_dev == here.info.st_dev && above->info.st_ino == here.info.st_ino)
+            return DF_OK;
+    if (++s->folders > MAX_FOLDERS)
+        return df_bad_input(s->err, "holds more than %d folders; name the one with the models",
+                            MAX_FOLDERS);
+    here.count = scandir(path, &here.entries, NULL, by_name);
+    if (here.count < 0)
+        return add_problem(s, path, strerror(errno));
+    const df_status status = scan_entries(s, &here);
+    for (int i = 0; i < here.count; i++)
+        free(here.entries[i]);
+    free(here.entries);
+    return status;
+}
+
+df_status df_scan_models(const char *folder, df_arena *arena, df_found **out, df_error *err)
+{
+    if (!df_path_is_folder(folder))
+        return df_bad_input(err, "%s: %s", folder,
+                            df_path_exists(folder)
+                                ? "is a file; name the folder that holds the models"
+                                : "there is no such folder");
+    size_t length = strlen(folder);
+    while (length > 1 && folder[length - 1] == '/')
+        length--;
+    const char *path = df_arena_printf(arena, "%.*s", (int)length, folder);
+    if (!path)
+        return df_out_of_memory(err);
+    *out = NULL;
+    scan s = {arena, err, out};
+    const df_status status = scan_folder(&s, path, NULL);
+    if (status == DF_BAD_INPUT)
+        df_error_prefix(err, "%s", path);
+    return status;
+}

@@ -1,0 +1,118 @@
+#include "lab/compare/fixture.h"
+
+#include <assert.h>
+#include <string.h>
+
+#include "base/host.h"
+#include "lab/compare/excerpt.h"
+#include "lab/workload.h"
+#include "runtime/evaluate.h"
+
+static df_status keep(df_job *job, int64_t bytes, df_bytes *out)
+{
+    if (bytes > df_host_available_memory())
+        return df_over_budget(job->err,
+                              "an input of the comparison would take %s, more than the "
+                              "free memory; choose fewer rows",
+                              df_format_bytes(bytes).text);
+    *out = (df_bytes){df_arena_alloc(&job->arena, bytes, 1), bytes};
+    return out->data ? DF_OK : df_out_of_memory(job->err);
+}
+
+static df_status keep_streams(df_fixture *s, const df_denoiser *d)
+{
+    for (df_stream stream = 0; stream < DF_STREAM_COUNT; stream++) {
+        const int64_t row_bytes = 4 * df_stream_width(stream);
+        df_bytes *rows = &s->inputs[stream], *history = &s->inputs[DF_STREAM_COUNT + stream];
+        DF_TRY(keep(s->job, d->packing.stream_rows[stream] * row_bytes, rows));
+        DF_TRY(keep(s->job, d->packing.target_rows[stream] * row_bytes, history));
+        memcpy((void *)rows->data, d->streams[stream].rows, (size_t)rows->size);
+        memcpy((void *)history->data, d->streams[stream].previous, (size_t)history->size);
+    }
+    return DF_OK;
+}
+
+static df_status keep_block_inputs(df_fixture *s, const df_denoiser *d)
+{
+    const df_graph *g = &d->blocks.programs[s->block]->graph;
+    void *buffers[DF_BLOCK_INPUTS];
+    df_denoiser_block_inputs(d, s->step, s->block, buffers);
+    for (const df_node *node = g->nodes; node < g->nodes + g->count; node++) {
+        if (node->op != DF_OP_INPUT)
+            continue;
+        df_bytes *input = &s->inputs[node->attrs.slot];
+        DF_TRY(keep(s->job, df_layout_bytes(&node->layout), input));
+        DF_TRY(df_engine_download(&s->job->engine, (void *)input->data, buffers[node->attrs.slot],
+                                  input->size, s->job->err));
+    }
+    return DF_OK;
+}
+
+df_status df_fixture_take(df_job *job, bool whole_step, df_fixture *out)
+{
+    df_workload *workload = NULL;
+    DF_TRY(df_workload_open(job, &workload));
+    DF_TRY(df_workload_start(workload, NULL, NULL));
+    if (!whole_step)
+        DF_TRY(df_workload_reach_block(workload));
+    const df_denoiser *d = workload->denoiser;
+    *out = (df_fixture){job, .step = (int)job->options.sampler_step,
+                        .block = (int)job->options.block_index, whole_step};
+    out->dit = d->dit;
+    out->steps = d->sigmas.steps;
+    out->packing = &d->packing;
+    DF_TRY(whole_step ? keep_streams(out, d) : keep_block_inputs(out, d));
+    df_engine_observe(&job->engine);
+    df_engine_reset(&job->engine);
+
+    if (!whole_step)
+        df_job_report(job, "block_index", json_integer(out->block));
+    df_job_report(job, "sampler_step", json_integer(out->step));
+    df_job_report(job, "hidden_shape",
+                  df_shape_json(DF_SHAPE(d->packing.rows, d->dit->size.width)));
+    df_job_report(job, "segments", df_segments_json(&d->packing));
+    return DF_OK;
+}
+
+df_status df_fixture_for_stage(const df_fixture *block, const char *stage, df_fixture *out)
+{
+    df_job *job = block->job;
+    void *inputs[DF_MAX_FIXTURE_INPUTS], *operands[DF_MAX_FIXTURE_INPUTS];
+    df_graph graph = df_fixture_graph(block, block->dit, &job->options);
+    df_excerpt_operands(&graph, stage);
+    assert(graph.output_count <= DF_MAX_FIXTURE_INPUTS);
+    *out = *block;
+    out->stage = stage;
+    df_status status = df_graph_status(&graph, job->err);
+    for (int i = 0; i < DF_MAX_FIXTURE_INPUTS && status == DF_OK; i++) {
+        if (i < graph.output_count)
+            status =
+                keep(job, df_layout_bytes(&graph.nodes[graph.outputs[i]].layout), &out->inputs[i]);
+        inputs[i] = (void *)block->inputs[i].data;
+        operands[i] = (void *)out->inputs[i].data;
+    }
+    if (status == DF_OK)
+        status = df_evaluate(job->engine.device, job->engine.options, &graph, inputs, operands,
+                             job->err);
+    df_graph_free(&graph);
+    return status;
+}
+
+df_attention_method df_fixture_attention(const df_fixture *s, const df_options *options)
+{
+    const df_attention_policy policy =
+        df_attention_policy_of(options, df_packing_prefix_rows(s->packing), s->steps);
+    return df_policy_is_sparse(&policy, s->step, s->block) ? policy.chosen : policy.dense;
+}
+
+df_graph df_fixture_graph(const df_fixture *s, const df_dit *dit, const df_options *options)
+{
+    const df_dit_part *part = &df_dit_main_block;
+    const df_dit_problem problem =
+        df_denoiser_problem(options, dit, s->packing, df_fixture_attention(s, options));
+    df_graph graph = df_graph_new(part->weights(dit, s->block), part->weight_count);
+    part->build(&graph, &problem);
+    if (s->stage)
+        df_excerpt_stage(&graph, s->stage);
+    return graph;
+}

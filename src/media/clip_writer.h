@@ -1,0 +1,29 @@
+/* Writing a clip, a frame at a time and in constant memory, as MP4 or as raw safetensors. */
+#ifndef DF_MEDIA_CLIP_WRITER_H
+#define DF_MEDIA_CLIP_WRITER_H
+
+#include "base/error.h"
+#include "models/media.h"
+
+typedef struct df_clip_format {
+    int64_t width, height, frames; /* the sides are even */
+    df_sound sound;                /* no samples: none */
+    const char *settings;          /* JSON text for the metadata, or NULL */
+} df_clip_format;
+
+typedef struct df_clip_file df_clip_file;
+
+/* Finds out, before long work, whether a clip could be written: the extension, the place and, by
+ * a small trial, the encoders. */
+df_status df_clip_file_check(const char *path, df_error *err);
+
+df_status df_clip_file_open(const char *path, df_clip_format format, df_clip_file **out,
+                            df_error *err);
+/* `clip` is a df_clip_file, and `rgb` is [height, width, 3]. */
+df_status df_clip_file_add_frame(void *clip, const uint8_t *rgb, df_error *err);
+/* After the last frame. Only now does the file appear at its path. */
+df_status df_clip_file_finish(df_clip_file *clip, df_error *err);
+/* Discards a clip that was not finished. Accepts NULL. */
+void df_clip_file_close(df_clip_file *clip);
+
+#endif

@@ -1,0 +1,88 @@
+#include "media/ffmpeg.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+#include <unistd.h>
+
+#define MAX_WORDS 128
+#define MAX_QUOTED_LINES 3
+
+df_status df_ffmpeg_start(const char *program, const char *arguments, const int *files,
+                          int file_count, df_child *out, df_error *err)
+{
+    char found[PATH_MAX];
+    if (!df_find_program(program, found))
+        return df_bad_input(err, "%s is not on the PATH; " DF_FFMPEG_ADVICE, program);
+    char *copy = strdup(arguments), *rest = NULL;
+    if (!copy)
+        return df_out_of_memory(err);
+    const char *words[MAX_WORDS] = {program, "-loglevel", "level+error"};
+    int count = 3;
+    for (char *word = strtok_r(copy, " ", &rest); word; word = strtok_r(NULL, " ", &rest)) {
+        assert(count + 1 < MAX_WORDS);
+        words[count++] = word;
+    }
+    const df_status status = df_child_start(words, files, file_count, out, err);
+    free(copy);
+    return status;
+}
+
+/* What follows the line's level, and our name for a file, which means nothing to the user. NULL
+ * if the line has no level, like the dynamic linker's warnings. */
+static const char *error_in(const char *line)
+{
+    static const char *const levels[] = {"[error] ", "[fatal] ", "[panic] "};
+    for (size_t i = 0; i < DF_COUNT(levels); i++) {
+        const char *text = strstr(line, levels[i]);
+        if (!text)
+            continue;
+        const char *file = strstr(text, DF_FFMPEG_FILE()),
+                   *cause = file ? strstr(file, ": ") : NULL;
+        return cause ? cause + 2 : text + strlen(levels[i]);
+    }
+    return NULL;
+}
+
+static df_text quote_log(const df_child *child, bool errors_only)
+{
+    char log[8192] = "", *rest = NULL;
+    df_text quoted = {""};
+    if (pread(fileno(child->log.file), log, sizeof log - 1, 0) <= 0)
+        return quoted;
+    int count = 0;
+    for (char *line = strtok_r(log, "\r\n", &rest); line && count < MAX_QUOTED_LINES;
+         line = strtok_r(NULL, "\r\n", &rest)) {
+        const char *text = errors_only ? error_in(line) : line;
+        if (text && !strstr(quoted.text, text))
+            quoted = df_format("%s%s%.160s", quoted.text, count++ ? "; " : "", text);
+    }
+    return quoted;
+}
+
+df_text df_ffmpeg_complaints(const df_child *child)
+{
+    return quote_log(child, true);
+}
+
+static df_status wait_for(const char *program, df_child *child, df_error *err)
+{
+    df_error ending;
+    if (df_child_wait(child, &ending) == DF_OK)
+        return DF_OK;
+    df_text cause = quote_log(child, true);
+    if (!cause.text[0])
+        cause = quote_log(child, false);
+    return df_failed(err, "%s ended with %s%s%s", program, ending.message,
+                     cause.text[0] ? ": " : "", cause.text);
+}
+
+df_status df_ffmpeg_wait(df_child *child, df_error *err)
+{
+    return wait_for("ffmpeg", child, err);
+}
+
+df_status df_ffprobe_wait(df_child *child, df_error *err)
+{
+    return wait_for("ffprobe", child, err);
+}

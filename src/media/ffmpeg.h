@@ -1,0 +1,28 @@
+/* Running ffmpeg and ffprobe, and reading their complaints.
+ *
+ * They never see a user's path or text. Files are handed over open and named by DF_FFMPEG_FILE, so
+ * nothing in a name can be taken for an option, a protocol or a pattern. */
+#ifndef DF_MEDIA_FFMPEG_H
+#define DF_MEDIA_FFMPEG_H
+
+#include "base/process.h"
+#include "base/text.h"
+#include "models/media.h"
+
+/* The child's descriptor `number`, counted from DF_CHILD_FIRST_FILE. */
+#define DF_FFMPEG_FILE(number) "file:/proc/self/fd/" #number
+#define DF_FFMPEG_ADVICE                                                                           \
+    "install a full build of ffmpeg 4.4 or later (`apt install ffmpeg` or `conda install -c "      \
+    "conda-forge ffmpeg`)"
+
+/* `program` is "ffmpeg" or "ffprobe", and `arguments` is split at spaces. A program that is not
+ * installed is DF_BAD_INPUT. Close `out` after a failure too. */
+df_status df_ffmpeg_start(const char *program, const char *arguments, const int *files,
+                          int file_count, df_child *out, df_error *err);
+/* The first errors that it has logged; empty if there are none. It survives some. */
+df_text df_ffmpeg_complaints(const df_child *child);
+/* Waits for it. If it failed, the result is DF_FAILED and the error says why. */
+df_status df_ffmpeg_wait(df_child *child, df_error *err);
+df_status df_ffprobe_wait(df_child *child, df_error *err);
+
+#endif

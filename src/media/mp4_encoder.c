@@ -1,0 +1,146 @@
+#include "media/mp4_encoder.h"
+
+#include <inttypes.h>
+#include <math.h>
+#include <string.h>
+
+#include "formats/media_container.h"
+#include "media/ffmpeg.h"
+
+/* The matrix is named twice: once to convert with, and once for players to convert back. */
+#define VIDEO_OPTIONS                                                                              \
+    "-map 0:v -filter_threads 1 -vf scale=out_color_matrix=bt709:out_range=tv:"                    \
+    "flags=bicubic+accurate_rnd+full_chroma_inp+bitexact,format=yuv420p,setsar=1,"                 \
+    "setparams=range=tv:colorspace=bt709:color_primaries=bt709:color_trc=bt709 "                   \
+    "-color_range tv -colorspace bt709 -color_primaries bt709 -color_trc bt709"
+/* Each one's output depends on its number of threads, so that is fixed. OpenH264 has no mode of
+ * constant quality, so its quantiser is held still. */
+#define X264_OPTIONS                                                                               \
+    "-c:v libx264 -profile:v high -preset medium -crf 17 -threads 4 -x264-params "                 \
+    "cpu-independent=1"
+#define OPENH264_OPTIONS                                                                           \
+    "-c:v libopenh264 -profile:v high -coder cabac -qmin 17 -qmax 17 -g 250 -threads 1"
+#define SOUND_OPTIONS "-map 2:a -c:a aac -b:a 192k"
+/* Without a limit on interleaving, the order of packets cannot depend on timing. */
+#define FILE_OPTIONS                                                                               \
+    "-map_metadata 1 -flags +bitexact -fflags +bitexact -max_interleave_delta 0 "                  \
+    "-movflags +faststart+write_colr -f mp4"
+
+/* In ffmpeg's metadata format, since an argument could not hold a long prompt. */
+static df_status write_metadata(const char *settings, df_output *out, df_error *err)
+{
+    DF_TRY(df_output_open_in_memory(out, err));
+    fputs(";FFMETADATA1\n", out->file);
+    if (settings) {
+        fputs("comment=", out->file);
+        for (const char *c = settings; *c; c++) {
+            if (strchr("=;#\\\r\n", *c))
+                fputc('\\', out->file);
+            fputc(*c, out->file);
+        }
+    }
+    return ferror(out->file) ? df_out_of_memory(err) : df_output_commit(out, err);
+}
+
+static df_status write_sound(df_sound sound, df_output *out, df_error *err)
+{
+    DF_TRY(df_output_open_in_memory(out, err));
+    for (int64_t i = 0; i < sound.samples; i++) {
+        const float pair[2] = {fminf(fmaxf(sound.values[i], -1), 1),
+                               fminf(fmaxf(sound.values[sound.samples + i], -1), 1)};
+        DF_TRY(df_output_write(out, pair, sizeof pair, err));
+    }
+    return df_output_commit(out, err);
+}
+
+/* As in builds under the LGPL. Any other trouble is left for the encoding itself to report. */
+static bool lacks_x264(void)
+{
+    const char *no_frames =
+        "-nostdin -f rawvideo -video_size 32x32 -i pipe:0 -c:v libx264 -f null -";
+    df_child child = {0};
+    const bool lacks = df_ffmpeg_start("ffmpeg", no_frames, NULL, 0, &child, NULL) == DF_OK &&
+                       df_ffmpeg_wait(&child, NULL) != DF_OK &&
+                       strstr(df_ffmpeg_complaints(&child).text, "Unknown encoder");
+    df_child_close(&child);
+    return lacks;
+}
+
+static df_status launch(const df_clip_format *format, const int files[3], df_child *out,
+                        df_error *err)
+{
+    const bool heard = format->sound.samples > 0;
+    const df_text sound = df_format("-f f32le -ar %d -ac 2 -i " DF_FFMPEG_FILE(5), DF_SAMPLE_RATE);
+    char arguments[2048];
+    snprintf(arguments, sizeof arguments,
+             "-nostdin -xerror -y -f rawvideo -pixel_format rgb24 -video_size %" PRId64 "x%" PRId64
+             " -framerate %d -i pipe:0 -f ffmetadata -i %s %s " VIDEO_OPTIONS " %s %s " FILE_OPTIONS
+             " %s",
+             format->width, format->height, DF_FRAME_RATE, DF_FFMPEG_FILE(4),
+             heard ? sound.text : "", lacks_x264() ? OPENH264_OPTIONS : X264_OPTIONS,
+             heard ? SOUND_OPTIONS : "", DF_FFMPEG_FILE(3));
+    return df_ffmpeg_start("ffmpeg", arguments, files, 3, out, err);
+}
+
+df_status df_mp4_start(const df_clip_format *format, const df_output *file, df_child *out,
+                       df_error *err)
+{
+    df_output metadata = {0}, sound = {0};
+    df_status status = write_metadata(format->settings, &metadata, err);
+    if (status == DF_OK)
+        status = write_sound(format->sound, &sound, err);
+    if (status == DF_OK) {
+        const int files[] = {fileno(file->file), fileno(metadata.file), fileno(sound.file)};
+        status = launch(format, files, out, err);
+    }
+    df_output_close(&metadata);
+    df_output_close(&sound);
+    return status;
+}
+
+/* Some versions log a failed write, and still exit with 0. */
+static df_status wait_for(df_child *encoder, df_error *err)
+{
+    DF_TRY(df_ffmpeg_wait(encoder, err));
+    const df_text complaints = df_ffmpeg_complaints(encoder);
+    return complaints.text[0] ? df_failed(err, "ffmpeg failed: %s", complaints.text) : DF_OK;
+}
+
+df_status df_mp4_add_frame(df_child *encoder, const uint8_t *rgb, int64_t bytes, df_error *err)
+{
+    if (df_child_write(encoder, rgb, bytes))
+        return DF_OK;
+    DF_TRY(wait_for(encoder, err));
+    return df_failed(err, "ffmpeg stopped before the last frame");
+}
+
+df_status df_mp4_finish(df_child *encoder, const df_output *file, df_error *err)
+{
+    DF_TRY(wait_for(encoder, err));
+    df_mapping written = {0};
+    const df_text path = df_format("/proc/self/fd/%d", fileno(file->file));
+    const bool whole =
+        df_mapping_open(path.text, &written, NULL) == DF_OK && df_mp4_is_whole(&written);
+    df_mapping_close(&written);
+    return whole ? DF_OK : df_failed(err, "ffmpeg did not leave a whole MP4 file");
+}
+
+df_status df_mp4_try(df_error *err)
+{
+    enum { SIDE = 32, SAMPLES = DF_SAMPLE_RATE / DF_FRAME_RATE };
+    const uint8_t black[SIDE * SIDE * 3] = {0};
+    const float silence[2 * SAMPLES] = {0};
+    const df_clip_format format = {SIDE, SIDE, 1, {SAMPLES, silence}, "{}"};
+    df_output file = {0};
+    df_child encoder = {0};
+    df_status status = df_output_open_in_memory(&file, err);
+    if (status == DF_OK)
+        status = df_mp4_start(&format, &file, &encoder, err);
+    if (status == DF_OK)
+        status = df_mp4_add_frame(&encoder, black, sizeof black, err);
+    if (status == DF_OK)
+        status = df_mp4_finish(&encoder, &file, err);
+    df_child_close(&encoder);
+    df_output_close(&file);
+    return status;
+}

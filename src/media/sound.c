@@ -1,0 +1,103 @@
+/* Sound references: cut at their own rate, made stereo, and resampled. */
+#include <inttypes.h>
+#include <math.h>
+
+#include "media/file.h"
+#include "media/resample.h"
+
+#define PAIR_BYTES ((int64_t)(2 * sizeof(float)))
+/* Only bounds a caller's "all of it". */
+#define MAX_FRAMES (INT64_C(3600) * DF_FRAME_RATE)
+
+/* ffmpeg's own way from mono to stereo is 3 dB quieter, and its way from 5.1 can clip. */
+static const char *stereo_filter(int64_t channels)
+{
+    if (channels <= 2)
+        return channels == 1 ? "-af aformat=flt,pan=stereo|c0=c0|c1=c0" : "";
+    return "-af aresample=rematrix_maxval=1,aformat=flt:channel_layouts=stereo";
+}
+
+static df_status decode(const df_media_file *media, int64_t most, const df_observer *observer,
+                        float *pairs, int64_t *samples, df_error *err)
+{
+    const df_text options = df_format("-map 0:%d %s -ac 2 -ar %" PRId64 " -t %" PRId64 " -f f32le",
+                                      media->sound_stream, stereo_filter(media->channels),
+                                      media->sample_rate, most / media->sample_rate + 2);
+    df_child decoder = {0};
+    df_status status = df_media_decode(media, "", options.text, &decoder, err);
+    if (status == DF_OK) {
+        *samples = df_child_read(&decoder, pairs, most * PAIR_BYTES) / PAIR_BYTES;
+        status = df_media_finish(media, &decoder, *samples > 0, observer, err);
+    }
+    df_child_close(&decoder);
+    return status;
+}
+
+static df_status check_samples(const df_media_file *media, const float *pairs, int64_t samples,
+                               const df_observer *observer, df_error *err)
+{
+    float peak = 0;
+    for (int64_t i = 0; i < 2 * samples; i++) {
+        if (!isfinite(pairs[i]))
+            return df_bad_input(err, "%s: sample %" PRId64 " is not finite; save a fresh copy",
+                                media->path, i / 2);
+        peak = fmaxf(peak, fabsf(pairs[i]));
+    }
+    if (peak > 16)
+        return df_bad_input(err, "%s: has samples of %g, where full scale is 1; scale it down",
+                            media->path, peak);
+    if (peak == 0)
+        df_note(observer, DF_NOTE_WARNING, "%s: its sound is all silence", media->path);
+    return DF_OK;
+}
+
+static df_status read_sound(const df_media_file *media, int64_t most, float *pairs, df_arena *arena,
+                            const df_observer *observer, df_sound *out, df_error *err)
+{
+    int64_t samples = 0;
+    DF_TRY(decode(media, most, observer, pairs, &samples, err));
+    DF_TRY(check_samples(media, pairs, samples, observer, err));
+    const int64_t count = df_resampled_count(samples, media->sample_rate);
+    float *values = df_arena_new(arena, float, 2 * count);
+    if (!values)
+        return df_out_of_memory(err);
+    df_resample(pairs, samples, media->sample_rate, values);
+    if (media->channels > 2)
+        df_note(observer, DF_NOTE_INFO, "%s: mixed %" PRId64 " channels down to stereo",
+                media->path, media->channels);
+    if (media->info.samples > count + DF_SAMPLE_RATE / 4)
+        df_note(observer, samples < most ? DF_NOTE_WARNING : DF_NOTE_INFO,
+                "%s: %s the first %.2f s of its %.2f s of sound", media->path,
+                samples < most ? "could decode only" : "using", (double)count / DF_SAMPLE_RATE,
+                (double)media->info.samples / DF_SAMPLE_RATE);
+    *out = (df_sound){count, values};
+    return DF_OK;
+}
+
+df_status df_media_read_sound(const df_media_file *media, int64_t max_frames, df_arena *arena,
+                              const df_observer *observer, df_sound *out, df_error *err)
+{
+    if (!media->info.has_sound)
+        return df_bad_input(err, "%s: is %s, but sound is needed, such as a WAV or MP3 file",
+                            media->path, df_media_description(media));
+    /* In floating point, to cut where the reference does. */
+    const double seconds = (double)df_min(max_frames, MAX_FRAMES) / DF_FRAME_RATE;
+    const int64_t most = (int64_t)(seconds * (double)media->sample_rate);
+    df_arena scratch = {0};
+    float *pairs = df_arena_new(&scratch, float, 2 * most);
+    const df_status status =
+        pairs ? read_sound(media, most, pairs, arena, observer, out, err) : df_out_of_memory(err);
+    df_arena_free(&scratch);
+    return status;
+}
+
+df_status df_load_sound_reference(const char *path, int64_t max_frames, df_arena *arena,
+                                  const df_observer *observer, df_sound *out, df_error *err)
+{
+    df_media_file media;
+    df_status status = df_media_open(path, &media, err);
+    if (status == DF_OK)
+        status = df_media_read_sound(&media, max_frames, arena, observer, out, err);
+    df_media_close(&media);
+    return status;
+}

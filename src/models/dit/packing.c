@@ -1,0 +1,213 @@
+#include "models/dit/packing.h"
+
+#include <inttypes.h>
+#include <math.h>
+
+/* Visual conditions are nearly clean: mixed with this much of their latents, and run at this t. */
+#define CONDITION_LEVEL 0.999f
+/* The time axis counts audio latents, 40 a second; a video frame lasts this long on it. */
+#define FRAME_TIME (5.0 / 3)
+
+const char *df_segment_name(df_segment_kind kind)
+{
+    static const char *const names[] = {"text", "condition_video", "condition_audio", "audio",
+                                        "video"};
+    return names[kind];
+}
+
+int64_t df_stream_width(df_stream stream)
+{
+    return stream == DF_STREAM_VIDEO ? DF_PATCH_VALUES : DF_AUDIO_CHANNELS;
+}
+
+static df_stream stream_of(df_segment_kind kind)
+{
+    return kind == DF_SEGMENT_AUDIO || kind == DF_SEGMENT_CONDITION_AUDIO ? DF_STREAM_AUDIO
+                                                                          : DF_STREAM_VIDEO;
+}
+
+/* Five latent frames cover 17 frames: one, then four of four. */
+static double latent_time(int64_t frame)
+{
+    static const int starts[] = {0, 1, 5, 9, 13};
+    const int64_t frames = 17 * (frame / 5) + starts[frame % 5];
+    return FRAME_TIME * (double)frames;
+}
+
+static int timestep_for(df_packing *p, df_segment_kind kind)
+{
+    if (kind == DF_SEGMENT_TEXT)
+        kind = DF_SEGMENT_VIDEO;
+    for (int i = 0; i < p->timestep_count; i++)
+        if (p->timestep_kinds[i] == kind)
+            return i;
+    p->timestep_kinds[p->timestep_count] = kind;
+    return p->timestep_count++;
+}
+
+static void add_segment(df_packing *p, df_segment_kind kind, const df_media *media, double origin)
+{
+    const df_stream stream = stream_of(kind);
+    df_segment segment = {kind, p->rows, p->request->text_tokens, 0, media, origin, media->size, 0};
+    if (kind != DF_SEGMENT_TEXT) {
+        segment.rows =
+            stream == DF_STREAM_VIDEO ? df_latent_rows(media->size) : 2 * media->audio_length;
+        segment.source = p->stream_rows[stream];
+        p->stream_rows[stream] += segment.rows;
+    }
+    if (segment.rows == 0)
+        return;
+    /* A soundtrack lies on its own video's grid, and audio without one on the target's. */
+    if (media->size.frames == 0)
+        segment.canvas = p->request->target.size;
+    segment.timestep = timestep_for(p, kind);
+    p->rows += segment.rows;
+    p->segments[p->segment_count++] = segment;
+}
+
+df_status df_packing_make(const df_request *request, df_packing *out, df_error *err)
+{
+    const df_media *target = &request->target;
+    *out = (df_packing){.request = request,
+                        .target_rows = {df_latent_rows(target->size), 2 * target->audio_length}};
+    add_segment(out, DF_SEGMENT_TEXT, target, 0);
+    double clock = (double)request->text_tokens;
+    for (int i = 0; i < request->condition_count; i++) {
+        const df_condition *c = &request->conditions[i];
+        const double last = latent_time(target->size.frames) - FRAME_TIME;
+        add_segment(out, DF_SEGMENT_CONDITION_AUDIO, &c->media, clock);
+        add_segment(out, DF_SEGMENT_CONDITION_VIDEO, &c->media,
+                    clock + (c->kind == DF_CONDITION_LAST_FRAME ? last : 0));
+        if (c->kind == DF_CONDITION_IMAGE)
+            clock += 1;
+        else if (c->kind == DF_CONDITION_CLIP)
+            clock += fmax((double)c->media.audio_length, latent_time(c->media.size.frames));
+    }
+    add_segment(out, DF_SEGMENT_AUDIO, target, clock);
+    add_segment(out, DF_SEGMENT_VIDEO, target, clock);
+    if (out->rows > DF_MAX_ROWS)
+        return df_bad_input(err, "the request packs to %" PRId64 " rows; the limit is %" PRId64,
+                            out->rows, DF_MAX_ROWS);
+    return DF_OK;
+}
+
+/* The canvas is scaled to an area of 32 x 32 and centred on 16. */
+static float grid_position(df_latent_size canvas, int64_t side, int64_t patch)
+{
+    const double root = sqrt((double)(canvas.height * canvas.width));
+    return (float)(16 * (1 - (double)side / root) + 64 * (double)patch / root);
+}
+
+void df_segment_position(const df_segment *segment, int64_t row, float out[3])
+{
+    const df_latent_size canvas = segment->canvas;
+    const int64_t across = canvas.width / 2, down = canvas.height / 2;
+    out[1] = out[2] = 0;
+    if (segment->kind == DF_SEGMENT_TEXT) {
+        out[0] = (float)row;
+    } else if (stream_of(segment->kind) == DF_STREAM_AUDIO) {
+        const int64_t length = segment->rows / 2;
+        out[0] = (float)(segment->origin + (double)(row % length));
+        out[2] = grid_position(canvas, canvas.width, row < length ? 0 : across - 1);
+    } else {
+        out[0] = (float)(segment->origin + latent_time(row / (across * down)));
+        out[1] = grid_position(canvas, canvas.height, row / across % down);
+        out[2] = grid_position(canvas, canvas.width, row % across);
+    }
+}
+
+int df_segment_tag(const df_packing *packing, const df_segment *segment, int64_t row)
+{
+    if (segment->kind == DF_SEGMENT_TEXT)
+        return (int)df_request_tag(packing->request, row);
+    return stream_of(segment->kind) == DF_STREAM_AUDIO ? DF_TAG_AUDIO : DF_TAG_VIDEO;
+}
+
+void df_packing_rope(const df_packing *packing, float *cosines, float *sines)
+{
+    enum { FREQUENCIES = DF_ROPE_FREQUENCIES };
+    float frequencies[FREQUENCIES];
+    for (int k = 0; k < FREQUENCIES; k++)
+        frequencies[k] = 1.0f / (float)pow(10000, (double)k / FREQUENCIES);
+    for (const df_segment *s = packing->segments; s < packing->segments + packing->segment_count;
+         s++)
+        for (int64_t row = 0; row < s->rows; row++) {
+            float position[3];
+            df_segment_position(s, row, position);
+            for (int pair = 0; pair < DF_ROPE_PAIRS; pair++) {
+                /* The product is rounded to float32, as it was in training. */
+                const double angle = position[pair / FREQUENCIES] * frequencies[pair % FREQUENCIES];
+                *cosines++ = (float)cos(angle);
+                *sines++ = (float)sin(angle);
+            }
+        }
+}
+
+void df_packing_indices(const df_packing *packing, int32_t *sources, int32_t *timesteps,
+                        int32_t *modulation)
+{
+    const int64_t text = packing->request->text_tokens;
+    const int64_t starts[DF_STREAM_COUNT] = {text, text + packing->stream_rows[DF_STREAM_VIDEO]};
+    for (const df_segment *s = packing->segments; s < packing->segments + packing->segment_count;
+         s++) {
+        const int64_t source =
+            s->kind == DF_SEGMENT_TEXT ? 0 : starts[stream_of(s->kind)] + s->source;
+        for (int64_t row = 0; row < s->rows; row++) {
+            *sources++ = (int32_t)(source + row);
+            *timesteps++ = s->timestep;
+            *modulation++ = s->timestep * DF_TAG_COUNT + df_segment_tag(packing, s, row);
+        }
+    }
+}
+
+void df_packing_timesteps(const df_packing *packing, const df_sigmas *sigmas, int step, float *out)
+{
+    for (int i = 0; i < packing->timestep_count; i++) {
+        const df_segment_kind kind = packing->timestep_kinds[i];
+        out[i] = 1 - sigmas->values[stream_of(kind)][step];
+        if (kind == DF_SEGMENT_CONDITION_VIDEO)
+            out[i] = fmaxf(out[i], CONDITION_LEVEL);
+        else if (kind == DF_SEGMENT_CONDITION_AUDIO)
+            out[i] = 1;
+    }
+}
+
+/* Where element `value` of row `row` lies in the latents [24, F, H, W] or [2, 32, L]. */
+static int64_t latent_index(const df_media *media, df_stream stream, int64_t row, int64_t value)
+{
+    if (stream == DF_STREAM_AUDIO) {
+        const int64_t length = media->audio_length;
+        return (row / length * DF_AUDIO_CHANNELS + value) * length + row % length;
+    }
+    const df_latent_size size = media->size;
+    const int64_t across = size.width / 2, line = 2 * (row / across) + value / 2 % 2;
+    return (value / 4 * size.frames * size.height + line) * size.width + 2 * (row % across) +
+           value % 2;
+}
+
+void df_packing_read(const df_packing *packing, df_stream stream, float *rows)
+{
+    const int64_t width = df_stream_width(stream);
+    for (const df_segment *s = packing->segments; s < packing->segments + packing->segment_count;
+         s++) {
+        if (s->kind == DF_SEGMENT_TEXT || stream_of(s->kind) != stream)
+            continue;
+        for (int64_t i = 0; i < s->rows * width; i++) {
+            const int64_t at = latent_index(s->media, stream, i / width, i % width);
+            float value =
+                df_array_get(stream == DF_STREAM_VIDEO ? s->media->video : s->media->audio, at);
+            if (s->kind == DF_SEGMENT_CONDITION_VIDEO)
+                value = CONDITION_LEVEL * value +
+                        (1 - CONDITION_LEVEL) * df_array_get(s->media->video_noise, at);
+            *rows++ = value;
+        }
+    }
+}
+
+void df_packing_unpack(const df_packing *packing, df_stream stream, const float *rows,
+                       float *latents)
+{
+    const int64_t width = df_stream_width(stream);
+    for (int64_t i = 0; i < packing->target_rows[stream] * width; i++)
+        latents[latent_index(&packing->request->target, stream, i / width, i % width)] = rows[i];
+}

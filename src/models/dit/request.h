@@ -1,0 +1,65 @@
+/* What to denoise: conditioning, starting noise, and any keyframes or references. */
+#ifndef DF_MODELS_DIT_REQUEST_H
+#define DF_MODELS_DIT_REQUEST_H
+
+#include "formats/checkpoint.h"
+#include "formats/writer.h"
+#include "models/dit/sampler.h"
+#include "models/geometry.h"
+
+#define DF_MAX_CONDITIONS 32
+/* Row indices are 32-bit. Real clips have about a hundred thousand rows. */
+#define DF_MAX_ROWS (INT64_C(1) << 24)
+
+/* Video latents [24, F, H, W] and audio latents [2, 32, L]; either may be absent. */
+typedef struct df_media {
+    df_latent_size size;
+    int64_t audio_length;
+    df_array video, audio; /* the target's are its noise */
+    df_array video_noise;  /* a condition's */
+} df_media;
+
+typedef enum df_condition_kind {
+    DF_CONDITION_FIRST_FRAME,
+    DF_CONDITION_LAST_FRAME,
+    DF_CONDITION_IMAGE,
+    DF_CONDITION_CLIP /* video, audio or both */
+} df_condition_kind;
+
+typedef struct df_condition {
+    df_condition_kind kind;
+    df_media media;
+} df_condition;
+
+/* The sizes alone are enough to plan a job; the arrays are borrowed. */
+typedef struct df_request {
+    int64_t text_tokens, text_dim;
+    df_array conditioning;
+    df_array text_tags; /* I32 or I64 */
+    df_media target;
+    df_condition conditions[DF_MAX_CONDITIONS]; /* in packed order */
+    int condition_count;
+} df_request;
+
+/* Checks every shape and value of a request file. */
+df_status df_request_read(const df_checkpoint *file, const df_observer *observer, df_request *out,
+                          df_error *err);
+int64_t df_request_tag(const df_request *request, int64_t token);
+
+/* The values in a stream's latents. */
+int64_t df_media_values(const df_media *media, df_stream stream);
+/* The 4-byte words that df_request_draw_noise needs, and that df_request_randomise does. */
+int64_t df_request_noise_words(const df_request *request);
+int64_t df_request_words(const df_request *request);
+/* Points the noise arrays into `memory`, filled as diffusers draws them from a CPU generator:
+ * visual conditions first, then video, then audio. Returns the first word that it did not use. */
+float *df_request_draw_noise(df_request *request, uint64_t seed, float *memory);
+/* Gives a request without conditions that noise, random conditioning, and text tags. */
+void df_request_randomise(df_request *request, uint64_t seed, float *memory);
+/* Adds the tensors that df_request_read takes. */
+void df_request_write(const df_request *request, df_writer *writer);
+
+df_shape df_video_shape(df_latent_size size);
+df_shape df_audio_shape(int64_t length);
+
+#endif

@@ -1,0 +1,119 @@
+#include "models/dit/step_heads.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "models/dit/sampler.h"
+
+const char *df_step_heads_file(const df_checkpoint *checkpoint, df_arena *arena)
+{
+    const char *path =
+        checkpoint->folder ? df_arena_printf(arena, "%s/" DF_HEADS_FILE, checkpoint->folder) : NULL;
+    return path && df_path_exists(path) ? path : NULL;
+}
+
+static df_status parse_sigmas(const json_t *list, df_step_heads *heads, df_error *err)
+{
+    static const double published[] = {1,    0.9675236940383911, 0.8875485062599182,
+                                       0.75, 0.5327739119529724, 0.23200887441635132};
+    const size_t count = (size_t)heads->count, given = json_array_size(list);
+    if (!list && count == DF_COUNT(published)) {
+        memcpy(heads->sigmas, published, sizeof published);
+        return DF_OK;
+    }
+    bool falling = given == count || given == count + 1;
+    for (size_t i = 0; i < given && falling; i++) {
+        heads->sigmas[i] = json_number_value(json_array_get(list, i));
+        falling = json_is_number(json_array_get(list, i)) &&
+                  (i ? heads->sigmas[i] < heads->sigmas[i - 1] : heads->sigmas[i] <= 1);
+    }
+    if (falling && heads->sigmas[count - 1] > 0 && heads->sigmas[count] == 0)
+        return DF_OK;
+    return df_bad_input(err,
+                        "it has %d heads, but transformer.pdd_sigmas in its metadata's config does "
+                        "not give a falling sigma for each",
+                        heads->count);
+}
+
+static df_status read_sigmas(df_dit *dit, df_error *err)
+{
+    const char *text = df_checkpoint_metadata(dit->checkpoint, "config");
+    json_t *config = NULL;
+    if (text)
+        DF_TRY_IN(df_json_parse(text, (int64_t)strlen(text), &config, err), err,
+                  "the config in its metadata");
+    const df_status status = parse_sigmas(
+        json_object_get(json_object_get(config, "transformer"), "pdd_sigmas"), &dit->heads, err);
+    json_decref(config);
+    return status;
+}
+
+/* In a `relative` bank, later heads are differences from the first. */
+static df_status split_bank(df_dit *dit, const df_weight *bank, bool relative, df_arena *arena,
+                            df_error *err)
+{
+    df_step_heads *h = &dit->heads;
+    const int64_t cols = bank->cols, each = DF_PATCH_VALUES * cols;
+    if (bank->rows > (int64_t)DF_MAX_STEPS * DF_PATCH_VALUES)
+        return df_bad_input(err, "it has more than %d heads", DF_MAX_STEPS);
+    h->count = (int)(bank->rows / DF_PATCH_VALUES);
+    h->layers = df_arena_new(arena, df_weight, (int64_t)h->count * DF_DIT_LAYERS);
+    h->sigmas = df_arena_new(arena, double, h->count + 1);
+    float *values = df_arena_new(arena, float, bank->rows *(cols + 1));
+    if (!h->layers || !h->sigmas || !values)
+        return df_out_of_memory(err);
+    float *biases = values + bank->rows * cols;
+    for (int64_t r = 0; r < bank->rows; r++) {
+        const df_weight_row row = df_weight_locate(bank, r);
+        const int64_t base = relative && r >= DF_PATCH_VALUES ? r % DF_PATCH_VALUES : -1;
+        const float scale = df_weight_row_scale(row);
+        bank->format->decode(row, 0, cols, values + r * cols);
+        for (int64_t k = 0; k < cols; k++)
+            values[r * cols + k] =
+                values[r * cols + k] * scale + (base < 0 ? 0 : values[base * cols + k]);
+        biases[r] = df_weight_row_bias(row) + (base < 0 ? 0 : biases[base]);
+    }
+    h->digest = df_sha256_plain(values, 4 * bank->rows * (cols + 1));
+    for (int64_t i = 0; i < h->count; i++) {
+        df_weight *layers = memcpy(h->layers + i * DF_DIT_LAYERS, dit->layers, sizeof dit->layers);
+        const df_weight_part part = {
+            DF_PATCH_VALUES, (const uint8_t *)(values + i * each), 4 * cols,
+            .bias = {biases + i * DF_PATCH_VALUES, DF_F32, DF_PATCH_VALUES}};
+        layers[DF_DIT_VIDEO_OUT] = (df_weight){&df_format_f32,
+                                               DF_PATCH_VALUES,
+                                               cols,
+                                               {part},
+                                               1,
+                                               .rotation = bank->rotation,
+                                               .pre_quant_scale = bank->pre_quant_scale};
+    }
+    return read_sigmas(dit, err);
+}
+
+static df_status read_file(df_dit *dit, const df_checkpoint *file, df_arena *arena, df_error *err)
+{
+    const df_stored *weight = NULL, *bias = NULL;
+    DF_TRY(df_checkpoint_input(file, "video_out.weight", 3, "[steps, 96, D]", &weight, err));
+    DF_TRY(df_checkpoint_input(file, "video_out.bias", 2, "[steps, 96]", &bias, err));
+    const int64_t steps = weight->shape.dims[0];
+    if (!df_shape_equal(&weight->shape, &DF_SHAPE(steps, DF_PATCH_VALUES, dit->size.width)))
+        return df_bad_input(err, "video_out.weight is %s, but must be [steps, 96, %" PRId64 "]",
+                            df_stored_text(weight).text, dit->size.width);
+    df_stored rows = *weight;
+    df_weight bank;
+    rows.shape = DF_SHAPE(steps * DF_PATCH_VALUES, dit->size.width);
+    DF_TRY(df_weight_bind_kernel(&rows, bias, &bank, err));
+    return split_bank(dit, &bank, false, arena, err);
+}
+
+df_status df_step_heads_read(df_dit *dit, const char *file, df_arena *arena, df_error *err)
+{
+    if (!file)
+        return split_bank(dit, &dit->layers[DF_DIT_VIDEO_OUT], true, arena, err);
+    df_checkpoint heads;
+    df_status status = df_checkpoint_open(file, NULL, &heads, err);
+    if (status == DF_OK && (status = read_file(dit, &heads, arena, err)) != DF_OK)
+        df_error_prefix(err, DF_HEADS_FILE);
+    df_checkpoint_close(&heads);
+    return status;
+}

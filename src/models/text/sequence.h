@@ -1,0 +1,46 @@
+/* The tokens that the text encoder reads: a label for each keyframe or reference, with the places
+ * of its pictures, and then the prompt. */
+#ifndef DF_MODELS_TEXT_SEQUENCE_H
+#define DF_MODELS_TEXT_SEQUENCE_H
+
+#include "models/media.h"
+#include "models/tokenizer/tokenizer.h"
+
+enum { DF_VISION_PATCH = 16, DF_VISION_CELL = 2 * DF_VISION_PATCH /* the pixels of one token */ };
+
+typedef enum df_shown_kind {
+    DF_SHOWN_IMAGE, /* keyframes too */
+    DF_SHOWN_VIDEO,
+    DF_SHOWN_SOUND
+} df_shown_kind;
+
+typedef struct df_shown {
+    df_shown_kind kind;
+    df_pictures pictures; /* already fitted or normalised; a video has all its frames */
+    bool has_sound;       /* of a video */
+} df_shown;
+
+/* The tokens that stand for an image, or for two frames of a video. */
+typedef struct df_token_grid {
+    int shown;
+    int64_t frames[2];
+    int64_t first, rows, cols; /* a token for each cell of the scaled picture, from token `first` */
+} df_token_grid;
+
+typedef struct df_sequence {
+    int64_t count;
+    const int32_t *ids;
+    const int32_t *tags;      /* DF_TAG_VIDEO or DF_TAG_TEXT, for the DiT */
+    const int32_t *positions; /* [3, count]: time, row and column, for the encoder only */
+    const df_shown *shown;
+    const df_token_grid *grids;
+    int grid_count;
+    int32_t id_count; /* the tokenizer's */
+} df_sequence;
+
+/* Reads only the pictures' sizes, and keeps the pointer `shown`. If there would be no token at all,
+ * there is one that ends a text, as in ComfyUI. */
+df_status df_sequence_make(const df_tokenizer *tokenizer, const char *prompt, const df_shown *shown,
+                           int count, df_arena *arena, df_sequence *out, df_error *err);
+
+#endif

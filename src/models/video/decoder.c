@@ -1,0 +1,232 @@
+#include "models/video/decoder.h"
+
+#include <math.h>
+
+#include "graph/build.h"
+
+/* A clip's first latent frame stands for one frame, not four. */
+#define SKIPPED_FRAMES (DF_VAE_FRAMES_PER_LATENT - 1)
+#define CLIP_SPAN (DF_CLIP_LATENTS * DF_VAE_FRAMES_PER_LATENT)
+#define SIDE DF_PIXELS_PER_LATENT
+#define AREA (DF_VAE_PATCH_VALUES / 3)
+
+/* The table's parts. The last two are [rows, DF_VAE_ROPE_PAIRS]. */
+enum {
+    ONES = 0, /* the q and k norms have no weight */
+    PIXEL_DEVIATIONS = ONES + DF_VAE_HEAD_SIZE,
+    PIXEL_MEANS = PIXEL_DEVIATIONS + DF_VAE_PATCH_VALUES,
+    COSINES_AND_SINES = PIXEL_MEANS + DF_VAE_PATCH_VALUES
+};
+
+static int64_t pixels_of(df_latent_size tile)
+{
+    return tile.frames * tile.height * tile.width;
+}
+
+static bool is_still(df_latent_size tile)
+{
+    return tile.frames < DF_CHUNK_LATENTS;
+}
+
+int64_t df_decoder_rows(df_latent_size tile)
+{
+    return pixels_of(tile) + DF_VAE_REGISTERS + 1;
+}
+
+df_tile_shape df_decoder_result(df_latent_size tile)
+{
+    const int64_t frames = is_still(tile) ? 1 : DF_CLIP_FRAMES + DF_FADE_FRAMES;
+    return (df_tile_shape){{frames, tile.height, tile.width}, 3, SIDE};
+}
+
+int64_t df_decoder_table_count(df_latent_size tile)
+{
+    return COSINES_AND_SINES + 2 * df_decoder_rows(tile) * DF_VAE_ROPE_PAIRS;
+}
+
+void df_decoder_table(df_latent_size tile, float *table)
+{
+    enum { EACH = DF_VAE_ROPE_PAIRS / 3 };
+    for (int i = 0; i < DF_VAE_HEAD_SIZE; i++)
+        table[ONES + i] = 1;
+    for (int i = 0; i < DF_VAE_PATCH_VALUES; i++) {
+        table[PIXEL_DEVIATIONS + i] = df_pixel_deviations[i / AREA];
+        table[PIXEL_MEANS + i] = df_pixel_means[i / AREA];
+    }
+    const int64_t rows = df_decoder_rows(tile), sizes[] = {tile.frames, tile.height, tile.width};
+    const int64_t strides[] = {tile.height * tile.width, tile.width, 1};
+    float *cosines = table + COSINES_AND_SINES, *sines = cosines + rows * DF_VAE_ROPE_PAIRS;
+    for (int64_t row = 0; row < rows; row++)
+        for (int pair = 0; pair < DF_VAE_ROPE_PAIRS; pair++) {
+            const int64_t size = sizes[pair / EACH], index = row / strides[pair / EACH] % size;
+            const double place =
+                row < pixels_of(tile) ? (double)(2 * index + 1) / (double)size - 1 : 0;
+            const double angle =
+                2 * M_PI * place * pow(DF_VAE_ROPE_THETA, -(double)(pair % EACH) / EACH);
+            *cosines++ = (float)cos(angle);
+            *sines++ = (float)sin(angle);
+        }
+}
+
+static df_value weight(df_graph *g, int slot)
+{
+    return df_parameter(g, slot, DF_FIELD_VALUES);
+}
+
+static df_value table_input(df_graph *g, const df_decoder_problem *p)
+{
+    return df_input(g, DF_F32, DF_SHAPE(df_decoder_table_count(p->tile)));
+}
+
+static df_value rows_input(df_graph *g, const df_decoder_problem *p)
+{
+    return df_input(g, DF_F32, DF_SHAPE(df_decoder_rows(p->tile), p->vae->size.width));
+}
+
+void df_build_decoder_embed(df_graph *g, const df_decoder_problem *p)
+{
+    df_value parts[3];
+    df_graph_stage(g, "embed");
+    const df_value z = df_input(g, DF_F32, DF_SHAPE(pixels_of(p->tile), DF_VIDEO_CHANNELS));
+    parts[0] = df_linear_float(g, df_linear_float(g, z, DF_VAE_POST_QUANT), DF_VAE_EMBEDDER);
+    parts[1] = weight(g, DF_VAE_REGISTER_TOKENS);
+    parts[2] = df_broadcast(g, df_constant(g, 0), DF_SHAPE(1, p->vae->size.width));
+    df_graph_output(g, df_concat(g, 0, 3, parts));
+}
+
+/* A view of q, k or v as [rows, heads, 64], in whichever order the projection's rows are stored. */
+static df_value heads_of(df_graph *g, const df_decoder_problem *p, df_value projected, int part)
+{
+    const int64_t rows = df_decoder_rows(p->tile), size = DF_VAE_HEAD_SIZE;
+    const int64_t heads = p->vae->size.width / size;
+    if (p->vae->diffusers)
+        return df_slice(g, df_reshape(g, projected, DF_SHAPE(rows, 3 * heads, size)), 1,
+                        part * heads, heads);
+    return df_slice(g, df_reshape(g, projected, DF_SHAPE(rows, heads, 3 * size)), 2, part * size,
+                    size);
+}
+
+/* The scale is a table of one row, which `zeros` picks for every token. */
+static df_value add_scaled(df_graph *g, df_value x, df_value y, int slot, df_value zeros)
+{
+    const df_value scale = df_reshape(g, weight(g, slot), DF_SHAPE(1, g->weights[slot].cols));
+    return df_gated_residual(g, x, y, scale, zeros);
+}
+
+static df_value attention(df_graph *g, const df_decoder_problem *p, df_value x, df_value table)
+{
+    const int64_t rows = df_decoder_rows(p->tile), angles = rows * DF_VAE_ROPE_PAIRS;
+    const df_value ones = df_slice(g, table, 0, ONES, DF_VAE_HEAD_SIZE);
+    df_value turns[2], qkv[3];
+    for (int i = 0; i < 2; i++)
+        turns[i] = df_reshape(g, df_slice(g, table, 0, COSINES_AND_SINES + i * angles, angles),
+                              DF_SHAPE(rows, DF_VAE_ROPE_PAIRS));
+
+    g->label.chunk = DF_CHUNK_ROWS;
+    df_graph_stage(g, "norm1");
+    const df_value input = df_rms_norm(g, x, weight(g, DF_VAE_NORM1), DF_NORM_EPSILON);
+    df_graph_stage(g, "attn_qkv_proj");
+    const df_value projected = df_linear(g, input, DF_VAE_QKV);
+    df_graph_stage(g, "attn_qk_rms_rope");
+    for (int i = 0; i < 3; i++)
+        qkv[i] = heads_of(g, p, projected, i);
+    for (int i = 0; i < 2; i++)
+        qkv[i] = df_qk_norm_rope(g, qkv[i], ones, turns[0], turns[1], DF_NORM_EPSILON, false);
+
+    g->label.chunk = DF_CHUNK_QUERIES;
+    df_graph_stage(g, "attention_kernel");
+    const df_value y = df_attention(g, qkv[0], qkv[1], qkv[2]);
+    df_graph_stage(g, "attn_out_proj");
+    return df_linear(g, df_reshape(g, y, DF_SHAPE(rows, p->vae->size.width)), DF_VAE_ATTENTION_OUT);
+}
+
+static df_value mlp(df_graph *g, df_value x)
+{
+    g->label.chunk = DF_CHUNK_MLP;
+    df_graph_stage(g, "norm2");
+    df_value y = df_rms_norm(g, x, weight(g, DF_VAE_NORM2), DF_NORM_EPSILON);
+    df_graph_stage(g, "mlp_fc1");
+    y = df_linear(g, y, DF_VAE_FC1);
+    df_graph_stage(g, "mlp_swiglu");
+    y = df_unary(g, DF_OP_SWIGLU, y);
+    df_graph_stage(g, "mlp_fc2");
+    return df_linear(g, y, DF_VAE_FC2);
+}
+
+void df_build_decoder_block(df_graph *g, const df_decoder_problem *p)
+{
+    df_value x = rows_input(g, p);
+    const df_value table = table_input(g, p);
+    const df_value zeros = df_input(g, DF_I32, DF_SHAPE(df_decoder_rows(p->tile)));
+    df_value y = attention(g, p, x, table);
+    df_graph_stage(g, "scale1");
+    x = add_scaled(g, x, y, DF_VAE_SCALE1, zeros);
+    y = mlp(g, x);
+    df_graph_stage(g, "scale2");
+    g->in_place = true;
+    df_graph_output(g, add_scaled(g, x, y, DF_VAE_SCALE2, zeros));
+}
+
+void df_build_decoder_head(df_graph *g, const df_decoder_problem *p)
+{
+    const df_latent_size tile = p->tile;
+    df_graph_stage(g, "norm_out");
+    df_value y = df_slice(g, rows_input(g, p), 0, 0, pixels_of(tile));
+    const df_value gain = weight(g, DF_VAE_OUT_NORM);
+    y = df_graph_add(g, (df_node){DF_OP_ADA_NORM, DF_INPUTS(y, gain),
+                                  .attrs = {.value = DF_NORM_EPSILON, .centre = true}});
+    y = df_add(g, y, weight(g, DF_VAE_OUT_NORM_BIAS));
+    df_graph_stage(g, "proj_out");
+    y = df_linear(g, y, DF_VAE_PIXELS_OUT);
+
+    df_graph_stage(g, "unpatchify");
+    y = df_reshape(
+        g, y, DF_SHAPE(tile.frames, tile.height * tile.width, 3, DF_VAE_FRAMES_PER_LATENT, AREA));
+    y = df_reshape(g, df_transpose(g, y, (const int[]){0, 3, 1, 2, 4}),
+                   DF_SHAPE(tile.frames * DF_VAE_FRAMES_PER_LATENT, tile.height, tile.width,
+                            DF_VAE_PATCH_VALUES));
+    if (is_still(tile)) {
+        df_graph_output(g, df_slice(g, y, 0, SKIPPED_FRAMES, 1));
+        return;
+    }
+    df_value kept[2];
+    kept[0] = df_slice(g, y, 0, SKIPPED_FRAMES, DF_CLIP_FRAMES);
+    kept[1] = df_slice(g, y, 0, CLIP_SPAN + SKIPPED_FRAMES, DF_FADE_FRAMES);
+    df_graph_output(g, df_concat(g, 0, 2, kept));
+}
+
+static df_value to_bytes(df_graph *g, df_value x, df_value table)
+{
+    x = df_multiply(g, x, df_slice(g, table, 0, PIXEL_DEVIATIONS, DF_VAE_PATCH_VALUES));
+    x = df_add(g, x, df_slice(g, table, 0, PIXEL_MEANS, DF_VAE_PATCH_VALUES));
+    /* The cast saturates, which is the clamp. */
+    return df_cast(g, df_unary(g, DF_OP_ROUND, df_multiply(g, x, df_constant(g, 255))), DF_U8);
+}
+
+static df_value fade_in(df_graph *g, df_value tile)
+{
+    df_shape shape = df_graph_layout(g, tile).shape;
+    df_value parts[2];
+    shape.dims[0] = DF_FADE_FRAMES;
+    const df_value tail = df_input(g, DF_F32, shape);
+    const df_value shares = df_input(g, DF_F32, DF_SHAPE(DF_FADE_FRAMES, 1, 1, 1));
+    parts[0] = df_mix(g, tail, df_slice(g, tile, 0, 0, DF_FADE_FRAMES), shares);
+    parts[1] = df_slice(g, tile, 0, DF_FADE_FRAMES, DF_CLIP_FRAMES);
+    return df_concat(g, 0, 2, parts);
+}
+
+void df_build_decoder_finish(df_graph *g, const df_decoder_problem *p)
+{
+    const df_tile_shape result = df_decoder_result(p->tile);
+    const df_latent_size size = result.size;
+    const df_value tile = df_stitch(g, &result), table = table_input(g, p);
+    df_graph_stage(g, "pixels");
+    df_value frames = is_still(p->tile) ? tile : fade_in(g, tile);
+    if (!p->raw)
+        frames = to_bytes(g, frames, table);
+    frames = df_reshape(g, frames, DF_SHAPE(size.frames, size.height, size.width, 3, SIDE, SIDE));
+    df_graph_output(g, df_transpose(g, frames, (const int[]){0, 1, 4, 2, 5, 3}));
+    df_graph_output(g, df_reduce(g, DF_OP_SUM, tile, 3));
+    if (!is_still(p->tile))
+        df_graph_output(g, df_slice(g, tile, 0, DF_CLIP_FRAMES, DF_FADE_FRAMES));
+}

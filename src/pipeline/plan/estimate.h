@@ -1,0 +1,24 @@
+/* What a stage asks of the device and of the disk, gathered from each engine that it fits. */
+#ifndef DF_PIPELINE_PLAN_ESTIMATE_H
+#define DF_PIPELINE_PLAN_ESTIMATE_H
+
+#include "pipeline/plan/forecast.h"
+#include "pipeline/plan/linear_timing.h"
+
+enum { DF_ESTIMATE_MODELS = 4 };
+
+/* Zeroed but for the first three, it is empty. */
+typedef struct df_estimate {
+    df_ceilings peak;
+    df_linear_timing *linears; /* NULL: they run at a share of the peak, like the rest */
+    df_ranges *opening;        /* gets what the stage reads first. NULL: reading is left out */
+    df_stage_load load;
+    /* The first array of each engine so far. Several inputs may pass through one encoder. */
+    const void *models[DF_ESTIMATE_MODELS];
+} df_estimate;
+
+/* `engine` is fitted, and not allocated. Where many of its weights are not in the page cache, some
+ * are read to measure the disk. */
+void df_estimate_add(df_estimate *estimate, const df_engine *engine);
+
+#endif

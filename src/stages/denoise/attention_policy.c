@@ -1,0 +1,90 @@
+#include "stages/denoise/attention_policy.h"
+
+#include <inttypes.h>
+
+#define STEPS_PER_DENSE_STEP 5
+
+df_status df_attention_check_options(const df_options *options, df_error *err)
+{
+    if (df_attention_is_sparse((df_attention_mode)options->attention))
+        return DF_OK;
+    return df_options_refuse(options, "sparse-tau sparse-rule dense-steps dense-blocks",
+                             "without --attention sol or sol-int8", err);
+}
+
+df_attention_policy df_attention_policy_of(const df_options *o, int64_t prefix_rows, int steps)
+{
+    const df_attention_mode mode = (df_attention_mode)o->attention;
+    if (!df_attention_is_sparse(mode))
+        return (df_attention_policy){{mode}, {mode}};
+    return (df_attention_policy){
+        {mode, (df_sparse_rule)o->sparse_rule, (float)o->sparse_tau, .prefix_rows = prefix_rows},
+        {df_attention_modes[mode].dense},
+        o->dense_steps < 0 ? df_div_up(steps, STEPS_PER_DENSE_STEP) : o->dense_steps,
+        o->dense_blocks,
+    };
+}
+
+bool df_policy_is_sparse(const df_attention_policy *policy, int step, int block)
+{
+    return df_attention_is_sparse(policy->chosen.mode) && step >= policy->dense_steps &&
+           block >= policy->dense_blocks;
+}
+
+static const char *rule_name(const df_attention_policy *policy)
+{
+    return policy->chosen.rule == DF_RULE_EXACT ? "exact" : "diag";
+}
+
+void df_policy_add_settings(const df_attention_policy *policy, json_t *object)
+{
+    if (df_attention_is_sparse(policy->chosen.mode))
+        json_object_update_new(object, json_pack("{s:f, s:s, s:I, s:I}", "sparse_tau",
+                                                 (double)policy->chosen.tau, "sparse_rule",
+                                                 rule_name(policy), "dense_steps",
+                                                 (json_int_t)policy->dense_steps, "dense_blocks",
+                                                 (json_int_t)policy->dense_blocks));
+}
+
+void df_policy_note(const df_attention_policy *policy, int steps, int blocks,
+                    const df_observer *observer)
+{
+    if (!df_attention_is_sparse(policy->chosen.mode))
+        return;
+    const char *dense = policy->dense.mode == DF_ATTENTION_EXACT ? "exact" : "int8";
+    if (df_policy_is_sparse(policy, steps - 1, blocks - 1))
+        df_note(observer, DF_NOTE_INFO,
+                "attention: sparse at tau %g (%s) after %" PRId64 " rows; %s in the first %" PRId64
+                " of %d steps and %" PRId64 " of %d blocks",
+                (double)policy->chosen.tau, rule_name(policy), policy->chosen.prefix_rows, dense,
+                policy->dense_steps, steps, policy->dense_blocks, blocks);
+    else
+        df_note(observer, DF_NOTE_WARNING,
+                "attention will be %s throughout, never sparse: --dense-steps is %" PRId64
+                " of %d and --dense-blocks %" PRId64 " of %d",
+                dense, policy->dense_steps, steps, policy->dense_blocks, blocks);
+}
+
+void df_sparsity_add(df_sparsity *sparsity, const int32_t *exact_pairs, int64_t heads,
+                     int64_t queries, int64_t keys)
+{
+    sparsity->calls++;
+    sparsity->pairs += heads * df_fast_blocks(queries) * df_fast_blocks(keys);
+    for (int64_t head = 0; head < heads; head++)
+        sparsity->exact_pairs += (uint32_t)exact_pairs[head];
+}
+
+double df_sparsity_density(const df_sparsity *sparsity)
+{
+    return sparsity->pairs ? (double)sparsity->exact_pairs / (double)sparsity->pairs : 1;
+}
+
+void df_sparsity_report(df_job *job, const df_sparsity *sparsity)
+{
+    if (!df_attention_is_sparse((df_attention_mode)job->options.attention))
+        return;
+    df_job_report(job, "sparse_calls", json_integer(sparsity->calls));
+    df_job_report(job, "density", json_real(df_sparsity_density(sparsity)));
+    df_note(job->observer, DF_NOTE_INFO, "attention: %" PRId64 " sparse call%s, density %.3f",
+            sparsity->calls, sparsity->calls == 1 ? "" : "s", df_sparsity_density(sparsity));
+}

@@ -1,0 +1,325 @@
+/* Pictures, films and sound as users bring them. */
+#include <math.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <sys/wait.h>
+
+#include "media/input.h"
+#include "support/media.h"
+#include "support/tensors.h"
+
+#define STILLS "fixtures/media/stills/"
+
+static df_arena arena;
+static df_pictures pictures;
+static df_sound sound;
+static df_media_info info;
+
+static df_status load_keyframe(const char *path, int64_t width, int64_t height, bool cover)
+{
+    return df_load_keyframe(path, width, height, cover, &arena, listen_for_notes(), &pictures,
+                            &test_error);
+}
+
+static df_status load_film(const char *path, int64_t frames)
+{
+    return df_load_video_reference(path, frames, &arena, listen_for_notes(), &pictures, &sound,
+                                   &test_error);
+}
+
+static df_status load_sound(const char *path, int64_t frames)
+{
+    return df_load_sound_reference(path, frames, &arena, listen_for_notes(), &sound, &test_error);
+}
+
+static void require_pixels(const char *path, const tensor *want, bool cover, int limit)
+{
+    assert_ok(load_keyframe(path, want->shape.dims[1], want->shape.dims[0], cover));
+    for (int64_t i = 0; i < want->count; i++)
+        require(abs(pictures.rgb[i] - ((const uint8_t *)want->data)[i]) <= limit,
+                "%s: value %d is %d, not %d", path, (int)i, pictures.rgb[i],
+                ((const uint8_t *)want->data)[i]);
+}
+
+/* The files have all of EXIF's orientations. JPEG decoders may differ in rounding. */
+static void stills_are_what_pillow_reads(void **state)
+{
+    (void)state;
+    int count = 0;
+    const tensor_file *expected = tensors_load("fixtures/media/stills.safetensors");
+    for (const tensor *want = expected->first; want; want = want->next, count++) {
+        require_pixels(scratch_printf(STILLS "%s", want->name), want, false,
+                       df_ends_with(want->name, ".jpg") ? 3 : 0);
+        if (strstr(want->name, "rgba") || strstr(want->name, "alpha"))
+            assert_holds(notes, "transparency is ignored");
+        else
+            assert_string_equal(notes, "");
+    }
+    assert_int_equal(count, 10);
+    assert_ok(df_media_probe(STILLS "phone.jpg", &info, &test_error));
+    assert_true(info.width == 18 && info.height == 24 && info.frames == 1 && !info.has_sound);
+}
+
+static void keyframes_fit_the_canvas_exactly(void **state)
+{
+    (void)state;
+    const tensor_file *file = tensors_load("cases/pipeline/keyframe_resize.safetensors");
+    const char *large = "cases/pipeline/image_480x288.png",
+               *small = "cases/pipeline/image_96x64.png";
+    require_pixels(large, tensors_get(file, "stretch_down"), false, 0);
+    require_pixels(large, tensors_get(file, "cover_down"), true, 0);
+    require_pixels(small, tensors_get(file, "stretch_up"), false, 0);
+    require_pixels(small, tensors_get(file, "cover_up"), true, 0);
+}
+
+static void a_name_is_only_a_name(void **state)
+{
+    (void)state;
+    const char *name = "-i concat:a|b 'c' \"d\"\n%03d*.mp3";
+    copy_file(STILLS "rgb.png", name);
+    const tensor_file *file = tensors_load("fixtures/media/resized.safetensors");
+    require_pixels(name, tensors_get(file, "cover.9x31"), true, 0);
+    assert_holds(notes, "scaled and cropped from 23x17 to 9x31");
+}
+
+static void an_image_reference_has_a_short_side_of_2048(void **state)
+{
+    (void)state;
+    assert_ok(df_load_image_reference(STILLS "phone.jpg", &arena, NULL, &pictures, &test_error));
+    assert_true(pictures.count == 1 && pictures.width == 2048 && pictures.height == 2720);
+    write_text("strip.pgm", "P5\n5 1\n255\nabcde");
+    assert_refused(df_load_image_reference("strip.pgm", &arena, NULL, &pictures, &test_error),
+                   "is 5x1, but a reference must be between 1:4 and 4:1");
+}
+
+/* Frame i of each film has the grey level 20 i + 10 on its left, and is black on its right. The
+ * films are lossless, in codecs that every build has. The AAC coder is named because the default
+ * of ffmpeg 4.4, `fast`, stores a tone that is off by a ninth of its height. */
+static int make_files(void **state)
+{
+    scratch_enter(state);
+    uint8_t frames[12][16][32] = {0};
+    for (int i = 0; i < 12; i++)
+        for (int y = 0; y < 16; y++)
+            memset(frames[i][y], 20 * i + 10, 16);
+    write_file("frames", frames, sizeof frames);
+    ffmpeg("-f rawvideo -pixel_format gray -video_size 32x16 -framerate 30 -i frames "
+           "-f lavfi -i aevalsrc=0.5*sin(2*PI*440*t):s=44100:d=0.4 "
+           "-f lavfi -i aevalsrc=0.9|0|0.9|0|0.9|0:c=5.1:s=32000:d=0.1 "
+           "-map 0 -map 1 -c:v png -aac_coder twoloop -b:a 192k -movflags +faststart film.mp4 "
+           "-map 0 -frames:v 4 -c:v png short.mov "
+           "-map 0 -frames:v 5 -vf settb=1/1000,setpts=N*N*20 -enc_time_base 1/1000 "
+           "-c:v ffv1 -live 1 uneven.mkv "
+           "-map 1 -c:a pcm_s24le mono.wav -map 2 surround.wav "
+           "-map 1 -map 0 -c:v png -vf select=not(n) -disposition:v attached_pic song.mp3");
+    return 0;
+}
+
+static int release(void **state)
+{
+    df_arena_free(&arena);
+    return scratch_leave(state);
+}
+
+static int grey_at(int64_t frame, double across, double down)
+{
+    const int64_t x = (int64_t)(across * (double)pictures.width);
+    const int64_t y = (int64_t)(down * (double)pictures.height);
+    return pictures.rgb[((frame * pictures.height + y) * pictures.width + x) * 3 + 1];
+}
+
+static void require_frames(const char *sources, double across, double down)
+{
+    assert_int_equal(pictures.count, strlen(sources));
+    for (int64_t i = 0; i < pictures.count; i++) {
+        const int source = sources[i] - (sources[i] >= 'a' ? 'a' - 10 : '0');
+        assert_in_range(grey_at(i, across, down), 20 * source + 8, 20 * source + 12);
+        assert_in_range(grey_at(i, 1 - across, 1 - down), 0, 2);
+    }
+}
+
+static void require_tone(double limit)
+{
+    for (int64_t i = 2000; i < 10000; i++) {
+        const double want = 0.5 * sin(2 * M_PI * 440 * (double)i / DF_SAMPLE_RATE);
+        require(fabs(sound.values[i] - want) <= limit &&
+                    sound.values[i] == sound.values[sound.samples + i],
+                "sample %d is %g, not %g", (int)i, sound.values[i], want);
+    }
+}
+
+static void a_film_comes_at_24_frames_a_second_with_its_sound(void **state)
+{
+    (void)state;
+    assert_ok(df_media_probe("film.mp4", &info, &test_error));
+    assert_true(info.width == 32 && info.height == 16 && info.frames == 10);
+    assert_int_equal(info.samples, 12800);
+    assert_ok(load_film("film.mp4", 124));
+    assert_true(pictures.width == 1440 && pictures.height == 704);
+    require_frames("01345689ab", 0.25, 0.5);
+    assert_in_range(sound.samples, 12800, 13600); /* AAC pads its last frame */
+    require_tone(0.05);
+}
+
+static void a_phones_film_is_turned_upright_and_cut(void **state)
+{
+    (void)state;
+    static const uint8_t quarter_turn[20] = {[5] = 1, [12] = 0xff, [13] = 0xff};
+    const file_bytes film = read_file("film.mp4");
+    char *track = memmem(film.data, (size_t)film.size, "tkhd", 4);
+    require(track, "no track header");
+    memcpy(track + 44, quarter_turn, sizeof quarter_turn);
+    write_file("turned.mp4", film.data, film.size);
+    assert_ok(load_film("turned.mp4", 5));
+    assert_true(pictures.width == 704 && pictures.height == 1440);
+    require_frames("01345", 0.5, 0.25);
+    assert_int_equal(sound.samples, 6667);
+}
+
+static void uneven_frames_keep_their_times(void **state)
+{
+    (void)state;
+    assert_ok(load_film("uneven.mkv", 8)); /* at 0, 20, 80, 180 and 320 ms, and with no duration */
+    require_frames("11223333", 0.25, 0.5);
+    assert_int_equal(sound.samples, 0);
+    assert_refused(load_film("short.mov", 124), "gives 3 frames at 24 a second, but");
+}
+
+static void a_sound_track_may_end_before_its_film(void **state)
+{
+    (void)state;
+    assert_ok(df_media_probe("fixtures/pipeline/e2e_references.mkv", &info, &test_error));
+    assert_int_equal(info.frames, 26);
+    assert_in_range(info.samples, 4100 - 32, 4100 + 32); /* its times are in milliseconds */
+    assert_ok(load_sound("fixtures/pipeline/e2e_references.mkv", 39));
+    assert_int_equal(sound.samples, 4100);
+    assert_lacks(notes, "warning");
+}
+
+static void sound_becomes_stereo_at_32_khz(void **state)
+{
+    (void)state;
+    assert_ok(load_sound("mono.wav", 124));
+    assert_int_equal(sound.samples, 12800);
+    require_tone(1e-3);
+    assert_ok(load_sound("song.mp3", 124));
+    assert_int_equal(sound.samples, 12800);
+    require_tone(0.05);
+    assert_ok(load_sound("surround.wav", 124));
+    assert_holds(notes, "mixed 6 channels down");
+    const float left = sound.values[100], right = sound.values[sound.samples + 100];
+    assert_true(fabsf(left - 0.9f) <= 0.01f && right > 0.2f && right < 0.3f);
+}
+
+static void the_wrong_kind_of_file_is_named(void **state)
+{
+    (void)state;
+    assert_refused(load_keyframe("film.mp4", 32, 32, false), "film.mp4: is a film, but a still");
+    assert_refused(load_film("song.mp3", 22), "song.mp3: is a sound file, but a film");
+    assert_refused(load_sound("short.mov", 22), "short.mov: is a silent film, but sound");
+}
+
+static void cut_files_are_refused(void **state)
+{
+    (void)state;
+    static const char *const paths[] = {
+        STILLS "rgb.png", STILLS "phone.jpg", STILLS "cmyk.jpg", STILLS "lossless.webp",
+        "film.mp4",       "short.mov",        "mono.wav",        "song.mp3"};
+    for (size_t i = 0; i < DF_COUNT(paths); i++) {
+        const file_bytes whole = read_file(paths[i]);
+        for (int64_t size = 44; size < whole.size * 3 / 4; size += 1 + size / 8) {
+            if (df_ends_with(paths[i], ".mp3") && size < whole.size / 2)
+                continue; /* its size is stated after the cover */
+            write_file("cut", whole.data, size);
+            assert_refused(df_media_probe("cut", &info, &test_error), "cut: is cut short");
+        }
+    }
+}
+
+static void what_is_not_local_media_is_refused(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"", "is empty"},
+        {"<!DOCTYPE html>", "is a web page"},
+        {"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"},
+        {"1234ftypheic", "HEIC"},
+        {"RIFF1234WEBPVP8X1234\2", "animated WebP"},
+        {"ffconcat version 1.0\nfile film.mp4\n", "is not a picture, film or sound"},
+        {"P5\n60000 60000\n255\nabc", "larger than 180 megapixels"},
+    };
+    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        write_text("file", cases[i][0]);
+        assert_refused(df_media_probe("file", &info, &test_error), cases[i][1]);
+    }
+    assert_int_equal(mkfifo("pipe", 0600), 0);
+    assert_refused(load_sound("pipe", 22), "not a regular file");
+    assert_refused(load_sound(".", 22), "is a folder");
+    assert_refused(load_sound("pipe:0", 22), "No such file");
+    assert_refused(load_sound("file://mono.wav", 22), "only local files");
+
+    const file_bytes png = read_file(STILLS "rgb.png");
+    png.data[png.size / 2] ^= 1;
+    write_file("file", png.data, png.size);
+    assert_refused(load_keyframe("file", 32, 32, false), "file: ");
+}
+
+static void a_broken_program_is_not_blamed_on_the_file(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"exec ffprobe -show_entries absent \"$@\"", "ffprobe ended with exit status 1"},
+        {"echo 'libavcodec.so: cannot open' >&2; exit 127", "127: libavcodec.so: cannot open"},
+        {"kill -9 $$", "ffprobe ended with signal 9"},
+        {"echo hello", "ffprobe did not answer in JSON"},
+    };
+    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        fake_ffmpeg(cases[i][0]);
+        copy_file("bin/ffmpeg", "bin/ffprobe");
+        assert_int_equal(chmod("bin/ffprobe", 0700), 0);
+        assert_int_equal(df_media_probe("film.mp4", &info, &test_error), DF_FAILED);
+        assert_holds(test_error.message, "film.mp4: was not read, because ");
+        assert_holds(test_error.message, cases[i][1]);
+    }
+    fake_ffmpeg(cases[1][0]);
+    assert_int_equal(load_keyframe(STILLS "rgb.png", 32, 32, false), DF_FAILED);
+    assert_holds(test_error.message, "rgb.png: was not read, because ffmpeg ended with");
+    fake_ffmpeg(NULL);
+}
+
+static bool stop(void *user, const df_progress *progress)
+{
+    (void)user;
+    return progress->fraction == 0;
+}
+
+static void reading_a_film_can_be_cancelled(void **state)
+{
+    (void)state;
+    const df_observer observer = {.progress = stop};
+    assert_int_equal(
+        df_load_video_reference("film.mp4", 22, &arena, &observer, &pictures, &sound, NULL),
+        DF_CANCELLED);
+    assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(stills_are_what_pillow_reads),
+        only_if(has_larger_cases, cmocka_unit_test(keyframes_fit_the_canvas_exactly)),
+        cmocka_unit_test(a_name_is_only_a_name),
+        cmocka_unit_test(an_image_reference_has_a_short_side_of_2048),
+        cmocka_unit_test(a_film_comes_at_24_frames_a_second_with_its_sound),
+        cmocka_unit_test(a_phones_film_is_turned_upright_and_cut),
+        cmocka_unit_test(uneven_frames_keep_their_times),
+        cmocka_unit_test(a_sound_track_may_end_before_its_film),
+        cmocka_unit_test(sound_becomes_stereo_at_32_khz),
+        cmocka_unit_test(the_wrong_kind_of_file_is_named),
+        cmocka_unit_test(cut_files_are_refused),
+        cmocka_unit_test(what_is_not_local_media_is_refused),
+        cmocka_unit_test(a_broken_program_is_not_blamed_on_the_file),
+        cmocka_unit_test(reading_a_film_can_be_cancelled),
+    };
+    return cmocka_run_group_tests(tests, make_files, release);
+}
