@@ -97,6 +97,11 @@ bool df_path_is_special(const char *path)
     return stat(path, &info) == 0 && !S_ISREG(info.st_mode);
 }
 
+bool df_path_resolve(const char *path, char out[PATH_MAX])
+{
+    return realpath(path, out) != NULL;
+}
+
 bool df_working_folder(char out[PATH_MAX])
 {
     return getcwd(out, PATH_MAX) != NULL;
@@ -159,6 +164,18 @@ bool df_path_same_file(const char *a, const char *b)
     return same;
 }
 
+df_status df_input_open(const char *path, FILE **out, df_error *err)
+{
+    *out = fopen(path, "re");
+    return *out ? DF_OK : df_bad_input(err, "%s", strerror(errno));
+}
+
+/* Opens the file anew, even if it has no name. */
+static df_text descriptor_path(int fd)
+{
+    return df_format("/proc/self/fd/%d", fd);
+}
+
 /* Creates a file beside `output->path`, with the mode that one has if it exists. */
 static FILE *open_temporary(df_output *output)
 {
@@ -219,8 +236,7 @@ df_status df_output_open_in_memory(df_output *out, df_error *err)
     const int fd = memfd_create("ditfuse", MFD_CLOEXEC);
     if (fd < 0)
         return df_failed(err, "cannot make a file in memory: %s", strerror(errno));
-    *out = (df_output){.file = fdopen(fd, "w"),
-                       .path = strdup(df_format("/proc/self/fd/%d", fd).text)};
+    *out = (df_output){.file = fdopen(fd, "w"), .path = strdup(descriptor_path(fd).text)};
     if (out->file && out->path)
         return DF_OK;
     if (!out->file)
@@ -234,6 +250,11 @@ df_status df_output_write(df_output *output, const void *data, int64_t size, df_
     if (size > 0 && fwrite(data, (size_t)size, 1, output->file) != 1)
         return df_failed(err, "writing %s: %s", output->path, strerror(errno));
     return DF_OK;
+}
+
+df_status df_output_map(const df_output *output, df_mapping *out, df_error *err)
+{
+    return df_mapping_open(descriptor_path(fileno(output->file)).text, out, err);
 }
 
 df_status df_output_commit(df_output *output, df_error *err)

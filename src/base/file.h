@@ -25,6 +25,8 @@ bool df_path_is_folder(const char *path);
 bool df_path_exists(const char *path);
 /* Whether something other than a regular file is there, such as a device or a pipe. */
 bool df_path_is_special(const char *path);
+/* The absolute path, without links, of something that exists. False if nothing does. */
+bool df_path_resolve(const char *path, char out[PATH_MAX]);
 /* False if it is unknown. */
 bool df_working_folder(char out[PATH_MAX]);
 /* The bytes that this user can still write on the disk of the file `path`; -1 if that is unknown.
@@ -37,6 +39,9 @@ df_status df_path_remove(const char *path, df_error *err);
 df_status df_make_folder(const char *path, df_error *err);
 /* Whether two paths, which need not exist yet, lead to one regular file. */
 bool df_path_same_file(const char *a, const char *b);
+
+/* For reading as a stream; close it with fclose. The error holds only the system's reason. */
+df_status df_input_open(const char *path, FILE **out, df_error *err);
 
 /* A file that appears at its path, whole, on commit. A path that is a device or a pipe is
  * written in place instead. Zeroed, it is closed. */
@@ -52,6 +57,8 @@ df_status df_output_open(const char *path, df_output *out, df_error *err);
 /* A nameless file in shared memory. Once committed, `out->path` opens it until it is closed. */
 df_status df_output_open_in_memory(df_output *out, df_error *err);
 df_status df_output_write(df_output *output, const void *data, int64_t size, df_error *err);
+/* Maps what the file holds so far, which a child that was given it may have written. */
+df_status df_output_map(const df_output *output, df_mapping *out, df_error *err);
 df_status df_output_commit(df_output *output, df_error *err);
 /* Discards whatever was not committed. */
 void df_output_close(df_output *output);

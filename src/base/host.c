@@ -35,6 +35,11 @@ static int64_t read_number(const char *path, const char *key)
     return strtoll(df_host_read_field(path, key).text, NULL, 10);
 }
 
+const char *df_host_variable(const char *name)
+{
+    return getenv(name);
+}
+
 double df_host_seconds(void)
 {
     struct timespec now;
@@ -61,6 +66,15 @@ int df_host_cores(void)
     return (int)df_max(cores, 1);
 }
 
+int64_t df_host_l2_bytes(void)
+{
+#ifdef _SC_LEVEL2_CACHE_SIZE
+    return df_max(sysconf(_SC_LEVEL2_CACHE_SIZE), 0);
+#else
+    return 0;
+#endif
+}
+
 int64_t df_host_available_memory(void)
 {
     int64_t bytes = read_number("/proc/meminfo", "MemAvailable") * DF_KIB;
@@ -82,6 +96,24 @@ int64_t df_host_cache_room(int64_t planned_bytes)
 {
     const int64_t growth = df_max(planned_bytes - df_host_resident_memory(), 0);
     return df_max(df_host_available_memory() - growth, 0);
+}
+
+df_status df_host_allocate(int64_t bytes, int64_t alignment, void **out, df_error *err)
+{
+    const bool large = bytes >= 2 * HUGE_PAGE;
+    const int failure = posix_memalign(out, (size_t)df_max(alignment, large ? HUGE_PAGE : 0),
+                                       (size_t)df_max(bytes, 1));
+    if (failure)
+        return df_no_memory(err, "%s", strerror(failure));
+    /* Rows of a large matrix lie a page or more apart, and would each cost a TLB miss. */
+    if (large)
+        df_host_prefer_huge_pages(*out, bytes);
+    return DF_OK;
+}
+
+void df_host_release(void *memory)
+{
+    free(memory);
 }
 
 void df_host_prefer_huge_pages(void *data, int64_t bytes)

@@ -7,17 +7,25 @@
 
 /* What follows `key` on the first line of a kernel file that starts with it; empty if none. */
 df_text df_host_read_field(const char *path, const char *key);
+/* An environment variable; NULL if it is not set. */
+const char *df_host_variable(const char *name);
 /* Seconds on a monotonic clock. */
 double df_host_seconds(void);
 void df_host_sleep(double seconds);
 /* The cores that the affinity mask and any container quota allow. */
 int df_host_cores(void);
+/* Of one core's L2 cache; 0 if unknown. */
+int64_t df_host_l2_bytes(void);
 /* Bytes that can be allocated without swapping, within any container limit. */
 int64_t df_host_available_memory(void);
 /* The process's own resident memory (RssAnon), which leaves out mapped files; 0 if unknown. */
 int64_t df_host_resident_memory(void);
 /* What the page cache can have once that has grown to `planned_bytes`. */
 int64_t df_host_cache_room(int64_t planned_bytes);
+/* Memory on a multiple of `alignment`, a power of two; in huge pages, if it is large. The error
+ * holds only the system's reason. */
+df_status df_host_allocate(int64_t bytes, int64_t alignment, void **out, df_error *err);
+void df_host_release(void *memory);
 /* For untouched memory that will be written whole, which then takes far fewer page faults. */
 void df_host_prefer_huge_pages(void *data, int64_t bytes);
 /* Hands freed memory back to the system. The allocator would keep it, beyond the next plan. */

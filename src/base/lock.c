@@ -23,3 +23,8 @@ void df_lock_release(df_lock *lock)
 {
     pthread_mutex_unlock(&lock->mutex);
 }
+
+void df_run_once(df_once *once, void (*fn)(void))
+{
+    pthread_once(&once->state, fn);
+}

@@ -19,4 +19,13 @@ void df_lock_take(df_lock *lock);
 bool df_lock_take_within(df_lock *lock, double seconds);
 void df_lock_release(df_lock *lock);
 
+typedef struct df_once {
+    pthread_once_t state;
+} df_once;
+
+#define DF_STATIC_ONCE(name) static df_once name = {PTHREAD_ONCE_INIT}
+
+/* The first call with `once` runs `fn`. No call returns before that has. */
+void df_run_once(df_once *once, void (*fn)(void));
+
 #endif

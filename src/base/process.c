@@ -97,8 +97,8 @@ df_status df_run_program(const char *const *words, const df_buffer *input, df_er
     return status;
 }
 
-df_status df_child_start(const char *const *words, const int *files, int file_count, df_child *out,
-                         df_error *err)
+df_status df_child_start(const char *const *words, FILE *const *files, int file_count,
+                         df_child *out, df_error *err)
 {
     assert(DF_CHILD_FIRST_FILE + file_count <= MAX_DESCRIPTORS);
     *out = (df_child){.stream = -1};
@@ -110,7 +110,7 @@ df_status df_child_start(const char *const *words, const int *files, int file_co
     out->stream = ends[0];
     int descriptors[MAX_DESCRIPTORS] = {ends[1], ends[1], fileno(out->log.file)};
     for (int i = 0; i < file_count; i++)
-        descriptors[DF_CHILD_FIRST_FILE + i] = files[i];
+        descriptors[DF_CHILD_FIRST_FILE + i] = fileno(files[i]);
 
     posix_spawnattr_t attributes;
     posix_spawnattr_init(&attributes);
@@ -144,6 +144,11 @@ int64_t df_child_read(df_child *child, void *data, int64_t size)
         done += df_max(got, 0);
     }
     return done;
+}
+
+void df_child_read_log(const df_child *child, char *text, size_t room)
+{
+    text[df_max(pread(fileno(child->log.file), text, room - 1, 0), 0)] = '\0';
 }
 
 df_status df_child_wait(df_child *child, df_error *err)

@@ -23,15 +23,19 @@ typedef struct df_child {
 } df_child;
 
 #define DF_CHILD_FIRST_FILE 3
+/* The path by which a child opens the file that it was given as `number`, a literal. */
+#define DF_CHILD_FILE_PATH(number) "/proc/self/fd/" #number
 
-/* The child gets the descriptors `files` as DF_CHILD_FIRST_FILE and up. Close `out` after a
+/* The child gets `files` under the numbers DF_CHILD_FIRST_FILE and up. Close `out` after a
  * failure too. */
-df_status df_child_start(const char *const *words, const int *files, int file_count, df_child *out,
-                         df_error *err);
+df_status df_child_start(const char *const *words, FILE *const *files, int file_count,
+                         df_child *out, df_error *err);
 /* False if the child has stopped reading. */
 bool df_child_write(df_child *child, const void *data, int64_t size);
 /* Returns the bytes read, which are fewer than `size` only at the end of its output. */
 int64_t df_child_read(df_child *child, void *data, int64_t size);
+/* The start of what it has written to its standard error, as a string of under `room` bytes. */
+void df_child_read_log(const df_child *child, char *text, size_t room);
 /* Ends its input, drops the rest of its output and reaps it. Unless it exited with 0, the result
  * is DF_FAILED and the error says how it ended. */
 df_status df_child_wait(df_child *child, df_error *err);

@@ -4,7 +4,10 @@
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
+
+#include "base/c_locale.h"
 
 df_text df_format(const char *format, ...)
 {
@@ -38,6 +41,16 @@ df_text df_format_bytes(int64_t bytes)
     if (bytes >= DF_KIB)
         return df_format("%.1f KiB", (double)bytes / (double)DF_KIB);
     return df_format("%" PRId64 " bytes", bytes);
+}
+
+double df_read_number(const char *text, char **end)
+{
+    df_c_locale locale;
+    const bool entered = df_c_locale_enter(&locale);
+    const double value = strtod(text, end);
+    if (entered)
+        df_c_locale_leave(&locale);
+    return value;
 }
 
 bool df_starts_with(const char *text, const char *prefix)

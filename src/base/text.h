@@ -20,6 +20,9 @@ df_text df_format_bytes(int64_t bytes);
 /* The text as one word of a shell's command line, with only printable characters. */
 df_text df_shell_word(const char *text);
 
+/* strtod with a decimal point, whatever locale the application has set. */
+double df_read_number(const char *text, char **end);
+
 bool df_starts_with(const char *text, const char *prefix);
 bool df_ends_with(const char *text, const char *suffix);
 /* Whether at most two insertions, deletions or substitutions, ignoring case, make `a` into `b`. */

@@ -1,14 +1,11 @@
 #include "codegen/c_compiler.h"
 
-#include <dlfcn.h>
-#include <errno.h>
 #include <limits.h>
-#include <stdatomic.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
-#include <unistd.h>
 
+#include "base/file_info.h"
+#include "base/folder.h"
+#include "base/host.h"
 #include "base/process.h"
 #include "codegen/source.h"
 
@@ -30,11 +27,12 @@ static bool identify(const char *compiler, df_text *identity)
     *identity = df_format("%s", compiler);
     for (const char *word = compiler; *word; word += strspn(word, " ")) {
         char path[PATH_MAX];
-        struct stat info;
+        df_file_info info;
         const int length = (int)strcspn(word, " ");
-        if (df_find_program(df_format("%.*s", length, word).text, path) && stat(path, &info) == 0)
-            *identity = df_format("%lld %lld %s %s", (long long)info.st_size,
-                                  (long long)info.st_mtime, identity->text, path);
+        if (df_find_program(df_format("%.*s", length, word).text, path) &&
+            df_file_info_read(path, &info, NULL) == DF_OK)
+            *identity = df_format("%lld %lld %s %s", (long long)info.size,
+                                  (long long)info.modified.seconds, identity->text, path);
         else if (word == compiler)
             return false;
         word += length;
@@ -45,7 +43,7 @@ static bool identify(const char *compiler, df_text *identity)
 static df_status find_compiler(df_text *compiler, df_text *identity, df_error *err)
 {
     static const char *const usual[] = {"cc", "gcc", "clang"};
-    const char *chosen = getenv("CC");
+    const char *chosen = df_host_variable("CC");
     if (chosen && chosen[0]) {
         *compiler = df_format("%s", chosen + strspn(chosen, " "));
         return identify(compiler->text, identity)
@@ -80,28 +78,22 @@ static df_status try_loading(const df_buffer *binary, df_error *err)
     void *library = NULL;
     df_kernel_fn *kernel = NULL;
     DF_TRY(df_c_load(binary, &library, &kernel, err));
-    df_c_unload(library);
+    df_loader_close(library);
     return DF_OK;
 }
 
 static df_status compile(const void *context, df_buffer *binary, df_error *err)
 {
-    const char *const parents[] = {getenv("TMPDIR"), "/tmp", "/dev/shm"};
-    char folder[PATH_MAX - 16], path[PATH_MAX];
-    bool made = false;
-    for (size_t i = 0; i < DF_COUNT(parents) && !made; i++) {
-        snprintf(folder, sizeof folder, "%s/ditfuse-XXXXXX", parents[i] ? parents[i] : "");
-        made = parents[i] && parents[i][0] && mkdtemp(folder);
-    }
-    if (!made)
-        return df_failed(err, "cannot make a temporary folder to compile in: %s", strerror(errno));
+    char folder[DF_TEMPORARY_PATH_MAX], path[PATH_MAX];
+    DF_TRY_IN(df_folder_make_temporary(folder, err), err,
+              "cannot make a temporary folder to compile in");
     snprintf(path, sizeof path, "%s/kernel.so", folder);
     df_status status = compile_to(context, path, err);
     if (status == DF_OK && df_buffer_read(path, binary, NULL) != DF_OK)
         status = df_failed(err, "the compiler %s made no output",
                            ((const build *)context)->compiler.text);
-    unlink(path);
-    rmdir(folder);
+    (void)df_path_remove(path, NULL);
+    df_folder_remove(folder);
     return status == DF_OK ? try_loading(binary, err) : status;
 }
 
@@ -121,38 +113,20 @@ df_status df_c_build(const char *kernel, const char *flags, df_cached *out, df_e
     return status;
 }
 
-/* The loader takes a path that it has seen for the library that it loaded then, and descriptors
- * are reused. So each load spells its path anew, with a serial number in extra slashes. */
-static df_text fresh_spelling(const char *path)
-{
-    static atomic_ulong loads;
-    df_text spelling = {""};
-    for (unsigned long serial = atomic_fetch_add(&loads, 1) + 1; serial; serial >>= 1)
-        spelling = df_format("%s%s.", spelling.text, serial & 1 ? "//" : "/");
-    return df_format("%s%s", spelling.text, path);
-}
-
 /* From memory, so that what runs is what was verified, and a cache mounted noexec works. */
 df_status df_c_load(const df_buffer *binary, void **library, df_kernel_fn **kernel, df_error *err)
 {
     df_output file = {0};
     DF_TRY(df_buffer_as_file(binary, &file, err));
-    void *loaded = dlopen(fresh_spelling(file.path).text, RTLD_NOW | RTLD_LOCAL);
-    void *symbol = loaded ? dlsym(loaded, DF_C_KERNEL_NAME) : NULL;
-    const df_status status =
-        symbol ? DF_OK : df_failed(err, "cannot load a generated kernel: %s", dlerror());
+    void *loaded = df_loader_open_in_memory(&file, err);
+    void *symbol = loaded ? df_loader_symbol(loaded, DF_C_KERNEL_NAME, err) : NULL;
     df_output_close(&file);
-    if (status != DF_OK) {
-        df_c_unload(loaded);
-        return status;
+    if (!symbol) {
+        df_loader_close(loaded);
+        df_error_prefix(err, "cannot load a generated kernel");
+        return DF_FAILED;
     }
     *library = loaded;
     memcpy(kernel, &symbol, sizeof symbol);
     return DF_OK;
-}
-
-void df_c_unload(void *library)
-{
-    if (library)
-        dlclose(library);
 }

@@ -2,6 +2,7 @@
 #ifndef DF_CODEGEN_C_COMPILER_H
 #define DF_CODEGEN_C_COMPILER_H
 
+#include "base/loader.h"
 #include "codegen/cache.h"
 #include "codegen/maths/launch.h"
 
@@ -11,8 +12,7 @@
  * compiler is $CC, or cc, gcc or clang; `flags` choose the instruction set. */
 df_status df_c_build(const char *kernel, const char *flags, df_cached *out, df_error *err);
 
-/* Release `*library` with df_c_unload. */
+/* Release `*library` with df_loader_close. */
 df_status df_c_load(const df_buffer *binary, void **library, df_kernel_fn **kernel, df_error *err);
-void df_c_unload(void *library);
 
 #endif

@@ -1,14 +1,14 @@
 #include "codegen/cuda_libraries.h"
 
-#include <dlfcn.h>
-#include <glob.h>
 #include <limits.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "base/file_info.h"
+#include "base/folder.h"
+#include "base/host.h"
 #include "base/isolate.h"
+#include "base/loader.h"
 
 #define OLDEST_MAJOR 12
 #define REMEMBERED_FILES 32
@@ -20,21 +20,21 @@ typedef struct search {
     df_text problem;
     bool takes_first; /* that suits, rather than the newest */
     /* Links lead to one file from many places, and loading it takes time. */
-    struct stat tried[REMEMBERED_FILES];
+    df_file_id tried[REMEMBERED_FILES];
     int tried_count;
 } search;
 
 static bool bind_all(const df_library_query *query, df_library *copy)
 {
     for (size_t i = 0; i < query->symbol_count; i++) {
-        void *symbol = dlsym(copy->handle, query->symbols[i].name);
-        Dl_info where;
+        void *symbol = df_loader_symbol(copy->handle, query->symbols[i].name, NULL);
         if (!symbol) {
             copy->problem = df_format("it lacks %s", query->symbols[i].name);
             return false;
         }
-        if (i == 0 && dladdr(symbol, &where))
-            copy->path = df_format("%.500s", where.dli_fname);
+        const char *file = i == 0 ? df_loader_path_of(symbol) : NULL;
+        if (file)
+            copy->path = df_format("%.500s", file);
         memcpy(query->symbols[i].pointer, &symbol, sizeof symbol);
     }
     return true;
@@ -45,16 +45,17 @@ static void open_copy(const void *query, void *result)
 {
     const df_library_query *q = query;
     df_library *copy = result;
-    copy->handle = dlopen(copy->path.text, RTLD_NOW);
+    df_error cause;
+    copy->handle = df_loader_open(copy->path.text, &cause);
     if (!copy->handle) {
         if (strchr(copy->path.text, '/')) /* a bare name may just not be installed */
-            copy->problem = df_format("%.400s", dlerror());
+            copy->problem = df_format("%.400s", cause.message);
         return;
     }
     if (bind_all(q, copy) && q->inspect)
         q->inspect(copy);
     if (copy->problem.text[0]) {
-        dlclose(copy->handle);
+        df_loader_close(copy->handle);
         copy->handle = NULL;
     }
 }
@@ -62,14 +63,14 @@ static void open_copy(const void *query, void *result)
 /* False if there is no such file, or if it has been met before. */
 static bool is_new(search *s, const char *path)
 {
-    struct stat file;
-    if (stat(path, &file) != 0)
+    df_file_info file;
+    if (df_file_info_read(path, &file, NULL) != DF_OK)
         return false;
     for (int i = 0; i < s->tried_count; i++)
-        if (s->tried[i].st_dev == file.st_dev && s->tried[i].st_ino == file.st_ino)
+        if (df_file_id_equal(s->tried[i], file.id))
             return false;
     if (s->tried_count < REMEMBERED_FILES)
-        s->tried[s->tried_count++] = file;
+        s->tried[s->tried_count++] = file.id;
     return true;
 }
 
@@ -81,8 +82,9 @@ static void note_problem(search *s, const df_library *copy)
 }
 
 /* `path` is a file, or a name for the loader to find. */
-static void try_copy(search *s, const char *path)
+static void try_copy(void *context, const char *path)
 {
+    search *s = context;
     const df_library_query *q = s->query;
     const bool by_name = !strchr(path, '/');
     if ((s->best.handle && s->takes_first) || (!by_name && !is_new(s, path)))
@@ -100,8 +102,8 @@ static void try_copy(search *s, const char *path)
     const bool better = !s->best.handle || copy.version > s->best.version;
     void *loser = better ? s->best.handle : copy.handle;
     /* Or cuDNN, which asks for NVRTC and cuBLASLt by name, would be given it. */
-    if (loser && !q->has_parts)
-        dlclose(loser);
+    if (!q->has_parts)
+        df_loader_close(loser);
     if (better)
         s->best = copy;
 }
@@ -116,20 +118,16 @@ static void try_folders(search *s, const char *prefix, size_t length, const char
 {
     for (int major = s->newest_major; major >= s->oldest_major; major--) {
         char files[PATH_MAX];
-        glob_t matches = {0};
         snprintf(files, sizeof files, "%.*s%s/%s", (int)length, prefix, pattern,
                  file_name(s, major).text);
-        if (glob(files, GLOB_NOCHECK, NULL, &matches) == 0)
-            for (size_t i = 0; i < matches.gl_pathc; i++)
-                try_copy(s, matches.gl_pathv[i]);
-        globfree(&matches);
+        df_folder_match(files, try_copy, s);
     }
 }
 
 /* The same under each absolute folder, or with `relative` any folder, that a variable lists. */
 static void try_variable(search *s, const char *variable, bool relative, const char *pattern)
 {
-    for (const char *list = getenv(variable); list && *list; list += strspn(list, ":")) {
+    for (const char *list = df_host_variable(variable); list && *list; list += strspn(list, ":")) {
         const size_t length = strcspn(list, ":");
         if (length > 0 && (relative || list[0] == '/'))
             try_folders(s, list, length, pattern);
@@ -168,7 +166,7 @@ df_library df_cuda_library(const df_library_query *query)
         s.oldest_major = OLDEST_MAJOR;
     }
     const df_text name = file_name(&s, s.newest_major);
-    if (query->has_parts && dlopen(name.text, RTLD_LAZY | RTLD_NOLOAD))
+    if (query->has_parts && df_loader_pin(name.text))
         try_copy(&s, name.text);
     else
         try_everywhere(&s);
@@ -189,9 +187,9 @@ int df_cuda_newest_major(void)
     return (int)df_min(df_max(version / 1000, OLDEST_MAJOR), DF_NEWEST_CUDA_MAJOR);
 }
 
-bool df_library_load_sibling(const df_library *copy, const char *name)
+bool df_library_load_sibling(const df_library *copy, const char *name, df_error *err)
 {
     const char *path = copy->path.text, *slash = strrchr(path, '/');
     const int folder = slash ? (int)(slash + 1 - path) : 0;
-    return dlopen(df_format("%.*s%s", folder, path, name).text, RTLD_NOW) != NULL;
+    return df_loader_open(df_format("%.*s%s", folder, path, name).text, err) != NULL;
 }

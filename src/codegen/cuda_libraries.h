@@ -44,7 +44,7 @@ df_library df_cuda_library(const df_library_query *query);
 /* The newest CUDA whose libraries the driver runs; without a driver, the newest. */
 int df_cuda_newest_major(void);
 /* Loads the file `name` beside `copy`, so that the library finds it there and nowhere else. False,
- * with dlerror's reason, if that fails. */
-bool df_library_load_sibling(const df_library *copy, const char *name);
+ * with the system's reason, if that fails. */
+bool df_library_load_sibling(const df_library *copy, const char *name, df_error *err);
 
 #endif

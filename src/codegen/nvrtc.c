@@ -1,10 +1,10 @@
 #include "codegen/nvrtc.h"
 
-#include <pthread.h>
 #include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/lock.h"
 #include "base/text.h"
 
 #define LEAST_RELEASE 1204 /* the first that multiplies FP8 */
@@ -68,14 +68,15 @@ static void search(void)
     /* pip's copy has no run path, and finds its builtins only if they are already loaded. */
     if (nvrtc.library.handle)
         df_library_load_sibling(&nvrtc.library,
-                                df_format("libnvrtc-builtins.so.%s", df_nvrtc_version().text).text);
+                                df_format("libnvrtc-builtins.so.%s", df_nvrtc_version().text).text,
+                                NULL);
 }
 
 df_status df_nvrtc_find_for(int architecture, df_error *err)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    DF_STATIC_ONCE(once);
     wanted_architecture = architecture;
-    pthread_once(&once, search);
+    df_run_once(&once, search);
     if (nvrtc.library.handle)
         return DF_OK;
     if (nvrtc.library.problem.text[0])

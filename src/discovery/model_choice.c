@@ -25,7 +25,7 @@ df_weights_task df_task_by_name(const char *path)
 {
     char other[PATH_MAX];
     df_weights_task task = task_in(path);
-    if (task == DF_WEIGHTS_UNKNOWN && realpath(path, other))
+    if (task == DF_WEIGHTS_UNKNOWN && df_path_resolve(path, other))
         task = task_in(other);
     /* In the diffusers layout, the name that says nothing is FL2VA's. */
     snprintf(other, sizeof other, "%s/../modular_model_index.json", path);
@@ -82,7 +82,7 @@ static int grade(const df_found *f, df_part part, df_weights_task task, bool len
 static bool stands_for(const df_found *a, const df_found *b, bool a_is_first, df_weights_task task)
 {
     const copy x = place_of(a->path, task), y = place_of(b->path, task);
-    const bool same_file = a->device == b->device && a->inode == b->inode;
+    const bool same_file = df_file_id_equal(a->file, b->file);
     if (same_file && x.rank == y.rank)
         return a_is_first;
     const bool same_repository = x.root && x.root == y.root && !strncmp(a->path, b->path, x.root);

@@ -1,13 +1,10 @@
 #include "discovery/model_scan.h"
 #include "models/text/encoder.h"
 
-#include <dirent.h>
-#include <errno.h>
 #include <limits.h>
-#include <stdlib.h>
 #include <string.h>
-#include <sys/stat.h>
 
+#include "base/folder.h"
 #include "discovery/tokenizer_search.h"
 
 #define MAX_DEPTH 8
@@ -26,9 +23,8 @@ typedef struct level {
     const struct level *parent;
     const char *path;
     int depth;
-    struct stat info;
-    struct dirent **entries;
-    int count;
+    df_file_info info;
+    df_listing listing;
 } level;
 
 static bool ends_with_any(const char *name, const char *const *suffixes)
@@ -105,14 +101,12 @@ static df_status describe(const df_checkpoint *c, df_found *found, df_error *pro
             return df_bad_input(problem, "%s: aria2 has not finished downloading it",
                                 c->files[i].path);
     }
-    struct stat info;
-    if (stat(c->files[0].path, &info) != 0)
-        return df_bad_input(problem, "%s: %s", c->files[0].path, strerror(errno));
+    df_file_info info;
+    DF_TRY_IN(df_file_info_read(c->files[0].path, &info, problem), problem, "%s", c->files[0].path);
     found->part = df_identify(c).part;
     found->is_h3 = df_part_is_h3(c, found->part);
     found->bytes = df_checkpoint_file_bytes(c);
-    found->device = info.st_dev;
-    found->inode = info.st_ino;
+    found->file = info.id;
     return DF_OK;
 }
 
@@ -134,8 +128,8 @@ static df_status scan_folder(scan *s, const char *path, const level *parent);
 static df_status scan_entries(scan *s, const level *here)
 {
     int indexes = 0, shards = 0, files = 0, own = 0;
-    for (int i = 0; i < here->count; i++) {
-        const char *name = here->entries[i]->d_name;
+    for (int i = 0; i < here->listing.count; i++) {
+        const char *name = here->listing.entries[i].name;
         if (name[0] == '.')
             continue;
         indexes += df_ends_with(name, INDEX_SUFFIX);
@@ -154,13 +148,13 @@ static df_status scan_entries(scan *s, const level *here)
                               .is_h3 = tokenizer >= DF_TOKENIZER_QWEN},
                    NULL));
 
-    for (int i = 0; i < here->count; i++) {
-        const struct dirent *entry = here->entries[i];
-        const char *name = entry->d_name;
+    for (int i = 0; i < here->listing.count; i++) {
+        const df_folder_entry *entry = &here->listing.entries[i];
+        const char *name = entry->name;
         const bool is_checkpoint =
             (is_weights(name) && !is_shard(name) && !(is_one && is_folders_own(name))) ||
             (indexes > 1 && df_ends_with(name, INDEX_SUFFIX));
-        if (is_skipped(name) || (entry->d_type == DT_REG && !is_checkpoint && !is_partial(name)))
+        if (is_skipped(name) || (entry->is_plain_file && !is_checkpoint && !is_partial(name)))
             continue;
         const char *path = df_arena_printf(s->arena, "%s%s%s", here->path,
                                            df_ends_with(here->path, "/") ? "" : "/", name);
@@ -176,30 +170,22 @@ static df_status scan_entries(scan *s, const level *here)
     return DF_OK;
 }
 
-/* Not alphasort, which follows the host program's locale. */
-static int by_name(const struct dirent **a, const struct dirent **b)
-{
-    return strcmp((*a)->d_name, (*b)->d_name);
-}
-
 static df_status scan_folder(scan *s, const char *path, const level *parent)
 {
     level here = {parent, path, parent ? parent->depth + 1 : 0};
-    if (here.depth > MAX_DEPTH || stat(path, &here.info) != 0)
+    if (here.depth > MAX_DEPTH || df_file_info_read(path, &here.info, NULL) != DF_OK)
         return DF_OK;
     for (const level *above = parent; above; above = above->parent)
-        if (above->info.st_dev == here.info.st_dev && above->info.st_ino == here.info.st_ino)
+        if (df_file_id_equal(above->info.id, here.info.id))
             return DF_OK;
     if (++s->folders > MAX_FOLDERS)
         return df_bad_input(s->err, "holds more than %d folders; name the one with the models",
                             MAX_FOLDERS);
-    here.count = scandir(path, &here.entries, NULL, by_name);
-    if (here.count < 0)
-        return add_problem(s, path, strerror(errno));
+    df_error problem;
+    if (df_folder_list(path, &here.listing, &problem) != DF_OK)
+        return add_problem(s, path, problem.message);
     const df_status status = scan_entries(s, &here);
-    for (int i = 0; i < here.count; i++)
-        free(here.entries[i]);
-    free(here.entries);
+    df_listing_free(&here.listing);
     return status;
 }
 

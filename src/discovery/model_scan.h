@@ -2,8 +2,7 @@
 #ifndef DF_DISCOVERY_MODEL_SCAN_H
 #define DF_DISCOVERY_MODEL_SCAN_H
 
-#include <sys/types.h>
-
+#include "base/file_info.h"
 #include "models/identify.h"
 
 typedef struct df_found {
@@ -14,8 +13,7 @@ typedef struct df_found {
     df_part part;
     bool is_h3;
     int64_t bytes;
-    dev_t device; /* with `inode`, of its first file, since links give a file many names */
-    ino_t inode;
+    df_file_id file; /* its first */
 } df_found;
 
 /* `*out` is in the order of the paths, and lives in the arena. */

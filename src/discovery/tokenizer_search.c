@@ -88,7 +88,7 @@ static void consider_comfyui(search *s, const char *path)
 {
     char real[PATH_MAX];
     consider_above(s, path, COMFYUI_TOKENIZER, MAX_LEVELS_UP);
-    if (realpath(path, real))
+    if (df_path_resolve(path, real))
         consider_above(s, real, COMFYUI_TOKENIZER, MAX_LEVELS_UP);
 }
 

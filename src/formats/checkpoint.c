@@ -1,11 +1,11 @@
 #include "formats/checkpoint.h"
 
-#include <dirent.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/folder.h"
 
 #define INDEX_SUFFIX ".safetensors.index.json"
 
@@ -14,35 +14,32 @@ static int by_name(const void *a, const void *b)
     return strcmp(((const df_stored *)a)->name, ((const df_stored *)b)->name);
 }
 
-/* Lists the entries of `folder` that end in `suffix`; returns their number, or -1. */
-static int list_folder(const char *folder, const char *suffix, df_text *names)
+/* Lists the entries that end in `suffix`, and returns their number. */
+static int names_with(const df_listing *folder, const char *suffix, df_text *names)
 {
-    struct dirent **entries = NULL;
-    const int total = scandir(folder, &entries, NULL, alphasort);
-    int count = total < 0 ? -1 : 0;
+    int count = 0;
     *names = (df_text){""};
-    for (int i = 0; i < total; i++) {
-        if (entries[i]->d_name[0] != '.' && df_ends_with(entries[i]->d_name, suffix) &&
-            strcmp(entries[i]->d_name, DF_HEADS_FILE) != 0) {
-            df_text_list_add(names, entries[i]->d_name);
+    for (int i = 0; i < folder->count; i++) {
+        const char *name = folder->entries[i].name;
+        if (name[0] != '.' && df_ends_with(name, suffix) && strcmp(name, DF_HEADS_FILE) != 0) {
+            df_text_list_add(names, name);
             count++;
         }
-        free(entries[i]);
     }
-    free(entries);
     return count;
 }
 
 static df_status choose_in_folder(df_checkpoint *c, const char **chosen, df_error *err)
 {
+    df_listing folder;
     df_text names;
-    int count = list_folder(c->path, INDEX_SUFFIX, &names);
+    DF_TRY_IN(df_folder_list(c->path, &folder, err), err, "%s", c->path);
+    int count = names_with(&folder, INDEX_SUFFIX, &names);
     if (count == 0)
-        count = list_folder(c->path, ".safetensors", &names);
+        count = names_with(&folder, ".safetensors", &names);
     if (count == 0)
-        count = list_folder(c->path, ".gguf", &names);
-    if (count < 0)
-        return df_bad_input(err, "%s: %s", c->path, strerror(errno));
+        count = names_with(&folder, ".gguf", &names);
+    df_listing_free(&folder);
     if (count == 0)
         return df_bad_input(err,
                             "%s: the folder holds no .safetensors file or index; name the folder "

@@ -1,7 +1,6 @@
 #include "formats/fingerprint.h"
 
-#include <sys/stat.h>
-
+#include "base/file_info.h"
 #include "base/page_cache.h"
 
 #define SMALL_BYTES (64 * DF_MIB)
@@ -38,10 +37,11 @@ df_digest df_checkpoint_stamp(const df_checkpoint *checkpoint)
 {
     df_digest digest = {{0}};
     for (int i = 0; i < checkpoint->file_count; i++) {
-        struct stat info = {0};
-        (void)stat(checkpoint->files[i].path, &info);
-        const int64_t facts[] = {(int64_t)info.st_ino, info.st_size,        info.st_mtim.tv_sec,
-                                 info.st_mtim.tv_nsec, info.st_ctim.tv_sec, info.st_ctim.tv_nsec};
+        df_file_info info = {0};
+        (void)df_file_info_read(checkpoint->files[i].path, &info, NULL);
+        const int64_t facts[] = {(int64_t)info.id.number, info.size,
+                                 info.modified.seconds,   info.modified.nanoseconds,
+                                 info.changed.seconds,    info.changed.nanoseconds};
         digest = df_digest_add(digest, facts, sizeof facts);
     }
     return digest;

@@ -2,8 +2,7 @@
 #ifndef DF_FUNCTION_CONTEXT_H
 #define DF_FUNCTION_CONTEXT_H
 
-#include <pthread.h>
-
+#include "base/lock.h"
 #include "ditfuse/function.h"
 #include "runtime/program.h"
 
@@ -11,8 +10,8 @@ struct df_context {
     df_device *device;
     df_observer observer;
     df_compile_options options;
-    pthread_mutex_t lock; /* guards the device and the workspace */
-    void *workspace;      /* shared by its functions, and as large as the largest has needed */
+    df_lock lock;    /* guards the device and the workspace */
+    void *workspace; /* shared by its functions, and as large as the largest has needed */
     int64_t workspace_bytes;
 };
 

@@ -33,7 +33,7 @@ df_status df_context_new(const df_options *options, const df_observer *observer,
         context->observer = *observer;
     context->options = engine.compile;
     context->options.observer = &context->observer;
-    pthread_mutex_init(&context->lock, NULL);
+    context->lock = DF_LOCK_INIT;
     *out = context;
     return DF_OK;
 }
@@ -45,7 +45,6 @@ void df_context_free(df_context *context)
     if (context->workspace)
         context->device->backend->release(context->device, context->workspace);
     df_device_close(context->device);
-    pthread_mutex_destroy(&context->lock);
     free(context);
 }
 
@@ -62,10 +61,10 @@ static df_status compile(df_function *f, df_graph *tape, const df_expr *results,
 
     df_graph graph;
     DF_TRY(df_graph_clone(&f->traced, &graph, err));
-    pthread_mutex_lock(&f->context->lock);
+    df_lock_take(&f->context->lock);
     const df_status compiled =
         df_program_compile(f->context->device, &graph, f->context->options, &f->program, err);
-    pthread_mutex_unlock(&f->context->lock);
+    df_lock_release(&f->context->lock);
     DF_TRY(compiled);
     return df_program_lay_out(&f->program, &(df_chunking){0}, err);
 }
@@ -165,9 +164,9 @@ df_status df_function_call(df_function *function, const void *const *arguments, 
                             program->graph.input_count, program->graph.output_count);
     const df_bindings bindings = {(void *const *)arguments, buffers, NULL};
     DF_TRY(check_pointers(program, bindings, err));
-    pthread_mutex_lock(&function->context->lock);
+    df_lock_take(&function->context->lock);
     const df_status status = run(function->context, program, bindings, err);
-    pthread_mutex_unlock(&function->context->lock);
+    df_lock_release(&function->context->lock);
     return status;
 }
 

@@ -5,8 +5,8 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-#include <sys/stat.h>
 
+#include "base/file_info.h"
 #include "formats/writer.h"
 #include "media/ffmpeg.h"
 #include "media/mp4_encoder.h"
@@ -31,8 +31,8 @@ static df_status choose_kind(const char *path, bool *is_mp4, df_error *err)
                             "cannot write %s: the name must end in .mp4, or in .safetensors for "
                             "the raw frames and waveform",
                             path);
-    struct stat info;
-    if (*is_mp4 && stat(path, &info) == 0 && S_ISFIFO(info.st_mode))
+    df_file_info info;
+    if (*is_mp4 && df_file_info_read(path, &info, NULL) == DF_OK && info.is_pipe)
         return df_bad_input(err, "cannot write %s: it is a pipe, and MP4 needs a file", path);
     return DF_OK;
 }

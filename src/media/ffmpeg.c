@@ -3,12 +3,11 @@
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #define MAX_WORDS 128
 #define MAX_QUOTED_LINES 3
 
-df_status df_ffmpeg_start(const char *program, const char *arguments, const int *files,
+df_status df_ffmpeg_start(const char *program, const char *arguments, FILE *const *files,
                           int file_count, df_child *out, df_error *err)
 {
     char found[PATH_MAX];
@@ -46,10 +45,9 @@ static const char *error_in(const char *line)
 
 static df_text quote_log(const df_child *child, bool errors_only)
 {
-    char log[8192] = "", *rest = NULL;
+    char log[8192], *rest = NULL;
     df_text quoted = {""};
-    if (pread(fileno(child->log.file), log, sizeof log - 1, 0) <= 0)
-        return quoted;
+    df_child_read_log(child, log, sizeof log);
     int count = 0;
     for (char *line = strtok_r(log, "\r\n", &rest); line && count < MAX_QUOTED_LINES;
          line = strtok_r(NULL, "\r\n", &rest)) {

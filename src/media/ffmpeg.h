@@ -9,15 +9,15 @@
 #include "base/text.h"
 #include "models/media.h"
 
-/* The child's descriptor `number`, counted from DF_CHILD_FIRST_FILE. */
-#define DF_FFMPEG_FILE(number) "file:/proc/self/fd/" #number
+/* The child's file `number`, counted from DF_CHILD_FIRST_FILE. */
+#define DF_FFMPEG_FILE(number) "file:" DF_CHILD_FILE_PATH(number)
 #define DF_FFMPEG_ADVICE                                                                           \
     "install a full build of ffmpeg 4.4 or later (`apt install ffmpeg` or `conda install -c "      \
     "conda-forge ffmpeg`)"
 
 /* `program` is "ffmpeg" or "ffprobe", and `arguments` is split at spaces. A program that is not
  * installed is DF_BAD_INPUT. Close `out` after a failure too. */
-df_status df_ffmpeg_start(const char *program, const char *arguments, const int *files,
+df_status df_ffmpeg_start(const char *program, const char *arguments, FILE *const *files,
                           int file_count, df_child *out, df_error *err);
 /* The first errors that it has logged; empty if there are none. It survives some. */
 df_text df_ffmpeg_complaints(const df_child *child);

@@ -1,6 +1,5 @@
 #include "media/file.h"
 
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -28,8 +27,7 @@ static df_status start(const df_media_file *media, const char *program, const ch
     snprintf(arguments, sizeof arguments,
              "-protocol_whitelist file -format_whitelist " DEMUXERS " %s %s %s -i %s %s",
              demuxer ? "-f" : "", demuxer ? demuxer : "", before, DF_FFMPEG_FILE(3), after);
-    const int descriptor = fileno(media->file);
-    return df_ffmpeg_start(program, arguments, &descriptor, 1, out, err);
+    return df_ffmpeg_start(program, arguments, &media->file, 1, out, err);
 }
 
 static df_status blame_the_program(const df_error *cause, df_error *err)
@@ -225,9 +223,7 @@ static df_status read_headers(df_media_file *media, const df_mapping *bytes, boo
                               df_error *err)
 {
     DF_TRY(df_media_container_read(bytes, &media->container, err));
-    media->file = fopen(media->path, "re");
-    if (!media->file)
-        return df_bad_input(err, "%s", strerror(errno));
+    DF_TRY(df_input_open(media->path, &media->file, err));
     const char *demuxer = media->container.demuxer;
     if (!needs_size && demuxer && df_ends_with(demuxer, "_pipe")) {
         media->is_still = media->info.has_picture = true;

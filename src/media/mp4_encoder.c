@@ -66,7 +66,7 @@ static bool lacks_x264(void)
     return lacks;
 }
 
-static df_status launch(const df_clip_format *format, const int files[3], df_child *out,
+static df_status launch(const df_clip_format *format, FILE *const files[3], df_child *out,
                         df_error *err)
 {
     const bool heard = format->sound.samples > 0;
@@ -90,7 +90,7 @@ df_status df_mp4_start(const df_clip_format *format, const df_output *file, df_c
     if (status == DF_OK)
         status = write_sound(format->sound, &sound, err);
     if (status == DF_OK) {
-        const int files[] = {fileno(file->file), fileno(metadata.file), fileno(sound.file)};
+        FILE *const files[] = {file->file, metadata.file, sound.file};
         status = launch(format, files, out, err);
     }
     df_output_close(&metadata);
@@ -118,9 +118,7 @@ df_status df_mp4_finish(df_child *encoder, const df_output *file, df_error *err)
 {
     DF_TRY(wait_for(encoder, err));
     df_mapping written = {0};
-    const df_text path = df_format("/proc/self/fd/%d", fileno(file->file));
-    const bool whole =
-        df_mapping_open(path.text, &written, NULL) == DF_OK && df_mp4_is_whole(&written);
+    const bool whole = df_output_map(file, &written, NULL) == DF_OK && df_mp4_is_whole(&written);
     df_mapping_close(&written);
     return whole ? DF_OK : df_failed(err, "ffmpeg did not leave a whole MP4 file");
 }

@@ -6,6 +6,7 @@
 #include <string.h>
 #include <utf8proc.h>
 
+#include "base/file.h"
 #include "base/text.h"
 
 #define MAX_BYTES DF_MIB
@@ -21,9 +22,9 @@ typedef struct source {
 
 static df_status read_all(const char *path, source *s, df_error *err)
 {
-    FILE *file = strcmp(path, "-") == 0 ? stdin : fopen(path, "re");
-    if (!file)
-        return df_bad_input(err, "%s", strerror(errno));
+    FILE *file = stdin;
+    if (strcmp(path, "-") != 0)
+        DF_TRY(df_input_open(path, &file, err));
     s->size = (int64_t)fread(s->bytes, 1, MAX_BYTES + 1, file);
     const int failure = ferror(file) ? errno : 0;
     if (file != stdin)

@@ -1,12 +1,9 @@
 #include "runtime/plugin.h"
 
-#include <dlfcn.h>
-#include <elf.h>
 #include <limits.h>
-#include <link.h>
 #include <string.h>
 
-#include "base/file.h"
+#include "base/loader.h"
 
 #define SYMBOL "ditfuse_plugin"
 #define MAX_KERNELS 64
@@ -75,31 +72,20 @@ static df_status check(const df_plugin *plugin, df_error *err)
     return DF_OK;
 }
 
-/* The system's loader maps a library that was cut short, and the process then dies in it. */
-static bool is_whole_library(const df_mapping *file)
-{
-    ElfW(Ehdr) header;
-    const uint64_t size = (uint64_t)file->size;
-    if (size < sizeof header || memcmp(file->data, ELFMAG, SELFMAG) != 0)
-        return false;
-    memcpy(&header, file->data, sizeof header);
-    return header.e_shoff <= size &&
-           (uint64_t)header.e_shnum * header.e_shentsize <= size - header.e_shoff;
-}
-
 static df_status load(df_loaded_plugin *p, const df_mapping *file, df_error *err)
 {
-    if (!is_whole_library(file))
+    if (!df_loader_is_whole(file))
         return df_bad_input(err, "it is not a shared library, or is cut short; build it with `cc "
                                  "-shared -fPIC`");
     p->digest = df_sha256(&(df_bytes){file->data, file->size}, 1);
     /* Without a slash, the system would search its own folders. */
     char path[PATH_MAX + 2];
     snprintf(path, sizeof path, "%s%s", strchr(p->path, '/') ? "" : "./", p->path);
-    p->handle = dlopen(path, RTLD_NOW | RTLD_LOCAL);
+    df_error cause;
+    p->handle = df_loader_open(path, &cause);
     if (!p->handle)
-        return df_bad_input(err, "it does not load: %s", dlerror());
-    p->plugin = dlsym(p->handle, SYMBOL);
+        return df_bad_input(err, "it does not load: %s", cause.message);
+    p->plugin = df_loader_symbol(p->handle, SYMBOL, NULL);
     return check(p->plugin, err);
 }
 
@@ -116,8 +102,7 @@ df_status df_plugin_open(const char *path, df_loaded_plugin *out, df_error *err)
 
 void df_plugin_close(df_loaded_plugin *loaded)
 {
-    if (loaded->handle)
-        dlclose(loaded->handle);
+    df_loader_close(loaded->handle);
     *loaded = (df_loaded_plugin){0};
 }
 

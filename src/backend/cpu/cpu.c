@@ -1,15 +1,11 @@
-#include <errno.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/mman.h>
-#include <unistd.h>
 
 #include "backend/cpu/drivers.h"
 #include "base/host.h"
 #include "codegen/source.h"
 #include "graph/ops.h"
 
-#define HUGE_PAGE (2 * DF_MIB)
 #define STACK_BYTES (128 * DF_KIB) /* the most of its stack that a thread touches */
 #define MAX_INT8_DEPTH 131071      /* 128 * 128 * K must fit in int32 */
 /* Taller blocks spread the decoding over more rows, but push their sums out of the caches. */
@@ -25,22 +21,17 @@ static void cpu_close(df_device *device)
 static df_status cpu_allocate(df_device *device, int64_t bytes, void **out, df_error *err)
 {
     (void)device;
-    const bool large = bytes >= 2 * HUGE_PAGE;
-    const int failure =
-        posix_memalign(out, large ? HUGE_PAGE : DF_BUFFER_ALIGNMENT, (size_t)df_max(bytes, 1));
-    if (failure)
+    df_error cause;
+    if (df_host_allocate(bytes, DF_BUFFER_ALIGNMENT, out, &cause) != DF_OK)
         return df_no_memory(err, "cannot allocate %s: %s; try a lower --max-memory",
-                            df_format_bytes(bytes).text, strerror(failure));
-    /* Rows of activations lie a page or more apart, and would each cost a TLB miss. */
-    if (large)
-        madvise(*out, (size_t)(bytes / HUGE_PAGE * HUGE_PAGE), MADV_HUGEPAGE);
+                            df_format_bytes(bytes).text, cause.message);
     return DF_OK;
 }
 
 static void cpu_release(df_device *device, void *buffer)
 {
     (void)device;
-    free(buffer);
+    df_host_release(buffer);
 }
 
 static df_status cpu_copy(df_device *device, void *to, const void *from, int64_t bytes,
@@ -180,12 +171,8 @@ static const df_backend cpu_backend = {
 
 static int64_t cache_bytes(void)
 {
-#ifdef _SC_LEVEL2_CACHE_SIZE
-    const int64_t bytes = sysconf(_SC_LEVEL2_CACHE_SIZE);
-    if (bytes > 0)
-        return df_max(256 * DF_KIB, df_min(bytes, 2 * DF_MIB));
-#endif
-    return 512 * DF_KIB;
+    const int64_t bytes = df_host_l2_bytes();
+    return bytes ? df_max(256 * DF_KIB, df_min(bytes, 2 * DF_MIB)) : 512 * DF_KIB;
 }
 
 df_status df_cpu_open(const df_cpu_kernels *kernels, int threads, df_device **out, df_error *err)

@@ -1,7 +1,7 @@
-#include <stdlib.h>
 #include <string.h>
 
 #include "backend/cpu/cpu.h"
+#include "base/host.h"
 
 bool df_cpu_can_run(const df_cpu_kernels *kernels)
 {
@@ -35,7 +35,7 @@ df_status df_cpu_choose_kernels(const df_cpu_kernels **out, df_error *err)
         {&df_kernels_avx512_vnni, 2},
 #endif
     };
-    const char *name = getenv("DITFUSE_CPU");
+    const char *name = df_host_variable("DITFUSE_CPU");
     size_t cap = 0;
     while (cap < DF_COUNT(caps) && !(name && strcmp(name, caps[cap]) == 0))
         cap++;

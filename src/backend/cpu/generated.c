@@ -77,7 +77,7 @@ void df_cpu_unload_generated(df_cpu *cpu)
     while (cpu->generated) {
         struct df_cpu_generated *kernel = cpu->generated;
         cpu->generated = kernel->next;
-        df_c_unload(kernel->library);
+        df_loader_close(kernel->library);
         df_buffer_free(&kernel->source);
         free(kernel);
     }

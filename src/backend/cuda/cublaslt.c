@@ -2,9 +2,10 @@
  * transposed, and its B the activations. */
 #include "backend/cuda/cublaslt.h"
 
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/lock.h"
 
 static struct {
     /* NOLINTNEXTLINE(bugprone-macro-parentheses): it declares */
@@ -49,8 +50,8 @@ static void load(void)
 
 const df_library *df_cublaslt_library(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    DF_STATIC_ONCE(once);
+    df_run_once(&once, load);
     return &lt.library;
 }
 

@@ -1,10 +1,11 @@
 #include "backend/cuda/cudnn.h"
 
-#include <dlfcn.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdlib.h>
 #include <string.h>
+
+#include "base/loader.h"
+#include "base/lock.h"
 
 enum { Q, K, V, OUT, SCALE, TENSORS, CONFIGURATIONS = 8 };
 
@@ -48,10 +49,11 @@ static void load_parts(df_library *copy)
 {
     static const char *const parts[] = {"graph", "heuristic", "engines_runtime_compiled",
                                         "engines_precompiled"};
-    const bool whole = !dlsym(copy->handle, "cudnnGraphVersionCheck");
+    const bool whole = !df_loader_symbol(copy->handle, "cudnnGraphVersionCheck", NULL);
+    df_error cause;
     for (size_t i = 0; i < DF_COUNT(parts) && !whole && !copy->problem.text[0]; i++)
-        if (!df_library_load_sibling(copy, df_format("libcudnn_%s.so.9", parts[i]).text))
-            copy->problem = df_format("a part of it does not load: %.300s", dlerror());
+        if (!df_library_load_sibling(copy, df_format("libcudnn_%s.so.9", parts[i]).text, &cause))
+            copy->problem = df_format("a part of it does not load: %.300s", cause.message);
 }
 
 static void inspect(df_library *copy)
@@ -80,8 +82,8 @@ static void load(void)
 
 const df_library *df_cudnn_library(void)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    DF_STATIC_ONCE(once);
+    df_run_once(&once, load);
     return &nn.library;
 }
 

@@ -1,11 +1,11 @@
 #include "backend/cuda/driver.h"
 
-#include <dlfcn.h>
-#include <pthread.h>
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/graphics.h"
+#include "base/host.h"
+#include "base/loader.h"
+#include "base/lock.h"
 
 #define LEAST_VERSION 12000
 
@@ -18,7 +18,9 @@ static void load(void)
     df_cu.library = df_cuda_library(&(df_library_query){"cuda", 1, symbols, DF_COUNT(symbols)});
     if (df_cu.library.handle)
         df_cu.DriverGetVersion(&df_cu.library.version);
-    void *hook = df_cu.library.handle ? dlsym(df_cu.library.handle, "dfDeclareSpans") : NULL;
+    void *hook = df_cu.library.handle
+                     ? df_loader_symbol(df_cu.library.handle, "dfDeclareSpans", NULL)
+                     : NULL;
     memcpy(&df_cu.declare_spans, &hook, sizeof hook);
 }
 
@@ -31,7 +33,7 @@ const char *df_cuda_result_text(int result)
 /* Whether the user has asked for no GPU, in the way that all CUDA programs take. */
 static bool gpus_are_hidden(void)
 {
-    const char *visible = getenv("CUDA_VISIBLE_DEVICES");
+    const char *visible = df_host_variable("CUDA_VISIBLE_DEVICES");
     return visible && (!visible[0] || visible[0] == '-');
 }
 
@@ -44,8 +46,8 @@ static df_status no_gpu(const char *why, df_error *err)
 
 df_status df_cuda_driver_start(int *device_count, df_error *err)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, load);
+    DF_STATIC_ONCE(once);
+    df_run_once(&once, load);
     *device_count = 0;
     int result = df_cu.library.handle ? df_cu.Init(0) : DF_CUDA_ERROR_STUB_LIBRARY;
     if (result == 0)

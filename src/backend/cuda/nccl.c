@@ -1,8 +1,8 @@
 /* Device tensors between ranks, through NCCL, which is found at run time. */
-#include <pthread.h>
 
 #include "backend/cuda/ops.h"
 #include "base/host.h"
+#include "base/lock.h"
 
 /* For a few bytes between ranks that are all ready. */
 #define GREETING_SECONDS 15
@@ -131,12 +131,12 @@ static df_status greet(df_cuda *cuda, df_error *err)
 
 df_status df_cuda_connect(df_device *device, df_error *err)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
+    DF_STATIC_ONCE(once);
     df_cuda *cuda = (df_cuda *)device;
     DF_IN_CONTEXT(cuda);
     df_team *team = device->team;
     nccl_id id = {{0}};
-    pthread_once(&once, load);
+    df_run_once(&once, load);
     if (!nccl.library.handle)
         return df_bad_input(err,
                             "several GPUs need NCCL, and libnccl.so.2 was not found; install it "

@@ -1,9 +1,9 @@
 /* A JSON report in, Markdown or HTML out. */
-#include <locale.h>
 #include <string.h>
 #include <strings.h>
 
 #include "base/buffer.h"
+#include "base/c_locale.h"
 #include "ditfuse/tasks.h"
 #include "lab/report/sections.h"
 #include "tasks/job.h"
@@ -88,15 +88,13 @@ static df_status show(df_job *job, json_t *report, df_page *page)
 /* The caller's locale could put commas into the plots' coordinates. */
 static df_status print(df_job *job, json_t *report, bool html, df_buffer *out)
 {
-    const locale_t plain = newlocale(LC_ALL_MASK, "C", (locale_t)0);
-    if (!plain)
+    df_c_locale locale;
+    if (!df_c_locale_enter(&locale))
         return df_out_of_memory(job->err);
-    const locale_t callers = uselocale(plain);
     df_status status = df_buffer_open(out, job->err);
     if (status == DF_OK)
         status = df_buffer_finish(out, show(job, report, &(df_page){out->stream, html}), job->err);
-    uselocale(callers);
-    freelocale(plain);
+    df_c_locale_leave(&locale);
     return status;
 }
 
