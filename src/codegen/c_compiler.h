@@ -2,8 +2,8 @@
 #ifndef DF_CODEGEN_C_COMPILER_H
 #define DF_CODEGEN_C_COMPILER_H
 
+#include "base/cache.h"
 #include "base/loader.h"
-#include "codegen/cache.h"
 #include "codegen/maths/launch.h"
 
 #define DF_C_KERNEL_NAME "df_kernel"

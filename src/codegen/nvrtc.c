@@ -154,5 +154,5 @@ df_status df_nvrtc_build(const char *source, const char *architecture, df_cached
                                df_starts_with(architecture, "sm_") ? "-lineinfo" : "-std=c++17",
                                version.text,
                                NULL};
-    return df_cache_get(&(df_recipe){key, ".nvrtc", compile, key}, out, err);
+    return df_cache_get(&(df_recipe){DF_CACHE_CUDA_KERNEL, key, compile, key}, out, err);
 }

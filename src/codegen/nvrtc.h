@@ -2,7 +2,7 @@
 #ifndef DF_CODEGEN_NVRTC_H
 #define DF_CODEGEN_NVRTC_H
 
-#include "codegen/cache.h"
+#include "base/cache.h"
 #include "codegen/cuda_libraries.h"
 
 /* The first of these calls in a process chooses the copy: one that knows `architecture`, such as

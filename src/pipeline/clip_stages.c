@@ -2,11 +2,11 @@
  * first does the rest alone. */
 #include <malloc.h>
 
+#include "base/cache.h"
 #include "base/host.h"
 #include "formats/fingerprint.h"
 #include "media/clip_writer.h"
 #include "pipeline/clip.h"
-#include "pipeline/encoding_cache.h"
 #include "stages/audio/codec.h"
 #include "stages/text/encode.h"
 #include "stages/video/codec.h"
@@ -24,10 +24,19 @@ static df_digest encoder_key(const df_clip *p, const df_stage_context *setting, 
 static bool find_encoding(const df_stage_context *setting, const char *what, df_digest key,
                           float *out, int64_t count)
 {
-    const bool found = df_encoding_find(key, out, count);
+    const bool found = df_cache_read((df_cache_entry){DF_CACHE_ENCODING, key}, out, 4 * count);
     if (found)
         df_note(setting->observer, DF_NOTE_INFO, "%s: using the cached encoding", what);
     return found;
+}
+
+static void keep_encoding(const df_stage_context *setting, df_digest key, const float *values,
+                          int64_t count)
+{
+    df_error problem;
+    if (df_cache_write((df_cache_entry){DF_CACHE_ENCODING, key}, values, 4 * count, &problem) !=
+        DF_OK)
+        df_note(setting->observer, DF_NOTE_INFO, "the encoding is not cached: %s", problem.message);
 }
 
 static df_status encode_prompt(df_clip *p, const df_stage_context *setting)
@@ -44,7 +53,7 @@ static df_status encode_prompt(df_clip *p, const df_stage_context *setting)
     const bool cached = find_encoding(setting, "prompt", key, p->conditioning, count);
     if (!cached) {
         DF_TRY(df_encode_text(setting, p->text_encoder, sequence, p->conditioning));
-        df_encoding_keep(key, p->conditioning, count, DF_ENCODING_CACHE_BYTES, setting->observer);
+        keep_encoding(setting, key, p->conditioning, count);
     }
     df_job_report(p->job, "prompt_cached", json_boolean(cached));
     return DF_OK;
@@ -98,7 +107,7 @@ static df_status encode_condition(df_clip *p, const df_stage_context *setting, i
     if (!find_encoding(setting, df_format("%s of input %d", df_stream_name(stream), i + 1).text,
                        key, out, count)) {
         DF_TRY(run_encoder(p, setting, i, stream));
-        df_encoding_keep(key, out, count, DF_ENCODING_CACHE_BYTES, setting->observer);
+        keep_encoding(setting, key, out, count);
     }
     return DF_OK;
 }

@@ -1,14 +1,10 @@
 #include "runtime/self_test.h"
 
-#include <fcntl.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <sys/file.h>
-#include <unistd.h>
 
-#include "base/hash.h"
-#include "codegen/cache.h"
+#include "base/cache.h"
 #include "graph/ops.h"
 #include "runtime/trial.h"
 
@@ -88,33 +84,20 @@ typedef struct tester {
     df_device *gpu;
     const df_observer *observer;
     json_t *record;
-    char path[PATH_MAX]; /* of the record; empty if it cannot be kept */
-    int lock;            /* so that an attempt in the record is never a live process's */
+    df_cache_entry stored; /* where the record is kept */
+    df_cache_lock lock;    /* so that an attempt in the record is never a live process's */
     unsigned passed;
     unsigned faulted; /* the paths that the record blamed for a fault, when it was opened */
 } tester;
 
 static void open_record(tester *t)
 {
-    df_buffer text = {0};
     const df_text identity = df_cuda_identity(t->gpu);
     const df_digest key = df_sha256(&(df_bytes){identity.text, (int64_t)strlen(identity.text)}, 1);
-    if (df_cache_folder(t->path, NULL) == DF_OK) {
-        const size_t length = strlen(t->path);
-        t->lock = open(t->path, O_RDONLY | O_DIRECTORY | O_CLOEXEC);
-        flock(t->lock, LOCK_EX);
-        snprintf(t->path + length, sizeof t->path - length, "%.64s.verdicts",
-                 df_digest_text(&key).text);
-        if (df_buffer_read(t->path, &text, NULL) == DF_OK)
-            t->record = json_loadb(text.data, text.size, 0, NULL);
-        df_buffer_free(&text);
-    } else {
-        t->path[0] = '\0';
-    }
-    if (!json_is_object(t->record)) {
-        json_decref(t->record);
+    t->stored = (df_cache_entry){DF_CACHE_VERDICTS, key};
+    t->lock = df_cache_lock_take(DF_CACHE_VERDICTS);
+    if (df_cache_read_json(t->stored, &t->record, NULL) != DF_OK)
         t->record = json_object();
-    }
 }
 
 static const char *name_of(int path)
@@ -145,15 +128,11 @@ static void forget(tester *t, unsigned offered, bool all)
 /* A record that cannot be saved only means testing again. NULL removes the entry. */
 static void write_entry(tester *t, const char *name, json_t *entry)
 {
-    df_output file = {0};
     if (entry)
         json_object_set_new(t->record, name, entry);
     else
         json_object_del(t->record, name);
-    if (t->path[0] && df_output_open(t->path, &file, NULL) == DF_OK &&
-        json_dumpf(t->record, file.file, JSON_INDENT(2)) == 0)
-        df_output_commit(&file, NULL);
-    df_output_close(&file);
+    (void)df_cache_write_json(t->stored, t->record, NULL);
 }
 
 /* A path is tested beside those before it, as a later one would take its work. */
@@ -289,14 +268,13 @@ static void finish(tester *t)
 {
     df_cuda_set_paths(t->gpu, t->passed);
     json_decref(t->record);
-    if (t->lock >= 0)
-        close(t->lock);
+    df_cache_lock_release(&t->lock);
 }
 
 df_status df_self_test(df_device *gpu, unsigned wanted, bool again, const df_observer *observer,
                        df_verdict verdicts[DF_PATH_COUNT], df_error *err)
 {
-    tester t = {gpu, observer, .lock = -1};
+    tester t = {gpu, observer};
     const unsigned offered = df_cuda_offer_paths(gpu, wanted);
     open_record(&t);
     forget(&t, offered, again);
@@ -311,7 +289,7 @@ df_status df_self_test_attention(df_device *gpu, df_attention_mode mode,
 {
     const df_cuda_path path = df_cuda_attention_path(mode);
     const char *name = df_cuda_path_name(path), *obstacle = df_cuda_path_obstacle(gpu, path);
-    tester t = {gpu, observer, .lock = -1, .passed = df_cuda_paths(gpu)};
+    tester t = {gpu, observer, .passed = df_cuda_paths(gpu)};
     if (t.passed >> path & 1)
         return DF_OK;
     if (obstacle)

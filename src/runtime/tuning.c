@@ -1,15 +1,10 @@
 #include "runtime/tuning.h"
 
-#include <errno.h>
 #include <inttypes.h>
-#include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "backend/cuda/cuda.h"
-#include "base/buffer.h"
-#include "base/cache_folder.h"
-#include "base/hash.h"
+#include "base/cache.h"
 #include "graph/ops.h"
 
 #define FORMAT "ditfuse-tuning"
@@ -125,19 +120,22 @@ static df_text software(const df_device *device)
     return device->backend->own_memory ? df_cuda_identity(device) : df_format("%s", df_version());
 }
 
-df_status df_tuning_path(const df_device *device, char path[PATH_MAX], df_error *err)
+static df_cache_entry file_of(const df_device *device)
 {
-    DF_TRY(df_cache_subfolder("tuning", path, err));
-    const df_digest digest = df_digest_add_text((df_digest){{0}}, hardware(device).text);
-    const size_t length = strlen(path);
-    snprintf(path + length, PATH_MAX - length, "%s-%.16s.json", device->backend->name,
-             df_digest_text(&digest).text);
-    return DF_OK;
+    return (df_cache_entry){DF_CACHE_TUNED_PLANS,
+                            df_digest_add_text((df_digest){{0}}, hardware(device).text),
+                            device->backend->name};
 }
 
-static df_text seal(const df_device *device, const json_t *entries)
+df_status df_tuning_path(const df_device *device, char path[PATH_MAX], df_error *err)
 {
-    df_digest digest = df_digest_add_text((df_digest){{0}}, hardware(device).text);
+    return df_cache_path(file_of(device), path, err);
+}
+
+/* Of what the plans mean rather than of the file's bytes, since it is stored inside the JSON. */
+static df_text checksum(const df_device *device, const json_t *entries)
+{
+    df_digest digest = file_of(device).key;
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
         const int64_t rows = rows_of(entry);
@@ -157,7 +155,8 @@ static df_status check(const json_t *file, const df_device *device, df_error *pr
         strcmp(text_at(file, "software"), software(device).text) != 0)
         return df_failed(problem, "it is stale: another version of ditfuse, the driver or a "
                                   "library made it");
-    if (!json_is_array(entries) || strcmp(text_at(file, "sha256"), seal(device, entries).text) != 0)
+    if (!json_is_array(entries) ||
+        strcmp(text_at(file, "sha256"), checksum(device, entries).text) != 0)
         return df_failed(problem, "it is damaged: its plans do not match their checksum");
     for (size_t i = 0; i < json_array_size(entries); i++) {
         const json_t *entry = json_array_get(entries, i);
@@ -172,7 +171,6 @@ void df_tuning_load(const df_device *device, const df_observer *observer, df_tun
 {
     char path[PATH_MAX] = "";
     df_error problem;
-    df_buffer text = {0};
     json_t *file = NULL;
     *out = (df_tuning){0};
     if (df_tuning_path(device, path, &problem) != DF_OK) {
@@ -182,9 +180,7 @@ void df_tuning_load(const df_device *device, const df_observer *observer, df_tun
     }
     if (!df_path_exists(path))
         return;
-    df_status status = df_buffer_read(path, &text, &problem);
-    if (status == DF_OK)
-        status = df_json_parse(text.data, (int64_t)text.size, &file, &problem);
+    df_status status = df_cache_read_json(file_of(device), &file, &problem);
     if (status != DF_OK)
         df_error_prefix(&problem, "it is damaged");
     else if ((status = check(file, device, &problem)) == DF_OK)
@@ -194,30 +190,18 @@ void df_tuning_load(const df_device *device, const df_observer *observer, df_tun
                 "ignoring the tuned plans in %s: %s; run `ditfuse tune` again, or delete the file",
                 path, problem.message);
     json_decref(file);
-    df_buffer_free(&text);
 }
 
 df_status df_tuning_save(const df_tuning *tuning, const df_device *device, df_error *err)
 {
-    char path[PATH_MAX];
-    DF_TRY(df_tuning_path(device, path, err));
     if (json_array_size(tuning->entries) == 0)
-        return unlink(path) == 0 || errno == ENOENT
-                   ? DF_OK
-                   : df_failed(err, "cannot remove %s: %s", path, strerror(errno));
+        return df_cache_remove(file_of(device), err);
     json_t *json = json_pack("{s:s, s:i, s:o, s:o, s:O, s:s}", "format", FORMAT, "format_version",
                              DF_TUNING_VERSION, "hardware", df_json_text(hardware(device).text),
                              "software", df_json_text(software(device).text), "plans",
-                             tuning->entries, "sha256", seal(device, tuning->entries).text);
-    char *text = json_dumps(json, JSON_INDENT(2));
-    df_output file = {0};
-    df_status status = text ? df_output_open(path, &file, err) : df_out_of_memory(err);
-    if (status == DF_OK)
-        status = df_output_write(&file, text, (int64_t)strlen(text), err);
-    if (status == DF_OK)
-        status = df_output_commit(&file, err);
-    df_output_close(&file);
-    free(text);
+                             tuning->entries, "sha256", checksum(device, tuning->entries).text);
+    const df_status status =
+        json ? df_cache_write_json(file_of(device), json, err) : df_out_of_memory(err);
     json_decref(json);
     return status;
 }

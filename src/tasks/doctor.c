@@ -1,6 +1,6 @@
 /* What this machine offers, and whether it works. */
+#include "base/cache.h"
 #include "base/host.h"
-#include "codegen/cache.h"
 #include "ditfuse/tasks.h"
 #include "graph/ops.h"
 #include "runtime/self_test.h"
@@ -103,7 +103,7 @@ static df_status doctor(df_job *job)
     check c = {job};
     char folder[PATH_MAX];
     df_error problem;
-    const bool cached = df_cache_folder(folder, &problem) == DF_OK;
+    const bool cached = df_cache_folder(DF_CACHE_C_KERNEL, folder, &problem) == DF_OK;
     df_job_report(job, "version", json_string(df_version()));
     df_job_report(job, "cache",
                   json_pack("{s:b, s:o}", "usable", cached, cached ? "path" : "advice",

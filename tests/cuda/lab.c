@@ -3,7 +3,7 @@
 #include <math.h>
 #include <unistd.h>
 
-#include "codegen/cache.h"
+#include "base/cache.h"
 #include "cuda/suite.h"
 #include "support/lab.h"
 #include "support/tensors.h"
@@ -20,7 +20,7 @@ static int stage(void **state)
     char shared[PATH_MAX];
     const char *cache = getenv("DITFUSE_CACHE_DIR");
     saved_cache = scratch_printf("%s", cache ? cache : "");
-    assert_ok(df_cache_folder(shared, &test_error));
+    assert_ok(df_cache_folder(DF_CACHE_CUDA_KERNEL, shared, &test_error));
     make_folder("cache");
     assert_int_equal(symlink(shared, "cache/kernels"), 0);
     setenv("DITFUSE_CACHE_DIR", "cache", 1);

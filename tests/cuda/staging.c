@@ -2,7 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "codegen/cache.h"
+#include "base/cache.h"
 #include "cuda/suite.h"
 
 static char **saved;
@@ -23,10 +23,10 @@ int own_verdicts_open(void **state)
 {
     char shared[PATH_MAX], own[PATH_MAX];
     staging_open(state);
-    assert_ok(df_cache_folder(shared, &test_error));
+    assert_ok(df_cache_folder(DF_CACHE_CUDA_KERNEL, shared, &test_error));
     make_folder("cache");
     setenv("DITFUSE_CACHE_DIR", "cache", 1);
-    assert_ok(df_cache_folder(own, &test_error));
+    assert_ok(df_cache_folder(DF_CACHE_CUDA_KERNEL, own, &test_error));
     for (const char **path = find_files(scratch_printf("%s*.nvrtc", shared)); *path; path++)
         assert_int_equal(symlink(*path, scratch_printf("%s%s", own, strrchr(*path, '/') + 1)), 0);
     return 0;

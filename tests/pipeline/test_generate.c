@@ -1,6 +1,8 @@
 /* What `generate` takes, and what it makes. */
 #include <stdio.h>
+#include <unistd.h>
 
+#include "base/cache.h"
 #include "ditfuse/ditfuse.h"
 #include "models/dit/synth.h"
 #include "support/small_models.h"
@@ -170,6 +172,23 @@ static void an_encoding_is_reused_only_for_the_same_input(void **state)
     assert_false(is_cached("-p cached --llm text"));
 }
 
+static void an_encoding_that_cannot_be_cached_is_noted(void **state)
+{
+    (void)state;
+    char kernels[PATH_MAX];
+    const char *usual = getenv("DITFUSE_CACHE_DIR");
+    usual = scratch_printf("%s", usual ? usual : "");
+    assert_ok(df_cache_folder(DF_CACHE_C_KERNEL, kernels, &test_error));
+    make_folder("cache");
+    assert_int_equal(symlink(kernels, "cache/kernels"), 0);
+    write_text("cache/encodings", "");
+    setenv("DITFUSE_CACHE_DIR", "cache", 1);
+    const outcome result = run(SMALL_CLIP "--steps 1 -o clip.safetensors -p a");
+    setenv("DITFUSE_CACHE_DIR", usual, 1);
+    assert_int_equal(result.status, DF_OK);
+    assert_holds(result.err, "the encoding is not cached: ");
+}
+
 static void the_same_request_gives_the_same_clip(void **state)
 {
     (void)state;
@@ -201,6 +220,7 @@ int main(void)
         cmocka_unit_test(each_part_is_refused_in_each_other_place),
         cmocka_unit_test(references_enter_the_plan),
         cmocka_unit_test(an_encoding_is_reused_only_for_the_same_input),
+        cmocka_unit_test(an_encoding_that_cannot_be_cached_is_noted),
         cmocka_unit_test(the_same_request_gives_the_same_clip),
     };
     return cmocka_run_group_tests(tests, enter_with_models, scratch_leave);

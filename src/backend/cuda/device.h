@@ -8,8 +8,8 @@
 #include "backend/cuda/cuda.h"
 #include "backend/cuda/driver.h"
 #include "backend/cuda/kernels/arguments.h"
+#include "base/cache.h"
 #include "base/pool.h"
-#include "codegen/cache.h"
 
 #define DF_LIBRARY_WORKSPACE (32 * DF_MIB)
 

@@ -1,7 +1,6 @@
-/* The kernel cache and the C compiler, each test with a cold cache of its own. */
+/* Building and caching generated C, each test with a cold cache of its own. */
 #include <string.h>
 #include <sys/stat.h>
-#include <sys/wait.h>
 #include <unistd.h>
 
 #include "codegen/c_compiler.h"
@@ -103,24 +102,6 @@ static void near_twins_get_kernels_of_their_own(void **state)
     assert_string_equal(list_folder("temporary"), "");
 }
 
-/* The binary is the context, a string; NULL fails halfway. */
-static df_status copy_text(const void *text, df_buffer *binary, df_error *err)
-{
-    *binary = (df_buffer){strdup(text ? text : "half"), text ? strlen(text) : 4};
-    return text ? DF_OK : df_failed(err, "no good");
-}
-
-static df_cached fetch(const char *first, const char *second, const char *text)
-{
-    df_cached got;
-    const char *const key[] = {first, second, NULL};
-    assert_ok(df_cache_get(&(df_recipe){key, ".bin", copy_text, text}, &got, &test_error));
-    assert_int_equal(got.binary.size, strlen(text));
-    assert_string_equal(got.binary.data, text);
-    df_buffer_free(&got.binary);
-    return got;
-}
-
 static const char *only_entry(void)
 {
     const char **entries = find_files("home/cache/kernels/*");
@@ -128,20 +109,9 @@ static const char *only_entry(void)
     return entries[0];
 }
 
-static int mode_of(const char *path)
-{
-    struct stat info;
-    assert_int_equal(stat(path, &info), 0);
-    return (int)(info.st_mode & 0777);
-}
-
-static void keys_hold_their_lengths_the_flags_and_the_compiler(void **state)
+static void keys_hold_the_flags_and_the_compiler(void **state)
 {
     (void)state;
-    assert_true(fetch("ab", "c", "first").built);
-    assert_true(fetch("a", "bc", "second").built);
-    assert_false(fetch("ab", "c", "first").built);
-
     /* The compiler is behind a launcher, as it is with ccache, and is then upgraded. */
     static const struct {
         const char *version, *flags;
@@ -161,62 +131,6 @@ static void keys_hold_their_lengths_the_flags_and_the_compiler(void **state)
     }
 }
 
-static void the_cache_is_private(void **state)
-{
-    (void)state;
-    const mode_t mask = umask(0);
-    fetch("key", "", "binary");
-    umask(mask);
-    assert_int_equal(mode_of("home/cache"), 0700);
-    assert_int_equal(mode_of("home/cache/kernels"), 0700);
-    assert_int_equal(mode_of(only_entry()), 0600);
-
-    /* What others could have written is not used. */
-    assert_int_equal(chmod("home/cache/kernels", 0770), 0);
-    const df_cached shared = fetch("key", "", "binary");
-    assert_true(shared.built);
-    assert_holds(shared.problem.message, "others can write to it");
-}
-
-static void the_folder_follows_the_environment(void **state)
-{
-    (void)state;
-    static const char *const places[][3] = {{"DITFUSE_CACHE_DIR", "home/a", "home/a/kernels"},
-                                            {"XDG_CACHE_HOME", "home/b", "home/b/ditfuse/kernels"},
-                                            {"HOME", "home/c", "home/c/.cache/ditfuse/kernels"}};
-    for (size_t i = 0; i < DF_COUNT(places); i++)
-        setenv(places[i][0], places[i][1], 1);
-    for (size_t i = 0; i < DF_COUNT(places); i++) {
-        assert_true(fetch("key", "", "binary").built);
-        assert_holds(list_folder(places[i][2]), ".bin");
-        setenv(places[i][0], "", 1);
-    }
-    assert_holds(fetch("key", "", "binary").problem.message, "set DITFUSE_CACHE_DIR");
-}
-
-static void damaged_entries_are_rebuilt(void **state)
-{
-    (void)state;
-    fetch("another", "", "binary");
-    const file_bytes another = read_file(only_entry());
-    assert_int_equal(unlink(only_entry()), 0);
-    fetch("key", "", "binary");
-    const char *path = only_entry();
-    const file_bytes good = read_file(path);
-    /* Every cut, every flipped byte, a byte too many, and another key's entry. */
-    for (int64_t damage = 0; damage < 2 * good.size + 2; damage++) {
-        file_bytes bad = damage > 2 * good.size ? another : read_file(path);
-        if (damage < good.size)
-            bad.size = damage;
-        else if (damage < 2 * good.size)
-            bad.data[damage - good.size] ^= 1;
-        bad.size += damage == 2 * good.size;
-        write_file(path, bad.data, bad.size);
-        assert_true(fetch("key", "", "binary").built);
-        assert_false(fetch("key", "", "binary").built);
-    }
-}
-
 static void a_truncated_kernel_heals(void **state)
 {
     (void)state;
@@ -231,55 +145,10 @@ static void failed_builds_leave_nothing(void **state)
 {
     (void)state;
     df_cached got;
-    const char *const key[] = {"key", NULL};
-    check_status(df_cache_get(&(df_recipe){key, ".bin", copy_text, NULL}, &got, &test_error),
-                 DF_FAILED, "no good", __FILE__, __LINE__);
     check_status(df_c_build("int broken = missing;", "", &got, &test_error), DF_FAILED, "missing",
                  __FILE__, __LINE__);
     assert_string_equal(list_folder("home/cache/kernels"), "");
     assert_string_equal(list_folder("temporary"), "");
-}
-
-static void wait_for_success(pid_t child)
-{
-    int status = -1;
-    assert_int_equal(waitpid(child, &status, 0), child);
-    assert_int_equal(status, 0);
-}
-
-/* Each process keeps getting one entry and removing it, so that loads and saves overlap. */
-static void racing_processes_see_whole_entries(void **state)
-{
-    (void)state;
-    enum { SIZE = 200000 };
-    const char *text = memset(scratch_new(char, SIZE + 1), 'k', SIZE);
-    fetch("key", "", text);
-    const char *path = only_entry();
-    make_folder("home");
-    pid_t children[2];
-    for (size_t i = 0; i < DF_COUNT(children); i++) {
-        children[i] = fork();
-        assert_true(children[i] >= 0);
-        for (int round = 0; children[i] == 0; round++) {
-            const char *const key[] = {"key", "", NULL};
-            df_cached got;
-            struct stat info;
-            if (df_cache_get(&(df_recipe){key, ".bin", copy_text, text}, &got, NULL) != DF_OK ||
-                got.problem.message[0] || strcmp(got.binary.data, text) != 0 ||
-                (stat(path, &info) == 0 && info.st_size <= SIZE))
-                _exit(1);
-            df_buffer_free(&got.binary);
-            if (round == 100)
-                _exit(0);
-            if (round % 2)
-                unlink(path);
-        }
-    }
-    for (size_t i = 0; i < DF_COUNT(children); i++)
-        wait_for_success(children[i]);
-    fetch("key", "", text);
-    assert_false(fetch("key", "", text).built);
-    assert_lacks(list_folder("home/cache/kernels"), ".tmp");
 }
 
 static void expect_one_warning(const char *start, const char *cause)
@@ -335,14 +204,10 @@ int main(void)
     own_compiler = compiler && compiler[0] ? compiler : "cc";
     own_path = path ? path : "/usr/bin:/bin";
     const struct CMUnitTest tests[] = {COLD(near_twins_get_kernels_of_their_own),
-                                       COLD(keys_hold_their_lengths_the_flags_and_the_compiler),
-                                       COLD(the_cache_is_private),
-                                       COLD(damaged_entries_are_rebuilt),
+                                       COLD(keys_hold_the_flags_and_the_compiler),
                                        COLD(a_truncated_kernel_heals),
                                        COLD(failed_builds_leave_nothing),
-                                       COLD(racing_processes_see_whole_entries),
                                        COLD(an_unusable_cache_still_compiles_and_says_so),
-                                       COLD(without_a_compiler_the_interpreter_runs_and_says_so),
-                                       COLD(the_folder_follows_the_environment)};
+                                       COLD(without_a_compiler_the_interpreter_runs_and_says_so)};
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);
 }
