@@ -179,11 +179,16 @@ df_status df_cuda_upload(df_device *device, void *to, const void *from, int64_t 
                          df_error *err);
 df_status df_cuda_download(df_device *device, void *to, const void *from, int64_t bytes,
                            df_error *err);
+/* Puts a few host bytes on the device, in order with the launches. */
+void df_cuda_write(df_cuda *cuda, void *to, const void *from, int64_t bytes);
 
 /* paths.c */
 
 /* The most error that a spot check takes from a path. */
 double df_cuda_spot_limit(df_cuda_path path);
+
+/* path_names.c */
+
 /* The value of --cuda-paths that takes `path` from those that are wanted. */
 df_text df_cuda_paths_without(const df_cuda *cuda, df_cuda_path path);
 

@@ -1,5 +1,4 @@
 /* Nodes that only place values in memory, and the row ops that no region takes. */
-#include <string.h>
 
 #include "backend/cuda/ops.h"
 #include "graph/ops.h"
@@ -18,17 +17,6 @@ bool df_cuda_supports_move(const df_graph *graph, const df_node *node)
         return false;
     return node->op != DF_OP_GATHER && node->op != DF_OP_CHECK_INDEX &&
            node->layout.shape.rank <= DF_MOVE_RANK;
-}
-
-void df_cuda_write(df_cuda *cuda, void *to, const void *from, int64_t bytes)
-{
-    df_bytes_arguments a = {0};
-    for (int64_t done = 0; done < bytes; done += a.count) {
-        a.to = (char *)to + done;
-        a.count = df_min(bytes - done, (int64_t)sizeof a.bytes);
-        memcpy(a.bytes, (const char *)from + done, (size_t)a.count);
-        LAUNCH(cuda, "df_write_bytes", a.count, a);
-    }
 }
 
 static df_move_arguments visit(const df_tensor *to, const df_tensor *from)

@@ -72,7 +72,7 @@ void df_fill_expanded_blocks(const df_weight *weight, df_weight_row row, char *o
 /* To F32, BF16 or, from a matrix without row scales, I8. */
 void df_cuda_expand(df_cuda *cuda, df_device_matrix from, int64_t rows, df_dtype dtype, void *out);
 
-/* linear.c */
+/* gemm.c */
 
 /* n counts the result's columns, and `arguments` holds the rest. */
 typedef struct df_gemm {
@@ -84,10 +84,16 @@ typedef struct df_gemm {
     const df_weight *packed;
 } df_gemm;
 
+/* Takes any codes and alignment, but no epilogue. */
+void df_cuda_plain_gemm(df_cuda *cuda, const df_gemm *gemm);
+/* For BF16, INT8 or E4M3 codes, in rows that start on 16 bytes. */
+void df_cuda_tensor_core_gemm(df_cuda *cuda, const df_gemm *gemm);
+
+/* linear.c */
+
 bool df_cuda_supports_linear(const df_cuda *cuda, const df_graph *graph, const df_node *node);
 int64_t df_cuda_linear_scratch(const df_graph *graph, const df_node *node, int64_t rows);
 void df_cuda_linear(df_cuda *cuda, const df_launch *launch);
-void df_cuda_plain_gemm(df_cuda *cuda, const df_gemm *gemm);
 
 /* attention.c */
 
@@ -126,8 +132,6 @@ void df_cuda_backward(df_cuda *cuda, const df_launch *launch);
 
 bool df_cuda_supports_move(const df_graph *graph, const df_node *node);
 void df_cuda_move(df_cuda *cuda, const df_launch *launch);
-/* Puts a few host bytes on the device, in order with the launches. */
-void df_cuda_write(df_cuda *cuda, void *to, const void *from, int64_t bytes);
 
 /* plugin.c */
 

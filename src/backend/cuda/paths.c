@@ -1,6 +1,4 @@
-/* The fast paths: their names, and which of them a card and its libraries have. */
-#include <string.h>
-
+/* Which of the fast paths a card and its libraries have, and which are on. */
 #include "backend/cuda/cublaslt.h"
 #include "backend/cuda/cudnn.h"
 #include "codegen/nvrtc.h"
@@ -9,75 +7,22 @@
 #define FP4_ARCHITECTURE 100
 #define HALF_SUMS_NVRTC 1208 /* the first in which FP8 products can be summed in F16 */
 
+/* A path that is not listed needs nothing. */
 static const struct {
-    const char *name;
     int architecture; /* the first that has it, where that matters */
     const char *(*open)(df_cuda *cuda);
     const df_library *(*library)(void);
-} paths[DF_PATH_COUNT] = {
-    [DF_PATH_ROWS] = {"rows"},
-    [DF_PATH_QK_ROPE] = {"qk_rope"},
-    [DF_PATH_GATED_RESIDUAL] = {"gated_residual"},
-    [DF_PATH_BACKWARD] = {"backward"},
-    [DF_PATH_GEMM_BF16] = {"gemm_bf16"},
-    [DF_PATH_GEMM_INT8] = {"gemm_int8"},
-    [DF_PATH_GEMM_FP8] = {"gemm_fp8", FP8_ARCHITECTURE},
-    [DF_PATH_CUBLASLT_BF16] = {"cublaslt_bf16", 0, df_cublaslt_open, df_cublaslt_library},
-    [DF_PATH_CUBLASLT_FP8] = {"cublaslt_fp8", FP8_ARCHITECTURE, df_cublaslt_open,
-                              df_cublaslt_library},
-    [DF_PATH_CUBLASLT_NVFP4] = {"cublaslt_nvfp4", FP4_ARCHITECTURE, df_cublaslt_open,
-                                df_cublaslt_library},
-    [DF_PATH_FLASH] = {"flash"},
-    [DF_PATH_CUDNN] = {"cudnn", 0, df_cudnn_open, df_cudnn_library},
+} needs[DF_PATH_COUNT] = {
+    [DF_PATH_GEMM_FP8] = {FP8_ARCHITECTURE},
+    [DF_PATH_CUBLASLT_BF16] = {0, df_cublaslt_open, df_cublaslt_library},
+    [DF_PATH_CUBLASLT_FP8] = {FP8_ARCHITECTURE, df_cublaslt_open, df_cublaslt_library},
+    [DF_PATH_CUBLASLT_NVFP4] = {FP4_ARCHITECTURE, df_cublaslt_open, df_cublaslt_library},
+    [DF_PATH_CUDNN] = {0, df_cudnn_open, df_cudnn_library},
 };
-
-const char *df_cuda_path_name(df_cuda_path path)
-{
-    return path < DF_PATH_FIRST_MODE ? paths[path].name
-                                     : df_attention_modes[path - DF_PATH_FIRST_MODE + 1].cuda_path;
-}
-
-df_text df_cuda_paths_text(unsigned bits)
-{
-    df_text list = {""};
-    for (int i = 0; i < DF_PATH_COUNT; i++)
-        if (bits >> i & 1)
-            df_text_list_add(&list, df_cuda_path_name((df_cuda_path)i));
-    return list;
-}
-
-static unsigned named(const char *word)
-{
-    unsigned bits = strcmp(word, "all") == 0 ? DF_ALL_PATHS : 0;
-    for (int i = 0; i < DF_PATH_COUNT; i++)
-        if (strcmp(word, df_cuda_path_name((df_cuda_path)i)) == 0 ||
-            df_starts_with(df_cuda_path_name((df_cuda_path)i), df_format("%s_", word).text))
-            bits |= 1u << i;
-    return bits;
-}
-
-df_status df_cuda_parse_paths(const char *text, unsigned *bits, df_error *err)
-{
-    *bits = text[0] == '-' ? DF_ALL_PATHS : 0;
-    for (;; text++) {
-        const bool off = text[0] == '-';
-        const size_t length = strcspn(text, ",");
-        const df_text word = df_format("%.*s", (int)length - off, text + off);
-        if (!named(word.text) && (off || strcmp(word.text, "none") != 0))
-            return df_bad_input(err,
-                                "unknown path '%s'; give all or none, then any of %s, with - "
-                                "before those to leave out",
-                                word.text, df_cuda_paths_text(DF_ALL_PATHS).text);
-        *bits = off ? *bits & ~named(word.text) : *bits | named(word.text);
-        text += length;
-        if (!*text)
-            return DF_OK;
-    }
-}
 
 bool df_cuda_has_arithmetic(const df_device *device, df_cuda_path path)
 {
-    return ((const df_cuda *)device)->architecture >= paths[path].architecture;
+    return ((const df_cuda *)device)->architecture >= needs[path].architecture;
 }
 
 unsigned df_cuda_offer_paths(df_device *device, unsigned wanted)
@@ -92,7 +37,7 @@ unsigned df_cuda_offer_paths(df_device *device, unsigned wanted)
             *obstacle = "left out by --cuda-paths";
         else if (!df_cuda_has_arithmetic(device, (df_cuda_path)i))
             *obstacle = "this card lacks that arithmetic";
-        else if ((*obstacle = paths[i].open ? paths[i].open(cuda) : NULL) == NULL)
+        else if ((*obstacle = needs[i].open ? needs[i].open(cuda) : NULL) == NULL)
             offered |= 1u << i;
     }
     return offered;
@@ -149,7 +94,7 @@ df_text df_cuda_identity(const df_device *device)
 
 int df_cuda_path_version(df_cuda_path path)
 {
-    return paths[path].library ? paths[path].library()->version : 0;
+    return needs[path].library ? needs[path].library()->version : 0;
 }
 
 /* What is left beyond the rounding that a check allows for: the order of F32 sums, FP8 units that
@@ -159,13 +104,4 @@ double df_cuda_spot_limit(df_cuda_path path)
 {
     const bool fp8 = path == DF_PATH_GEMM_FP8 || path == DF_PATH_CUBLASLT_FP8;
     return fp8 || path >= DF_PATH_FLASH ? 2e-2 : 1e-2;
-}
-
-df_text df_cuda_paths_without(const df_cuda *cuda, df_cuda_path path)
-{
-    df_text value = {"all"};
-    for (df_cuda_path i = 0; i < DF_PATH_COUNT; i++)
-        if (i == path || !(cuda->wanted_paths >> i & 1))
-            value = df_format("%.400s,-%s", value.text, df_cuda_path_name((df_cuda_path)i));
-    return value;
 }

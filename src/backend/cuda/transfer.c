@@ -1,5 +1,5 @@
-/* Copies between host and device. All pass through pinned rings: only pinned memory is copied
- * while kernels run, and pinning a whole mapped file can fail. */
+/* Copies between host and device. All but the smallest pass through pinned rings: only pinned
+ * memory is copied while kernels run, and pinning a whole mapped file can fail. */
 #include <inttypes.h>
 #include <string.h>
 
@@ -77,4 +77,16 @@ df_status df_cuda_download(df_device *device, void *to, const void *from, int64_
         memcpy((char *)to + done, room, size);
     }
     return df_cuda_status(cuda, err);
+}
+
+void df_cuda_write(df_cuda *cuda, void *to, const void *from, int64_t bytes)
+{
+    df_bytes_arguments a = {0};
+    for (int64_t done = 0; done < bytes; done += a.count) {
+        a.to = (char *)to + done;
+        a.count = df_min(bytes - done, (int64_t)sizeof a.bytes);
+        memcpy(a.bytes, (const char *)from + done, (size_t)a.count);
+        df_cuda_launch(cuda, df_cuda_kernel_of(cuda, DF_CU_MOVE, "df_write_bytes", ""),
+                       df_grid_for(a.count), &a, sizeof a);
+    }
 }
