@@ -91,6 +91,36 @@ void df_device_close(df_device *device)
         device->backend->close(device);
 }
 
+df_status df_device_parse_paths(const char *text, unsigned *paths_off, df_error *err)
+{
+    unsigned on = 0;
+    DF_TRY(df_cuda_parse_paths(text, &on, err));
+    *paths_off = DF_ALL_PATHS & ~on;
+    return DF_OK;
+}
+
+json_t *df_device_library_versions(const df_device *device, unsigned paths_off)
+{
+    json_t *versions = json_object(), *library;
+    json_t *all = df_device_is_cuda(device) ? df_cuda_libraries_json(~paths_off) : NULL;
+    const char *name;
+    json_object_foreach(all, name, library)
+    {
+        json_t *version = json_object_get(library, "version");
+        if (version)
+            json_object_set(versions, name, version);
+    }
+    json_decref(all);
+    return versions;
+}
+
+void df_device_forget_attention(df_device *device)
+{
+    const unsigned before_modes = (1u << DF_PATH_FIRST_MODE) - 1;
+    if (df_device_is_cuda(device))
+        df_cuda_set_paths(device, df_cuda_paths(device) & before_modes);
+}
+
 df_status df_device_connect(df_device *device, df_team *team, df_error *err)
 {
     device->team = team;

@@ -3,6 +3,7 @@
 #define DF_RUNTIME_DEVICE_H
 
 #include "backend/backend.h"
+#include "base/json.h"
 
 /* Zeroed, it means "auto" with every available core. */
 typedef struct df_device_options {
@@ -18,6 +19,15 @@ typedef struct df_device_options {
 df_status df_device_open_with(const df_device_options *options, df_device **out, df_error *err);
 df_status df_device_open(const char *name, int threads, df_device **out, df_error *err);
 void df_device_close(df_device *device);
+
+/* Reads a value of --cuda-paths, such as "all,-cudnn", as the paths that it leaves out. */
+df_status df_device_parse_paths(const char *text, unsigned *paths_off, df_error *err);
+/* A new object of name to version: a GPU's driver, and the libraries that were found for the paths
+ * that are not off. Empty for a CPU. */
+json_t *df_device_library_versions(const df_device *device, unsigned paths_off);
+/* Compiling a mode of attention switches on its path on a GPU. This switches those off again, so
+ * that `device->kernels` is as it was after opening. Programs that use them must not run again. */
+void df_device_forget_attention(df_device *device);
 
 /* All ranks of `team` call these together. `point` is as for df_team_agree. */
 df_status df_device_connect(df_device *device, df_team *team, df_error *err);

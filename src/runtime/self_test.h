@@ -7,13 +7,7 @@
 #define DF_RUNTIME_SELF_TEST_H
 
 #include "backend/cuda/cuda.h"
-
-typedef enum df_outcome { DF_ABSENT, DF_PASSED, DF_REJECTED, DF_UNTESTED } df_outcome;
-
-typedef struct df_verdict {
-    df_outcome outcome;
-    df_text detail;
-} df_verdict;
+#include "runtime/verdict.h"
 
 /* Switches on those of the `wanted` paths that pass, and warns of each that does not. With `again`,
  * kept verdicts are replaced; without it, the paths of attention's modes wait for their first use.

@@ -3,7 +3,7 @@
 #include "base/host.h"
 #include "ditfuse/tasks.h"
 #include "graph/ops.h"
-#include "runtime/self_test.h"
+#include "runtime/gpu_probe.h"
 #include "runtime/trial.h"
 #include "tasks/job.h"
 
@@ -68,33 +68,19 @@ static df_status check_cpu(check *c, json_t *devices)
     return status;
 }
 
-/* A GPU that cannot be used is a finding, not a failure of the command. */
 static df_status check_gpu(check *c, int number, json_t *devices)
 {
     const df_job *job = c->job;
-    const df_text name = df_format("cuda:%d", number);
-    df_verdict verdicts[DF_PATH_COUNT];
-    df_device *gpu = NULL;
-    df_error problem;
-    df_status status = df_cuda_open(number, 0, job->observer, &gpu, &problem);
-    json_t *tests = gpu ? add_device(devices, name.text, gpu->name.text, gpu->instruction_set,
-                                     gpu->backend->own_memory->left(gpu).device)
-                        : add_device(devices, name.text, "", "", 0);
-    if (status == DF_OK)
-        status =
-            df_self_test(gpu, ~job->options.paths_off, true, job->observer, verdicts, &problem);
-    const bool has_verdicts = gpu != NULL;
-    df_device_close(gpu);
-    if (status == DF_CANCELLED) {
-        df_error_set(job->err, "%s", problem.message);
-        return status;
-    }
-    const df_verdict whole = {status == DF_OK ? DF_PASSED : DF_REJECTED,
-                              df_format("%.500s", status == DF_OK ? "" : problem.message)};
-    json_object_set_new(tests, "device", verdict_json(c, name.text, &whole));
-    for (df_cuda_path path = 0; path < DF_PATH_COUNT && has_verdicts; path++)
-        json_object_set_new(tests, df_cuda_path_name(path),
-                            verdict_json(c, df_cuda_path_name(path), &verdicts[path]));
+    df_gpu_findings gpu;
+    const df_status status =
+        df_gpu_probe(number, job->options.paths_off, job->observer, &gpu, job->err);
+    json_t *tests = add_device(devices, gpu.device.text, gpu.name.text, gpu.instruction_set.text,
+                               gpu.free_bytes);
+    DF_TRY(status);
+    json_object_set_new(tests, "device", verdict_json(c, gpu.device.text, &gpu.whole));
+    for (int i = 0; i < gpu.path_count; i++)
+        json_object_set_new(tests, gpu.paths[i].name,
+                            verdict_json(c, gpu.paths[i].name, &gpu.paths[i].verdict));
     return DF_OK;
 }
 
@@ -108,11 +94,11 @@ static df_status doctor(df_job *job)
     df_job_report(job, "cache",
                   json_pack("{s:b, s:o}", "usable", cached, cached ? "path" : "advice",
                             df_json_text(cached ? folder : problem.message)));
-    df_job_report(job, "libraries", df_cuda_libraries_json(~job->options.paths_off));
+    df_job_report(job, "libraries", df_gpu_probe_libraries(job->options.paths_off));
     df_job_report(job, "devices", json_array());
     json_t *devices = json_object_get(job->report, "devices");
     DF_TRY(check_cpu(&c, devices));
-    for (int i = 0; i < df_cuda_card_count(); i++)
+    for (int i = 0; i < df_gpu_count(); i++)
         DF_TRY(check_gpu(&c, i, devices));
     if (!c.failures.text[0])
         return DF_OK;

@@ -4,9 +4,11 @@
 
 #include "backend/cuda/cudnn.h"
 #include "base/file.h"
+#include "codegen/nvrtc.h"
 #include "cuda/suite.h"
 #include "graph/passes.h"
 #include "runtime/device.h"
+#include "runtime/self_test.h"
 #include "runtime/trial.h"
 #include "support/library.h"
 
@@ -62,6 +64,36 @@ static void host_threads_may_take_turns_with_a_device(void **state)
         assert_null(v.context_after);
     }
     assert_true(v.error <= 0.05);
+}
+
+static void host_device_is_fresh_again_after_a_mode_of_attention(void **state)
+{
+    (void)state;
+    df_device *gpu = NULL;
+    assert_ok(df_device_open("cuda", 0, &gpu, &test_error));
+    const df_text fresh = gpu->kernels;
+    assert_ok(df_self_test_attention(gpu, DF_ATTENTION_INT8, NULL, &test_error));
+    assert_string_not_equal(gpu->kernels.text, fresh.text);
+    df_device_forget_attention(gpu);
+    assert_string_equal(gpu->kernels.text, fresh.text);
+    df_device_close(gpu);
+}
+
+static void host_library_versions_are_of_those_in_use(void **state)
+{
+    (void)state;
+    df_device *gpu = NULL, *cpu = NULL;
+    unsigned off = 0;
+    assert_ok(df_device_parse_paths("all,-cudnn", &off, &test_error));
+    assert_int_equal(off, 1u << DF_PATH_CUDNN);
+    assert_ok(df_device_open_with(&(df_device_options){"cuda", 0, off}, &gpu, &test_error));
+    assert_ok(df_device_open("cpu", 1, &cpu, &test_error));
+    const json_t *versions = scratch_keep(df_device_library_versions(gpu, off));
+    assert_string_equal(report_text(versions, "nvrtc"), df_nvrtc_version().text);
+    assert_null(json_object_get(versions, "cudnn"));
+    assert_int_equal(json_object_size(scratch_keep(df_device_library_versions(cpu, 0))), 0);
+    df_device_close(gpu);
+    df_device_close(cpu);
 }
 
 static void host_keeps_its_own_context(void **state)
@@ -191,6 +223,8 @@ static void host_kernel_that_faults_hides_no_verdict(void **state)
 
 static const struct CMUnitTest tests[] = {
     cmocka_unit_test(host_threads_may_take_turns_with_a_device),
+    cmocka_unit_test(host_device_is_fresh_again_after_a_mode_of_attention),
+    cmocka_unit_test(host_library_versions_are_of_those_in_use),
     only_if(on_simulator, cmocka_unit_test(host_keeps_its_own_context)),
     only_if(on_simulator, with_staging(host_desktop_keeps_a_gigabyte)),
     only_if(on_simulator, with_staging(host_nvrtc_that_does_not_suit_hides_no_other)),
