@@ -117,6 +117,11 @@ if(DITFUSE_FUZZ)
   endforeach()
 endif()
 
+set(object_list ${CMAKE_CURRENT_BINARY_DIR}/library-objects.txt)
+file(GENERATE OUTPUT ${object_list} CONTENT "\"$<JOIN:$<TARGET_OBJECTS:core>,\"\n\">\"\n")
+target_compile_definitions(test_layers_symbols PRIVATE
+  DITFUSE_NM="${CMAKE_NM}" DITFUSE_OBJECT_LIST="${object_list}")
+
 add_dependencies(test_function_api example_fuse)
 target_compile_definitions(test_function_api PRIVATE DITFUSE_EXAMPLE="$<TARGET_FILE:example_fuse>")
 
