@@ -83,7 +83,8 @@ lint:
 	scripts/lint $(if $(WHOLE),--all) $(LINT_FLAGS)
 
 format:
-	git ls-files -z --cached --others --exclude-standard '*.c' '*.h' '*.cu' '*.cuh' | xargs -0 clang-format -i
+	git ls-files -z --cached --others --exclude-standard '*.c' '*.h' '*.cu' '*.cuh' ':!tests/fixtures/release' \
+		| xargs -0 clang-format -i
 
 clean:
 	rm -rf build build-*/

@@ -15,6 +15,7 @@ from functools import cache, partial
 from pathlib import Path
 
 RECORD = Path("scripts/tidy-passed.txt")
+SOURCES = ["*.c", ":!tests/fixtures/release"]  # the release's must stay as they were
 INCLUDE_FOLDERS = [Path("src"), Path("include"), Path("tests")]
 INCLUDE = re.compile(rb'^\s*#\s*include\s*["<]([^">]+)[">]', re.MULTILINE)
 
@@ -61,7 +62,7 @@ def main() -> int:
     choice.add_argument("--quota", type=int, help="check this many or more; keep the record")
     options = parser.parse_args()
 
-    listed = git("ls-files", "--cached", "--others", "--exclude-standard", "*.c")
+    listed = git("ls-files", "--cached", "--others", "--exclude-standard", *SOURCES)
     lines = {name: f"{digest(Path(name))} {name}\n" for name in listed if Path(name).exists()}
     passed = set(RECORD.read_text().splitlines(keepends=True)) if RECORD.exists() else set()
     chosen = [name for name, line in lines.items() if options.all or line not in passed]
