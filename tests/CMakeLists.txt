@@ -125,6 +125,29 @@ target_compile_definitions(test_layers_symbols PRIVATE
 add_dependencies(test_function_api example_fuse)
 target_compile_definitions(test_function_api PRIVATE DITFUSE_EXAMPLE="$<TARGET_FILE:example_fuse>")
 
+# The release's examples, unchanged. release_NAME has today's headers, and release_NAME_binary the
+# release's, like a program that is not built again when the library is upgraded.
+set(release ${CMAKE_CURRENT_SOURCE_DIR}/fixtures/release)
+foreach(name generate fuse)
+  add_executable(release_${name} ${release}/examples/${name}.c)
+  target_link_libraries(release_${name} PRIVATE ditfuse_shared)
+  add_executable(release_${name}_binary ${release}/examples/${name}.c)
+  target_include_directories(release_${name}_binary PRIVATE ${release}/include)
+  target_link_libraries(release_${name}_binary PRIVATE $<LINK_ONLY:ditfuse_shared>)
+  list(APPEND release_examples release_${name} release_${name}_binary)
+endforeach()
+add_library(release_qk_rope MODULE ${release}/examples/plugins/qk_rope.c)
+target_include_directories(release_qk_rope PRIVATE ${PROJECT_SOURCE_DIR}/include)
+target_link_libraries(release_qk_rope PRIVATE m)
+foreach(target ${release_examples} release_qk_rope)
+  # What newer compilers refuse, and older ones only warn of.
+  target_compile_options(${target} PRIVATE -Werror=implicit-function-declaration
+    -Werror=incompatible-pointer-types -Werror=int-conversion)
+  string(TOUPPER ${target} macro)
+  target_compile_definitions(test_tasks_release PRIVATE ${macro}="$<TARGET_FILE:${target}>")
+  add_dependencies(test_tasks_release ${target})
+endforeach()
+
 # One program, so that it can be copied to a GPU host. `make test` runs a sample on the simulator.
 file(GLOB cuda_sources CONFIGURE_DEPENDS cuda/*.c)
 add_executable(ditfuse-cuda-tests ${cuda_sources})
