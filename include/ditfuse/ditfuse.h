@@ -3,11 +3,15 @@
 #define DITFUSE_DITFUSE_H
 
 #include "ditfuse/function.h"
+#include "ditfuse/lab.h"
+#include "ditfuse/media.h"
 #include "ditfuse/observer.h"
 #include "ditfuse/options.h"
+#include "ditfuse/pipeline.h"
 #include "ditfuse/plugin.h"
 #include "ditfuse/status.h"
 #include "ditfuse/tasks.h"
+#include "ditfuse/transformer.h"
 #include "ditfuse/types.h"
 
 #endif

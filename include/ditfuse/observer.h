@@ -17,6 +17,8 @@ typedef struct df_progress {
     int steps;       /* 0 in a stage without steps */
     double fraction; /* of this stage's work, 0 to 1 */
     int rank;        /* under an MPI launcher; only rank 0 should show progress */
+    /* Once, when the work is planned and about to start: the report so far, as JSON. Else NULL. */
+    const char *plan;
 } df_progress;
 
 /* Callbacks run on the calling thread. Either may be NULL, as may the observer itself. */

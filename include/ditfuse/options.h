@@ -33,7 +33,10 @@ typedef enum df_task {
     DF_TASK_PROFILE_ATTENTION,
     DF_TASK_PROFILE_STEP,
     DF_TASK_REPORT,
-    DF_TASK_CONVERT
+    DF_TASK_CONVERT,
+    DF_TASK_PIPELINE,   /* the options of df_pipeline_open */
+    DF_TASK_CLIP,       /* those of one of its clips */
+    DF_TASK_TRANSFORMER /* those of df_dit_open */
 } df_task;
 
 typedef struct df_options df_options;
@@ -59,5 +62,17 @@ DF_API void df_options_free(df_options *options);
 
 /* Lists the options of `task`: index 0, 1, ... until NULL. */
 DF_API const df_option_info *df_option_at(df_task task, size_t index);
+
+/* One argument of a command line: `--name value`, `--name=value`, a flag, a short form such as
+ * `-W 864`, or a bare word. */
+typedef struct df_argument {
+    char name[128];    /* the long one, without dashes; empty for a bare word */
+    const char *value; /* within the words; NULL if it has none */
+    int words;         /* that it took */
+} df_argument;
+
+/* Reads the first argument of `count` words, as the `ditfuse` program does. */
+DF_API df_status df_argument_read(const char *const *words, int count, df_argument *out,
+                                  df_error *err);
 
 #endif

@@ -20,7 +20,9 @@
 /* Makes a clip with sound from `prompt`, which is UTF-8, or NULL if the "prompt-file" option is
  * set. `models` is a folder that holds H3's parts; it may be NULL if options name them all.
  * `output` ends in .mp4, or in .safetensors for the raw frames and waveform; with "dry-run" it may
- * be NULL. A run that stops leaves OUTPUT.state.safetensors, from which "resume" goes on. */
+ * be NULL. A run that stops leaves OUTPUT.state.safetensors, from which "resume" goes on.
+ * "count" and "prompts" make a batch of numbered outputs. This is the one-call form of
+ * ditfuse/pipeline.h. */
 DF_API df_status df_generate(const char *models, const char *prompt, const char *output,
                              const df_options *options, const df_observer *observer, char **report,
                              df_error *err);
@@ -53,63 +55,6 @@ DF_API df_status df_synth_model(const char *output, const df_options *options,
 /* Writes a request with random conditioning and the noise that torch draws from the seed. */
 DF_API df_status df_synth_request(const char *output, const df_options *options,
                                   const df_observer *observer, char **report, df_error *err);
-
-/* Runs one linear layer of `weights` on `x` of `input` and writes `y`. */
-DF_API df_status df_op_linear(const char *weights, const char *input, const char *output,
-                              const df_options *options, const df_observer *observer, char **report,
-                              df_error *err);
-
-/* Runs attention on `q`, `k` and `v` of `input` and writes `out`. */
-DF_API df_status df_op_attention(const char *input, const char *output, const df_options *options,
-                                 const df_observer *observer, char **report, df_error *err);
-
-/* Times one DiT block stage by stage: a block of `model`, or a random one if that is NULL. */
-DF_API df_status df_profile_block(const char *model, const df_options *options,
-                                  const df_observer *observer, char **report, df_error *err);
-
-/* Times attention phase by phase: on `q`, `k` and `v` of `input`, on those of a block of `model`,
- * or on random ones if both are NULL. Gives DF_CHECK_FAILED, with the report, if the output has not
- * the expected hash. */
-DF_API df_status df_profile_attention(const char *model, const char *input,
-                                      const df_options *options, const df_observer *observer,
-                                      char **report, df_error *err);
-
-/* Times the options "a" against "b" in pairs, on the same inputs, and gives the error of B. `task`
- * is one of DF_TASK_COMPARE_..., and `model` is as above. Gives DF_CHECK_FAILED, with the report,
- * if an output is not finite or the error is beyond "max-rel-l2". */
-DF_API df_status df_compare(df_task task, const char *model, const df_options *options,
-                            const df_observer *observer, char **report, df_error *err);
-
-/* Times other plans for a block's linears and attention. If the whole block is then faster, it
- * stores them in the cache folder, where later runs find them. */
-DF_API df_status df_tune(const char *model, const df_options *options, const df_observer *observer,
-                         char **report, df_error *err);
-
-/* The same for one evaluation of the whole model. */
-DF_API df_status df_profile_step(const char *model, const df_options *options,
-                                 const df_observer *observer, char **report, df_error *err);
-
-/* Run an adaptive norm on `x`, `scale`, `shift` and any `weight` of `input`, or a gated residual on
- * `x`, `y` and `gate`, and write `out`. With an `index`, the modulation is rows of tables. With
- * `dout`, they also write each gradient: `dx`, `dscale` and so on. */
-DF_API df_status df_op_adaln_layernorm(const char *input, const char *output,
-                                       const df_options *options, const df_observer *observer,
-                                       char **report, df_error *err);
-DF_API df_status df_op_adaln_rmsnorm(const char *input, const char *output,
-                                     const df_options *options, const df_observer *observer,
-                                     char **report, df_error *err);
-DF_API df_status df_op_gated_residual(const char *input, const char *output,
-                                      const df_options *options, const df_observer *observer,
-                                      char **report, df_error *err);
-
-/* Times those ops with their gradients, packed against unfused. */
-DF_API df_status df_profile_modulation(const df_options *options, const df_observer *observer,
-                                       char **report, df_error *err);
-
-/* Renders the JSON report `input`, of any task, as Markdown or as one self-contained HTML page,
- * as `output` ends in .md or .html. */
-DF_API df_status df_report(const char *input, const char *output, const df_options *options,
-                           const df_observer *observer, char **report, df_error *err);
 
 /* Says which devices, libraries and compilers were found, and runs each GPU's self-tests anew.
  * Gives DF_CHECK_FAILED, with the report, if one fails or a GPU cannot be used. */

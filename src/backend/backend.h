@@ -104,6 +104,7 @@ typedef struct df_device df_device;
 typedef struct df_weight_room {
     int64_t copy;  /* a multiple of DF_BUFFER_ALIGNMENT */
     int64_t spare; /* needed only while it loads */
+    int64_t form;  /* differs between any two ways of holding one weight */
 } df_weight_room;
 
 typedef struct df_memory_left {

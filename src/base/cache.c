@@ -30,6 +30,11 @@ static const kind_rules kinds[] = {
     [DF_CACHE_TUNED_PLANS] = {"tuning", ".json", 16},
 };
 
+int64_t df_cache_limit(df_cache_kind kind)
+{
+    return kinds[kind].limit;
+}
+
 df_status df_cache_folder(df_cache_kind kind, char folder[PATH_MAX], df_error *err)
 {
     return df_cache_subfolder(kinds[kind].folder, folder, err);

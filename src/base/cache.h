@@ -30,6 +30,9 @@ typedef struct df_cache_entry {
 df_status df_cache_folder(df_cache_kind kind, char folder[PATH_MAX], df_error *err);
 df_status df_cache_path(df_cache_entry entry, char path[PATH_MAX], df_error *err);
 
+/* Of the bytes of all the kind's files; 0 if there is none. */
+int64_t df_cache_limit(df_cache_kind kind);
+
 /* False, with `out` untouched, if there is no sound entry of exactly that size. */
 bool df_cache_read(df_cache_entry entry, void *out, int64_t size);
 df_status df_cache_write(df_cache_entry entry, const void *data, int64_t size, df_error *err);

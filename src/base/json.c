@@ -122,3 +122,9 @@ json_t *df_json_text(const char *text)
     free(ascii);
     return string;
 }
+
+void df_json_set(json_t *object, const char *key, json_t *value)
+{
+    if (json_object_set_new(object, key, value) != 0)
+        json_object_clear(object);
+}

@@ -16,6 +16,9 @@ df_status df_json_load(const char *path, json_t **out, df_error *err);
 /* The same with every number as a real, so that integers may be beyond 64 bits. */
 df_status df_json_load_reals(const char *path, json_t **out, df_error *err);
 
+/* Sets a field, taking over `value`. Without memory it empties the object, which then cannot pass
+ * for a whole one. */
+void df_json_set(json_t *object, const char *key, json_t *value);
 /* A JSON string of a path or name; if that is not UTF-8, its other bytes become '?'. */
 json_t *df_json_text(const char *text);
 

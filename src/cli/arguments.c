@@ -8,36 +8,11 @@
 
 typedef struct parser {
     const cli_command *command;
-    char **words, **end;
+
     df_options *options;
     cli_arguments *out;
     df_error *err;
 } parser;
-
-static const char *long_name(const char *word)
-{
-    static const char *const short_names[][2] = {
-        {"-d", "models"}, {"-p", "prompt"}, {"-o", "output"}, {"-W", "width"},
-        {"-H", "height"}, {"-q", "quiet"},  {"-v", "verbose"}};
-    for (size_t i = 0; i < sizeof short_names / sizeof short_names[0]; i++)
-        if (strcmp(word, short_names[i][0]) == 0)
-            return short_names[i][1];
-    return word[1] == '-' ? word + 2 : NULL;
-}
-
-bool cli_is_prompt_flag(const char *word)
-{
-    return strcmp(word, "-p") == 0 || strcmp(word, "--prompt") == 0;
-}
-
-static const df_option_info *find_option(df_task task, const char *name)
-{
-    const df_option_info *info;
-    for (size_t i = 0; (info = df_option_at(task, i)) != NULL; i++)
-        if (strcmp(name, info->name) == 0)
-            return info;
-    return NULL;
-}
 
 /* The command's path called `name`, or its bare one for NULL; -1 if it has none such. */
 static int find_path(const cli_command *command, const char *name)
@@ -68,34 +43,15 @@ static df_status set_value(const parser *p, const char *name, const char *value)
     return df_options_set(p->options, name, value, p->err);
 }
 
-/* Values such as `-4`, `-` and `-qk_rope` start with a dash too. */
-static bool is_value(const char *word)
+static df_status parse_option(const parser *p, const df_argument *argument)
 {
-    return word[0] != '-' || !long_name(word);
-}
-
-static df_status parse_option(parser *p, const char *word)
-{
-    const char *text = long_name(word);
-    if (!text)
-        return refuse(p->err, "unknown option %.200s", word);
-    if (p->command->selector && strcmp(word, p->command->selector) == 0)
-        return DF_OK;
-    if (strcmp(text, "quiet") == 0 || strcmp(text, "verbose") == 0) {
-        *(text[0] == 'q' ? &p->out->quiet : &p->out->verbose) = true;
-        return DF_OK;
-    }
-    char name[128];
-    const char *equals = strchr(text, '=');
-    snprintf(name, sizeof name, "%.*s", (int)strcspn(text, "="), text);
-    if (equals)
-        return set_value(p, name, equals + 1);
-    const df_option_info *info = find_option(p->command->task, name);
-    const bool flag = info && !info->value;
-    const bool takes_any =
-        cli_is_prompt_flag(word) || (info && info->value && strcmp(info->value, "OPTIONS") == 0);
-    const bool has_value = !flag && p->words < p->end && (takes_any || is_value(*p->words));
-    return set_value(p, name, has_value ? *p->words++ : NULL);
+    const char *name = argument->name, *selector = p->command->selector;
+    const bool quiet = strcmp(name, "quiet") == 0, verbose = strcmp(name, "verbose") == 0;
+    if (!quiet && !verbose && !(selector && strcmp(name, selector + 2) == 0))
+        return set_value(p, name, argument->value);
+    p->out->quiet |= quiet;
+    p->out->verbose |= verbose;
+    return argument->value ? refuse(p->err, "--%s takes no value", name) : DF_OK;
 }
 
 static df_status parse_bare(const parser *p, const char *word)
@@ -107,21 +63,34 @@ static df_status parse_bare(const parser *p, const char *word)
     return DF_OK;
 }
 
+bool cli_has_option(int count, char **words, const char *name)
+{
+    df_argument argument = {0};
+    for (int at = 0; at < count && strcmp(words[at], "--") != 0; at += argument.words)
+        if (df_argument_read((const char *const *)words + at, count - at, &argument, NULL) ==
+                DF_OK &&
+            strcmp(argument.name, name) == 0)
+            return true;
+    return false;
+}
+
 df_status cli_parse(const cli_command *command, int count, char **words, df_options *options,
                     cli_arguments *out, df_error *err)
 {
-    parser p = {command, words, words + count, options, out, err};
-    bool only_bare = false;
-    while (p.words < p.end) {
-        const char *word = *p.words++;
-        df_status status = DF_OK;
-        if (!only_bare && strcmp(word, "--") == 0)
-            only_bare = true;
-        else
-            status = only_bare || word[0] != '-' ? parse_bare(&p, word) : parse_option(&p, word);
-        if (status != DF_OK)
-            return status;
+    const parser p = {command, options, out, err};
+    df_status status = DF_OK;
+    df_argument argument = {0};
+    int at = 0;
+    for (; status == DF_OK && at < count && strcmp(words[at], "--") != 0; at += argument.words) {
+        status = df_argument_read((const char *const *)words + at, count - at, &argument, err);
+        if (status == DF_OK)
+            status =
+                argument.name[0] ? parse_option(&p, &argument) : parse_bare(&p, argument.value);
     }
+    while (status == DF_OK && ++at < count)
+        status = parse_bare(&p, words[at]);
+    if (status != DF_OK)
+        return status;
     for (int i = 0; i < CLI_MAX_PATHS && command->paths[i].value; i++) {
         const cli_path *path = &command->paths[i];
         if (!out->paths[i] && !path->optional)

@@ -3,6 +3,7 @@
 #define DF_CLI_CLI_H
 
 #include <jansson.h>
+#include <stdio.h>
 
 #include "ditfuse/ditfuse.h"
 
@@ -53,16 +54,18 @@ extern const cli_command cli_profile_step, cli_report, cli_convert;
     }
 #define CLI_CLIP_HELP "also -o; an .mp4, or a .safetensors for raw frames and samples"
 
-/* Prints the plan of a dry run. */
-void cli_print_plan(const json_t *report, bool verbose);
+/* The tables of a report's plan and its ranks, where it has them. */
+void cli_print_plan(FILE *out, const json_t *report);
+/* Those, if it is a dry run's. */
+void cli_print_dry_run(const json_t *report, bool verbose);
 
 typedef struct cli_arguments {
     const char *paths[CLI_MAX_PATHS];
     bool quiet, verbose, json_to_stdout;
 } cli_arguments;
 
-/* Whether the next word is a prompt, which is text whatever it looks like. */
-bool cli_is_prompt_flag(const char *word);
+/* By its long name. A prompt is text, whatever it looks like. */
+bool cli_has_option(int count, char **words, const char *name);
 /* Reads the words after the command's name into `out` and `options`. */
 df_status cli_parse(const cli_command *command, int count, char **words, df_options *options,
                     cli_arguments *out, df_error *err);

@@ -69,9 +69,21 @@ static void draw(const df_progress *progress, double elapsed)
     console.bar_shown = console.terminal;
 }
 
+static void show_plan(const char *text)
+{
+    json_t *report = json_loads(text, 0, NULL);
+    cli_console_close();
+    cli_print_plan(stderr, report);
+    json_decref(report);
+}
+
 static bool on_progress(void *user, const df_progress *progress)
 {
     (void)user;
+    if (progress->plan && !console.quiet)
+        show_plan(progress->plan);
+    if (progress->plan)
+        return !interrupted;
     const double time = now();
     if (strcmp(progress->stage, console.stage) != 0 || progress->fraction == 0) {
         snprintf(console.stage, sizeof console.stage, "%s", progress->stage);

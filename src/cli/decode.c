@@ -14,5 +14,5 @@ const cli_command cli_decode = {
               {"latents", "FILE", "from generate or denoise", false},
               {"output", "FILE", CLI_CLIP_HELP, false}},
     .run = run,
-    .print = cli_print_plan,
+    .print = cli_print_dry_run,
 };

@@ -35,19 +35,6 @@ static const cli_command *const commands[] = {
     NULL,
 };
 
-static bool has_word(int count, char **words, const char *word)
-{
-    for (int i = 0; i < count && strcmp(words[i], "--") != 0; i += 1 + cli_is_prompt_flag(words[i]))
-        if (strcmp(words[i], word) == 0)
-            return true;
-    return false;
-}
-
-static bool wants_help(int count, char **words)
-{
-    return has_word(count, words, "--help") || has_word(count, words, "-h");
-}
-
 static void print_commands(FILE *out)
 {
     fputs("ditfuse makes video with sound, with the MiniMax H3 model.\n\n"
@@ -69,9 +56,18 @@ static const cli_command *find_command(int count, char **words)
     for (const cli_command *const *c = commands; *c; c++)
         if (strcmp(words[0], (*c)->name) == 0 &&
             (!(*c)->subname || (count > 1 && strcmp(words[1], (*c)->subname) == 0)) &&
-            (!(*c)->selector || has_word(count, words, (*c)->selector)))
+            (!(*c)->selector || cli_has_option(count, words, (*c)->selector + 2)))
             return *c;
     return NULL;
+}
+
+static void print_outputs(const json_t *clips)
+{
+    const size_t count = json_array_size(clips);
+    fprintf(stderr, "wrote %s", cli_text(json_array_get(clips, 0), "output"));
+    if (count > 1)
+        fprintf(stderr, " to %s", cli_text(json_array_get(clips, count - 1), "output"));
+    fputc('\n', stderr);
 }
 
 static void print_result(const cli_command *command, const cli_arguments *arguments,
@@ -88,6 +84,9 @@ static void print_result(const cli_command *command, const cli_arguments *argume
         command->print(report, arguments->verbose);
     if (json_object_get(report, "output") && !arguments->quiet)
         fprintf(stderr, "wrote %s\n", cli_text(report, "output"));
+    const json_t *clips = json_object_get(report, "clips");
+    if (clips && !json_is_true(json_object_get(report, "dry_run")) && !arguments->quiet)
+        print_outputs(clips);
     json_decref(report);
 }
 
@@ -127,12 +126,13 @@ static void on_bus_error(int number)
 
 static int dispatch(int count, char **words)
 {
-    if (count > 0 && has_word(count, words, "--version")) {
+    if (cli_has_option(count, words, "version")) {
         printf("ditfuse %s\n", df_version());
         return DF_OK;
     }
     const cli_command *command = count > 0 ? find_command(count, words) : NULL;
-    if (!command && count > 0 && (wants_help(count, words) || strcmp(words[0], "help") == 0)) {
+    if (!command && count > 0 &&
+        (cli_has_option(count, words, "help") || strcmp(words[0], "help") == 0)) {
         print_commands(stdout);
         return DF_OK;
     }
@@ -144,7 +144,7 @@ static int dispatch(int count, char **words)
         print_commands(stderr);
         return DF_BAD_INPUT;
     }
-    if (wants_help(count, words)) {
+    if (cli_has_option(count, words, "help")) {
         cli_print_help(command);
         return DF_OK;
     }

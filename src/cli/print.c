@@ -22,7 +22,7 @@ const char *cli_bytes(double bytes)
     for (; bytes >= 1024 && unit < 4; unit++)
         bytes /= 1024;
     char *text = buffers[turn++ % 4];
-    snprintf(text, sizeof buffers[0], "%.*f %s", unit ? 2 : 0, bytes, units[unit]);
+    snprintf(text, sizeof buffers[0], "%.*f %s", unit > 2 ? 2 : unit > 0, bytes, units[unit]);
     return text;
 }
 

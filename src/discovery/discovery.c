@@ -145,12 +145,12 @@ static void warn_of_problems(const discovery *d, bool all)
                     "passing over %s", f->problem);
 }
 
-static void check_task(const discovery *d, const char *dit)
+void df_warn_of_dit_task(const char *dit, bool references, const df_observer *observer)
 {
     const df_weights_task named = df_task_by_name(dit);
-    if (named == DF_WEIGHTS_UNKNOWN || named == d->task)
+    if (named == DF_WEIGHTS_UNKNOWN || (named == DF_WEIGHTS_REF2VA) == references)
         return;
-    df_note(d->observer, DF_NOTE_WARNING, "%s: by its name it is %s; the clip may be poor", dit,
+    df_note(observer, DF_NOTE_WARNING, "%s: by its name it is %s; the clip may be poor", dit,
             named == DF_WEIGHTS_REF2VA
                 ? "the Ref2VA model, but a request without references needs FL2VA"
                 : "the FL2VA model, but references need Ref2VA");
@@ -166,8 +166,6 @@ static df_status find_part(discovery *d, const slot *s, const char **path)
     }
     if (*path) {
         df_note(d->observer, DF_NOTE_INFO, "%s: %s", s->title, *path);
-        if (s->part == DF_PART_DIT)
-            check_task(d, *path);
         return DF_OK;
     }
     const bool for_references = s->part == DF_PART_DIT && d->task == DF_WEIGHTS_REF2VA;

@@ -15,6 +15,7 @@ enum {
     DF_WANT_TEXT = 2, /* the encoder and the tokenizer */
     DF_WANT_VIDEO = 4,
     DF_WANT_AUDIO = 8,
+    DF_WANT_ALL_PARTS = 15,
     DF_WANT_REFERENCES = 16 /* prefer Ref2VA weights to FL2VA ones */
 };
 
@@ -23,5 +24,7 @@ enum {
  * The others come from `folder`, which may be NULL. New strings live in the arena. */
 df_status df_discover(const char *folder, unsigned wanted, const df_observer *observer,
                       df_arena *arena, df_model_paths *paths, df_error *err);
+/* Warns if the name of the file `dit` says that it is for the other kind of clip. */
+void df_warn_of_dit_task(const char *dit, bool references, const df_observer *observer);
 
 #endif

@@ -24,7 +24,7 @@ df_status df_context_new(const df_options *options, const df_observer *observer,
     if (!context)
         return df_out_of_memory(err);
     const df_status status = df_device_open(strcmp(own.device, "auto") == 0 ? "cpu" : own.device,
-                                            engine.device.threads, &context->device, err);
+                                            (int)own.threads, &context->device, err);
     if (status != DF_OK) {
         free(context);
         return status;

@@ -1,7 +1,7 @@
 /* `op linear` and `op attention`. */
 #include <inttypes.h>
 
-#include "ditfuse/tasks.h"
+#include "ditfuse/lab.h"
 #include "graph/build.h"
 #include "lab/qkv.h"
 #include "lab/single_op.h"
@@ -62,7 +62,7 @@ static df_status op_attention(df_job *job)
     df_sparsity sparsity = {0};
     if (pairs)
         df_sparsity_add(&sparsity, pairs, q[1], q[0], qkv[1]->shape.dims[0]);
-    df_sparsity_report(job, &sparsity);
+    df_sparsity_report(&sparsity, &job->options, job->observer, job->report);
     return DF_OK;
 }
 
@@ -71,7 +71,7 @@ df_status df_op_linear(const char *weights, const char *input, const char *outpu
                        df_error *err)
 {
     return df_job_run(
-        (df_call){
+        (df_task_call){
             DF_TASK_OP_LINEAR, {weights, input}, output, 2, true, options, observer, report, err},
         op_linear);
 }
@@ -80,6 +80,7 @@ df_status df_op_attention(const char *input, const char *output, const df_option
                           const df_observer *observer, char **report, df_error *err)
 {
     return df_job_run(
-        (df_call){DF_TASK_OP_ATTENTION, {input}, output, 1, true, options, observer, report, err},
+        (df_task_call){
+            DF_TASK_OP_ATTENTION, {input}, output, 1, true, options, observer, report, err},
         op_attention);
 }

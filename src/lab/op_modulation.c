@@ -1,7 +1,7 @@
 /* `op adaln-layernorm`, `op adaln-rmsnorm` and `op gated-residual`. */
 #include <inttypes.h>
 
-#include "ditfuse/tasks.h"
+#include "ditfuse/lab.h"
 #include "graph/build.h"
 #include "lab/modulation.h"
 #include "lab/single_op.h"
@@ -116,7 +116,7 @@ df_status df_op_adaln_layernorm(const char *input, const char *output, const df_
                                 const df_observer *observer, char **report, df_error *err)
 {
     return df_job_run(
-        (df_call){
+        (df_task_call){
             DF_TASK_OP_ADALN_LAYERNORM, {input}, output, 1, true, options, observer, report, err},
         run_task);
 }
@@ -125,7 +125,7 @@ df_status df_op_adaln_rmsnorm(const char *input, const char *output, const df_op
                               const df_observer *observer, char **report, df_error *err)
 {
     return df_job_run(
-        (df_call){
+        (df_task_call){
             DF_TASK_OP_ADALN_RMSNORM, {input}, output, 1, true, options, observer, report, err},
         run_task);
 }
@@ -134,7 +134,7 @@ df_status df_op_gated_residual(const char *input, const char *output, const df_o
                                const df_observer *observer, char **report, df_error *err)
 {
     return df_job_run(
-        (df_call){
+        (df_task_call){
             DF_TASK_OP_GATED_RESIDUAL, {input}, output, 1, true, options, observer, report, err},
         run_task);
 }

@@ -13,12 +13,12 @@
 void df_profile_reserve(df_job *job, int more)
 {
     df_options *o = &job->options;
-    const bool gpu = job->engine.device->backend->own_memory != NULL;
+    const bool gpu = job->pipeline.device->backend->own_memory != NULL;
     if (gpu && !df_options_given(o, "warmup"))
         o->warmup = GPU_WARMUP;
     if (gpu && !df_options_given(o, "iterations"))
         o->iterations = GPU_ITERATIONS;
-    df_engine_count(&job->engine, (o->iterations + 16) * SAMPLE_BYTES * (USUAL_TIMINGS + more));
+    df_stage_count(job->stage, (o->iterations + 16) * SAMPLE_BYTES * (USUAL_TIMINGS + more));
 }
 
 static void touch(const df_weight *weight)
@@ -30,17 +30,17 @@ static void touch(const df_weight *weight)
 
 df_status df_profile_load(df_profile *p, int first, int end)
 {
-    const df_denoiser *d = p->workload->denoiser;
-    df_job *job = d->job;
-    df_device *device = job->engine.device;
+    const df_denoiser *d = &p->workload->denoiser;
+    df_job *job = p->workload->job;
+    df_device *device = job->pipeline.device;
     const double start = df_host_seconds();
     for (int b = first; b < end; b++) {
         const df_program *program = df_denoiser_block_program(d, (int)job->options.sampler_step, b);
-        df_bindings bindings = {.weights = d->blocks.part->weights(d->dit, b)};
+        df_bindings bindings = {.weights = df_stack_weights(&d->blocks, b)};
         const df_progress progress = {"loading", 0, 0, (double)(b - first) / (end - first)};
         DF_TRY(df_report_progress(job->observer, progress, job->err));
-        DF_TRY(df_engine_load(&job->engine, program, &bindings, job->err));
-        for (int i = 0; i < d->blocks.part->weight_count && !device->backend->own_memory; i++)
+        DF_TRY(df_engine_load(&job->stage->engine, program, &bindings, job->err));
+        for (int i = 0; i < d->blocks.spec.weight_count && !device->backend->own_memory; i++)
             touch(&bindings.weights[i]);
     }
     device->backend->record(device, 0);
@@ -56,15 +56,15 @@ static df_status run_once(df_profile *p, const df_hooks *hooks, double *seconds)
 {
     df_job *job = p->workload->job;
     const df_options *o = &job->options;
-    df_device *device = job->engine.device;
+    df_device *device = job->pipeline.device;
     DF_TRY(df_report_progress(job->observer, p->progress, job->err));
     if (p->prepare)
         DF_TRY(p->prepare(p));
     /* Ranks start together, and a run lasts until the last has ended. */
-    DF_TRY(df_team_agree(job->team, 0, job->err));
+    DF_TRY(df_team_agree(job->pipeline.team, 0, job->err));
     device->backend->record(device, 0);
     DF_TRY(p->run(p, hooks));
-    DF_TRY(df_team_agree(job->team, 0, job->err));
+    DF_TRY(df_team_agree(job->pipeline.team, 0, job->err));
     device->backend->record(device, 1);
     if (seconds)
         *seconds = device->backend->seconds_between(device, 0, 1);
@@ -111,17 +111,17 @@ static void report_timings(df_profile *p, const char *name, double *totals,
 
 df_status df_profile_measure(df_profile *p, const char *total)
 {
-    const df_denoiser *d = p->workload->denoiser;
-    df_job *job = d->job;
+    const df_denoiser *d = &p->workload->denoiser;
+    df_job *job = p->workload->job;
     const df_options *o = &job->options;
     double *totals = df_arena_new(&job->arena, double, o->iterations);
     if (!totals)
         return df_out_of_memory(job->err);
     df_ceilings ceilings = {0};
     p->stages.timeline = &p->timeline;
-    df_raise_ceilings(&job->engine, &ceilings);
+    df_raise_ceilings(&job->stage->engine, &ceilings);
     DF_TRY(run_rounds(p, totals));
-    df_raise_ceilings(&job->engine, &ceilings);
+    df_raise_ceilings(&job->stage->engine, &ceilings);
 
     df_job_report(job, "sampler_step", json_integer(o->sampler_step));
     df_job_report(job, "hidden_shape",

@@ -19,8 +19,8 @@ struct df_profile {
     df_progress progress;
 };
 
-/* For a df_reserve_fn: settles --warmup and --iterations, whose defaults depend on the device, and
- * counts the memory for that many samples of the stages and of `more` timings. */
+/* While the denoiser is planned: settles --warmup and --iterations, whose defaults depend on the
+ * device, and counts the memory for that many samples of the stages and of `more` timings. */
 void df_profile_reserve(df_job *job, int more);
 /* Brings blocks [first, end) to the device, or into the page cache, and reports how long that
  * took. */

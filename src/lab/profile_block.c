@@ -1,51 +1,52 @@
 /* Times one block of the product's own denoiser, at the input that it really gets. */
 #include "base/host.h"
-#include "ditfuse/tasks.h"
+#include "ditfuse/lab.h"
 #include "lab/profile.h"
 #include "lab/replay.h"
 
 typedef struct block_profile {
     df_profile profile; /* first, so that the callbacks can get the rest */
     float *input;       /* the block works in place, so each run starts from this copy */
-    int64_t input_bytes;
+
 } block_profile;
 
-static void reserve(df_denoiser *d, void *user)
+static df_status reserve(df_denoiser *d, void *user)
 {
     block_profile *p = user;
-    p->input_bytes = 4 * d->share.rows.count * d->dit->size.width;
-    df_engine_reserve(&d->job->engine, DF_ON_HOST, p->input_bytes, &p->input);
-    df_profile_reserve(d->job, 0);
+    df_stage_reserve_host(d->stage, d->x.count, &p->input);
+    df_profile_reserve(p->profile.workload->job, 0);
+    return DF_OK;
 }
 
 static df_status restore_input(df_profile *profile)
 {
     const block_profile *p = (const block_profile *)profile;
-    const df_denoiser *d = profile->workload->denoiser;
-    return df_engine_upload(&d->job->engine, d->x, p->input, p->input_bytes, d->job->err);
+    const df_denoiser *d = &profile->workload->denoiser;
+    return df_stage_upload(d->stage, d->x, p->input);
 }
 
 static df_status run(df_profile *profile, const df_hooks *hooks)
 {
     const df_options *o = &profile->workload->job->options;
-    return df_denoiser_run_block(profile->workload->denoiser, (int)o->sampler_step,
-                                 (int)o->block_index, hooks);
+    return df_denoiser_run_blocks(&profile->workload->denoiser, (int)o->sampler_step,
+                                  (int)o->block_index, (int)o->block_index + 1,
+                                  hooks ? hooks : &df_no_hooks);
 }
 
 static df_status check_output(const block_profile *p)
 {
-    df_denoiser *d = p->profile.workload->denoiser;
-    df_job *job = d->job;
+    df_denoiser *d = &p->profile.workload->denoiser;
+    df_job *job = p->profile.workload->job;
     const int block = (int)job->options.block_index;
     df_sparsity sparsity = {0};
-    DF_TRY(df_engine_download(&job->engine, p->input, d->x, p->input_bytes, job->err));
-    if (df_array_find_non_finite((df_array){p->input, DF_F32, p->input_bytes / 4}) >= 0)
+    DF_TRY(df_stage_download(job->stage, p->input, d->x));
+    if (df_array_find_non_finite((df_array){p->input, DF_F32, d->x.count}) >= 0)
         return df_failed(job->err, "the block's output has non-finite values (NaN or infinity), so "
                                    "its timing means nothing");
     DF_TRY(
         df_denoiser_count_routes(d, (int)job->options.sampler_step, block, block + 1, &sparsity));
-    df_sparsity_report(job, &sparsity);
-    return job->options.trace ? df_replay_judge(d, p->input) : DF_OK;
+    df_sparsity_report(&sparsity, &job->options, job->observer, job->report);
+    return job->options.trace ? df_replay_judge(job, d, p->input) : DF_OK;
 }
 
 static df_status measure(df_job *job, block_profile *p)
@@ -56,9 +57,9 @@ static df_status measure(df_job *job, block_profile *p)
     DF_TRY(df_workload_open(job, &profile->workload));
     DF_TRY(df_workload_start(profile->workload, reserve, p));
     DF_TRY(df_workload_reach_block(profile->workload));
-    const df_denoiser *d = profile->workload->denoiser;
+    const df_denoiser *d = &profile->workload->denoiser;
     const int block = (int)o->block_index;
-    DF_TRY(df_engine_download(&job->engine, p->input, d->x, p->input_bytes, job->err));
+    DF_TRY(df_stage_download(job->stage, p->input, d->x));
     DF_TRY(df_profile_load(profile, block, block + 1));
     df_job_report(job, "setup_s", json_real(df_host_seconds() - start));
     df_job_report(job, "block_index", json_integer(block));
@@ -83,6 +84,7 @@ df_status df_profile_block(const char *model, const df_options *options,
                            const df_observer *observer, char **report, df_error *err)
 {
     return df_job_run(
-        (df_call){DF_TASK_PROFILE_BLOCK, {model}, NULL, 0, false, options, observer, report, err},
+        (df_task_call){
+            DF_TASK_PROFILE_BLOCK, {model}, NULL, 0, false, options, observer, report, err},
         profile_block);
 }

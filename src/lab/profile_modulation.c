@@ -1,7 +1,7 @@
 /* Forward plus backward of the modulation ops: packed, against unfused and then differentiated. */
 #include <math.h>
 
-#include "ditfuse/tasks.h"
+#include "ditfuse/lab.h"
 #include "graph/build.h"
 #include "graph/ops.h"
 #include "lab/modulation.h"
@@ -19,14 +19,15 @@ typedef struct trial {
     df_job *job;
     df_modulation_op op;
     df_shape x, shapes[INPUTS];
-    const df_program *programs[SIDES];
-    void *inputs[INPUTS], *outputs[SIDES][OUTPUTS];
+    df_stack stacks[SIDES];
+    df_block_call calls[SIDES]; /* on the same inputs */
     float *staging[SIDES];
 } trial;
 
 static df_status compile_side(trial *t, int side)
 {
-    df_engine *engine = &t->job->engine;
+    df_stage *stage = t->job->stage;
+    df_engine *engine = &stage->engine;
     df_graph g = df_graph_new(NULL, 0);
     df_modulation_inputs in = {.count = 3, .index = DF_NO_VALUE};
     g.free_outputs = true;
@@ -34,65 +35,45 @@ static df_status compile_side(trial *t, int side)
         *(i < 3 ? &in.variables[i] : &in.dout) = df_input(&g, DF_F32, t->shapes[i]);
     engine->options.compile.fusions = side == FUSED ? t->job->options.fusions : 0;
     df_build_modulation(&g, t->op, &in, DF_NORM_EPSILON, engine->options.compile.fusions);
-    DF_TRY(df_engine_add(engine, &g, &t->programs[side], t->job->err));
-
-    const df_program *p = t->programs[side];
-    for (df_value v = 0; v < p->graph.count; v++)
-        if (p->slots[v].output >= 0 && p->graph.nodes[v].op != DF_OP_INPUT)
-            df_engine_reserve(engine, DF_ON_DEVICE, df_layout_bytes(&p->graph.nodes[v].layout),
-                              &t->outputs[side][p->slots[v].output]);
-    df_engine_reserve(engine, DF_ON_HOST, 4 * df_shape_count(&t->x), &t->staging[side]);
+    DF_TRY(df_stage_add_graph(stage, &g, 1, &t->stacks[side]));
+    DF_TRY(df_stage_reserve_call(stage, &t->stacks[side], side ? t->calls[0].inputs : NULL,
+                                 &t->calls[side]));
+    t->calls[side].hooks = &df_no_hooks;
+    df_stage_reserve_host(stage, df_shape_count(&t->x), &t->staging[side]);
     return DF_OK;
 }
 
 static df_status prepare(trial *t)
 {
-    df_engine *engine = &t->job->engine;
-    df_engine_reset(engine);
+    df_stage *stage = t->job->stage;
+    df_stage_reset(stage);
     for (int i = 0; i < INPUTS; i++) {
         const bool full = i == 0 || i == 3 || (i == 1 && t->op == DF_GATED_RESIDUAL);
         t->shapes[i] = t->x;
         t->shapes[i].dims[1] = full ? t->x.dims[1] : 1;
-        df_engine_reserve(engine, DF_ON_DEVICE, 4 * df_shape_count(&t->shapes[i]), &t->inputs[i]);
     }
     for (int side = 0; side < SIDES; side++)
         DF_TRY(compile_side(t, side));
-    DF_TRY(df_engine_fit(engine, t->job->err));
-    DF_TRY(df_engine_allocate(engine, t->job->err));
+    DF_TRY(df_stage_start(stage));
 
     /* dout is random too: with all ones, a kernel that ignored it would pass. */
     df_random random = {t->job->options.seed};
     for (int i = 0; i < INPUTS; i++) {
         const int64_t count = df_shape_count(&t->shapes[i]);
         df_random_floats(&random, 0.1f, 1, t->staging[0], count);
-        DF_TRY(df_engine_upload(engine, t->inputs[i], t->staging[0], 4 * count, t->job->err));
+        DF_TRY(df_stage_upload(stage, t->calls[0].inputs[i], t->staging[0]));
     }
     return DF_OK;
 }
 
 static df_status run_side(trial *t, int side, double *seconds)
 {
-    df_device *device = t->job->engine.device;
+    df_device *device = t->job->pipeline.device;
     device->backend->record(device, 0);
-    DF_TRY(df_engine_run(&t->job->engine, t->programs[side],
-                         (df_bindings){t->inputs, t->outputs[side], NULL}, NULL, t->job->err));
+    DF_TRY(df_stage_run(t->job->stage, t->calls[side], 0));
     device->backend->record(device, 1);
     *seconds = device->backend->seconds_between(device, 0, 1);
     return DF_OK;
-}
-
-/* Every output is dense, but may lie in an input or in another output's buffer. */
-static df_status download(trial *t, int side, int output, int64_t *count)
-{
-    const df_program *p = t->programs[side];
-    const df_node *node = &p->graph.nodes[p->graph.outputs[output]],
-                  *storage = &p->graph.nodes[node->storage];
-    const float *base = storage->op == DF_OP_INPUT
-                            ? t->inputs[storage->attrs.slot]
-                            : t->outputs[side][p->slots[node->storage].output];
-    *count = df_shape_count(&node->layout.shape);
-    return df_engine_download(&t->job->engine, t->staging[side], base + node->offset, 4 * *count,
-                              t->job->err);
 }
 
 static df_status check_values(trial *t, double *worst)
@@ -101,10 +82,11 @@ static df_status check_values(trial *t, double *worst)
     for (int side = 0; side < SIDES; side++)
         DF_TRY(run_side(t, side, &seconds));
     for (int output = 0; output < OUTPUTS; output++) {
-        int64_t count = 0;
+        const int64_t count = df_call_result(&t->calls[UNFUSED], output).count;
         double difference = 0, size = 0;
         for (int side = 0; side < SIDES; side++)
-            DF_TRY(download(t, side, output, &count));
+            DF_TRY(df_stage_download(t->job->stage, t->staging[side],
+                                     df_call_result(&t->calls[side], output)));
         for (int64_t i = 0; i < count; i++) {
             const double want = t->staging[UNFUSED][i], off = t->staging[FUSED][i] - want;
             difference += off * off;
@@ -141,8 +123,8 @@ static df_status measure(trial *t, json_t *rows)
         json_pack("{s:s, s:o, s:f, s:f, s:f, s:f, s:f, s:i, s:i}", "op", df_modulation_name(t->op),
                   "shape", df_shape_json(t->x), "fused_s", fused, "unfused_s", unfused, "speedup",
                   unfused / fused, "bytes", bytes, "rel_l2", error, "fused_kernels",
-                  df_program_kernel_count(t->programs[FUSED]), "unfused_kernels",
-                  df_program_kernel_count(t->programs[UNFUSED])));
+                  df_program_kernel_count(t->stacks[FUSED].programs[0]), "unfused_kernels",
+                  df_program_kernel_count(t->stacks[UNFUSED].programs[0])));
     return DF_OK;
 }
 
@@ -155,9 +137,9 @@ static df_status profile_modulation(df_job *job)
     df_ceilings ceilings = {0};
     json_t *rows = json_array();
     df_job_report(job, "rows", rows);
-    if (!job->report)
+    if (!json_object_get(job->report, "rows"))
         return df_out_of_memory(job->err);
-    DF_TRY(df_job_open_engine(job));
+    DF_TRY(df_job_use_device(job));
     /* Largest first, so that a budget that is too small is refused at once. */
     for (int i = count - 1; i >= 0; i--) {
         const int64_t *dims = shapes[i / DF_MODULATION_OPS];
@@ -166,9 +148,9 @@ static df_status profile_modulation(df_job *job)
         DF_TRY(df_report_progress(job->observer,
                                   (df_progress){"timing", 0, 0, 1 - (i + 1.0) / count}, job->err));
         DF_TRY(measure(&t, rows));
-        df_engine_observe(&job->engine);
+
         if (i >= count - DF_MODULATION_OPS)
-            df_raise_ceilings(&job->engine, &ceilings);
+            df_raise_ceilings(&job->stage->engine, &ceilings);
     }
     df_job_report(job, "warmup", json_integer(job->options.warmup));
     df_job_report(job, "iterations", json_integer(job->options.iterations));
@@ -180,7 +162,7 @@ df_status df_profile_modulation(const df_options *options, const df_observer *ob
                                 char **report, df_error *err)
 {
     return df_job_run(
-        (df_call){
+        (df_task_call){
             DF_TASK_PROFILE_MODULATION, {NULL}, NULL, 0, false, options, observer, report, err},
         profile_modulation);
 }

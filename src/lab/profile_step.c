@@ -1,6 +1,6 @@
 /* Times one evaluation of the model, by stage and by block. */
 #include "base/host.h"
-#include "ditfuse/tasks.h"
+#include "ditfuse/lab.h"
 #include "lab/profile.h"
 #include "lab/timing.h"
 
@@ -11,16 +11,16 @@ typedef struct step_profile {
     int spanned;           /* the block whose span is open on the timeline, or -1 */
 } step_profile;
 
-static void reserve(df_denoiser *d, void *user)
+static df_status reserve(df_denoiser *d, void *job)
 {
-    (void)user;
-    df_profile_reserve(d->job, d->dit->size.blocks);
+    df_profile_reserve(job, d->dit->size.blocks);
+    return DF_OK;
 }
 
 static void before_launch(void *user)
 {
     step_profile *p = user;
-    const int block = p->profile.workload->denoiser->block;
+    const int block = p->profile.workload->denoiser.block;
     if (block != p->spanned && p->spanned >= 0)
         df_timeline_end(&p->profile.timeline);
     if (block != p->spanned && block >= 0)
@@ -54,26 +54,24 @@ static df_status after_launch(void *user, const df_program *program, const df_no
 static df_status run(df_profile *profile, const df_hooks *hooks)
 {
     const df_hooks untimed = {profile, NULL, keep_responding};
-    const df_workload *w = profile->workload;
-    return df_denoiser_evaluate(w->denoiser, (int)w->job->options.sampler_step,
+    df_workload *w = profile->workload;
+    return df_denoiser_evaluate(&w->denoiser, (int)w->job->options.sampler_step,
                                 hooks ? hooks : &untimed);
 }
 
-static df_status list_stages(const df_denoiser *d, df_stage_times *out)
+static df_status list_stages(df_job *job, const df_denoiser *d, df_stage_times *out)
 {
-    df_job *job = d->job;
     const df_options *o = &job->options;
     DF_TRY(
         df_stage_times_new(d->embed.programs[0], (int)o->iterations, &job->arena, out, job->err));
-    for (int b = 0; b < d->blocks.count; b++)
+    for (int b = 0; b < d->dit->size.blocks; b++)
         DF_TRY(df_stage_times_add(out, df_denoiser_block_program(d, (int)o->sampler_step, b),
                                   job->err));
     return df_stage_times_add(out, d->heads.programs[0], job->err);
 }
 
-static df_status check_output(df_denoiser *d)
+static df_status check_output(df_job *job, df_denoiser *d)
 {
-    df_job *job = d->job;
     for (df_stream s = 0; s < DF_STREAM_COUNT; s++) {
         const df_stream_state *state = &d->streams[s];
         const int64_t count = d->packing.target_rows[s] * df_stream_width(s);
@@ -85,9 +83,9 @@ static df_status check_output(df_denoiser *d)
                              df_stream_name(s));
     }
     df_sparsity sparsity = {0};
-    DF_TRY(
-        df_denoiser_count_routes(d, (int)job->options.sampler_step, 0, d->blocks.count, &sparsity));
-    df_sparsity_report(job, &sparsity);
+    DF_TRY(df_denoiser_count_routes(d, (int)job->options.sampler_step, 0, d->dit->size.blocks,
+                                    &sparsity));
+    df_sparsity_report(&sparsity, &job->options, job->observer, job->report);
     return DF_OK;
 }
 
@@ -108,21 +106,21 @@ static df_status measure(df_job *job, step_profile *p)
     const double start = df_host_seconds();
     df_profile *profile = &p->profile;
     DF_TRY(df_workload_open(job, &profile->workload));
-    DF_TRY(df_workload_start(profile->workload, reserve, NULL));
-    df_denoiser *d = profile->workload->denoiser;
+    DF_TRY(df_workload_start(profile->workload, reserve, job));
+    df_denoiser *d = &profile->workload->denoiser;
     DF_TRY(df_denoiser_run_to(d, (int)o->sampler_step, 0));
-    DF_TRY(df_profile_load(profile, 0, d->blocks.count));
+    DF_TRY(df_profile_load(profile, 0, d->dit->size.blocks));
     df_job_report(job, "setup_s", json_real(df_host_seconds() - start));
 
-    p->block_samples = df_arena_new(&job->arena, double, d->blocks.count * o->iterations);
+    p->block_samples = df_arena_new(&job->arena, double, d->dit->size.blocks * o->iterations);
     if (!p->block_samples)
         return df_out_of_memory(job->err);
-    DF_TRY(list_stages(d, &profile->stages));
+    DF_TRY(list_stages(job, d, &profile->stages));
     p->stage_hooks = df_stage_times_hooks(&profile->stages);
     DF_TRY(df_profile_measure(profile, "step_total"));
     if (!o->skip_stages)
-        df_job_report(job, "blocks", blocks_json(p, d->blocks.count));
-    return check_output(d);
+        df_job_report(job, "blocks", blocks_json(p, d->dit->size.blocks));
+    return check_output(job, d);
 }
 
 static df_status profile_step(df_job *job)
@@ -138,6 +136,7 @@ df_status df_profile_step(const char *model, const df_options *options, const df
                           char **report, df_error *err)
 {
     return df_job_run(
-        (df_call){DF_TASK_PROFILE_STEP, {model}, NULL, 0, false, options, observer, report, err},
+        (df_task_call){
+            DF_TASK_PROFILE_STEP, {model}, NULL, 0, false, options, observer, report, err},
         profile_step);
 }

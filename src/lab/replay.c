@@ -5,8 +5,11 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "options/identity.h"
+#include "pipeline/trace.h"
+
 /* The job's input that is the trace. */
-enum { FILE_INDEX = DF_JOB_INPUTS - 1 };
+enum { FILE_INDEX = DF_JOB_PATHS - 1 };
 
 static const char *text_of(const df_job *job, const char *key)
 {
@@ -33,41 +36,6 @@ static df_status read_settings(const df_job *job, json_t **out)
     const char *text = text_of(job, "settings");
     if (df_json_parse(text, (int64_t)strlen(text), out, job->err) != DF_OK)
         return damaged(job, "its settings cannot be read");
-    return DF_OK;
-}
-
-/* Only these: a file must not be able to name an output or a plug-in. They stay marked as not
- * given, so that a side of a comparison may choose an attention that some do not apply to. */
-static df_status adopt(df_job *job, const json_t *settings)
-{
-    static const char *const names[][2] = {
-        {"steps", "steps"},
-        {"precision", "precision"},
-        {"fusion", "fusion"},
-        {"attention", "attention"},
-        {"qk_layout", "qk-layout"},
-        {"mlp_chunk", "mlp-chunk"},
-        {"query_chunk", "query-chunk"},
-        {"sparse_tau", "sparse-tau"},
-        {"sparse_rule", "sparse-rule"},
-        {"dense_steps", "dense-steps"},
-        {"dense_blocks", "dense-blocks"},
-    };
-    df_options options = job->options;
-    for (size_t i = 0; i < DF_COUNT(names); i++) {
-        const json_t *value = json_object_get(settings, names[i][0]);
-        char number[64] = "";
-        if (!value || df_options_given(&job->options, names[i][1]))
-            continue;
-        if (json_is_number(value))
-            json_dumpb(value, number, sizeof number - 1, JSON_ENCODE_ANY);
-        DF_TRY_IN(df_options_set(&options, names[i][1],
-                                 json_is_string(value) ? json_string_value(value) : number,
-                                 job->err),
-                  job->err, "the settings of the trace %s", options.trace);
-    }
-    memcpy(options.given, job->options.given, sizeof options.given);
-    job->options = options;
     return DF_OK;
 }
 
@@ -109,9 +77,9 @@ df_status df_replay_open(df_job *job, const df_dit *dit, df_request *request)
     DF_TRY(check_kind(job));
     json_t *settings = NULL;
     DF_TRY(read_settings(job, &settings));
-    const df_status status = adopt(job, settings);
+    const df_status status = df_options_adopt(o, settings, DF_CHANGES_BLOCK, job->err);
     json_decref(settings);
-    DF_TRY(status);
+    DF_TRY_IN(status, job->err, "the settings of the trace %s", o->trace);
 
     o->sampler_step = number_of(job, "step");
     o->block_index = number_of(job, "block");
@@ -121,29 +89,28 @@ df_status df_replay_open(df_job *job, const df_dit *dit, df_request *request)
     return df_request_read(&job->inputs[FILE_INDEX], job->observer, request, job->err);
 }
 
-static const df_stored *find(const df_denoiser *d, int index)
+static const df_stored *find(const df_job *job, const df_denoiser *d, int index)
 {
-    return df_checkpoint_find(&d->job->inputs[FILE_INDEX], "%s", df_trace_tensor_of(d, index).name);
+    return df_checkpoint_find(&job->inputs[FILE_INDEX], "%s", df_trace_tensor_of(d, index).name);
 }
 
 /* The block uses the tags as row numbers without checking them. */
-static bool has_valid_tags(const df_denoiser *d)
+static bool has_valid_tags(const df_job *job, const df_denoiser *d)
 {
-    const df_array tags = find(d, DF_TRACE_TAGS)->array;
-    const int64_t end = find(d, DF_TRACE_MODULATION)->shape.dims[0];
+    const df_array tags = find(job, d, DF_TRACE_TAGS)->array;
+    const int64_t end = find(job, d, DF_TRACE_MODULATION)->shape.dims[0];
     for (int64_t row = 0; row < tags.count; row++)
         if (df_array_get_integer(tags, row) < 0 || df_array_get_integer(tags, row) >= end)
             return false;
     return true;
 }
 
-df_status df_replay_load(df_denoiser *d)
+df_status df_replay_load(df_job *job, df_denoiser *d)
 {
-    df_job *job = d->job;
     const void *tensors[DF_TRACE_TENSORS];
     for (int i = 0; i < DF_TRACE_TENSORS; i++) {
         const df_trace_tensor wanted = df_trace_tensor_of(d, i);
-        const df_stored *t = find(d, i);
+        const df_stored *t = find(job, d, i);
         if (!t || t->array.dtype != wanted.dtype || !df_shape_equal(&t->shape, &wanted.shape))
             return damaged(job,
                            df_format("%s is %s, but must be %s %s", wanted.name,
@@ -152,27 +119,26 @@ df_status df_replay_load(df_denoiser *d)
                                .text);
         tensors[i] = t->array.data;
     }
-    if (!has_valid_tags(d))
+    if (!has_valid_tags(job, d))
         return damaged(job, "trace.tags names a row that trace.modulation lacks");
     const json_t *metadata = job->inputs[FILE_INDEX].files[0].metadata;
     if (strcmp(df_trace_checksum(d, tensors, metadata).text, text_of(job, "sha256")) != 0)
         return damaged(job, "it does not match its checksum");
 
-    void *inputs[DF_BLOCK_INPUTS];
+    df_device_array inputs[DF_BLOCK_INPUTS];
     df_denoiser_block_inputs(d, (int)job->options.sampler_step, (int)job->options.block_index,
                              inputs);
     for (int i = 0; i < DF_BLOCK_INPUTS; i++)
-        DF_TRY(df_engine_upload(&job->engine, inputs[i], tensors[i], df_trace_tensor_of(d, i).bytes,
-                                job->err));
+        DF_TRY(df_stage_upload(job->stage, inputs[i], tensors[i]));
     df_job_report(job, "trace", json_pack("{s:o}", "path", df_json_text(job->options.trace)));
     return DF_OK;
 }
 
 /* The names of the settings in which the replay differs from the traced run. */
-static df_status changed_settings(const df_denoiser *d, df_text *out)
+static df_status changed_settings(const df_job *job, const df_denoiser *d, df_text *out)
 {
     json_t *then = NULL, *value;
-    DF_TRY(read_settings(d->job, &then));
+    DF_TRY(read_settings(job, &then));
     json_t *now = df_trace_settings(d);
     const char *key;
     json_object_foreach(now, key, value)
@@ -190,11 +156,10 @@ static df_status changed_settings(const df_denoiser *d, df_text *out)
     return DF_OK;
 }
 
-df_status df_replay_judge(const df_denoiser *d, const float *output)
+df_status df_replay_judge(df_job *job, const df_denoiser *d, const float *output)
 {
-    df_job *job = d->job;
     const int64_t rows = d->packing.rows, width = d->dit->size.width;
-    const df_array kept = find(d, DF_TRACE_OUTPUT_ROWS)->array;
+    const df_array kept = find(job, d, DF_TRACE_OUTPUT_ROWS)->array;
     df_digest digest = {{0}};
     double difference = 0, size = 0;
     for (int64_t first = 0; first < rows; first += DF_TRACE_GROUP) {
@@ -211,7 +176,7 @@ df_status df_replay_judge(const df_denoiser *d, const float *output)
     const bool matched = strcmp(df_digest_text(&digest).text, text_of(job, "output_sha256")) == 0;
     const double error = sqrt(difference / size);
     df_text changed = {""};
-    DF_TRY(changed_settings(d, &changed));
+    DF_TRY(changed_settings(job, d, &changed));
     if (!matched && !changed.text[0])
         df_note(job->observer, DF_NOTE_WARNING,
                 "the output differs from the traced one, though the device and settings are the "

@@ -9,7 +9,7 @@
 #define DEFAULT_ROWS 1024
 #define DEFAULT_TEXT_ROWS 100
 
-df_status df_workload_model(df_job *job, df_dit **out)
+df_status df_workload_model(df_job *job, const df_dit **out)
 {
     df_options *o = &job->options;
     if (job->paths[0]) {
@@ -116,14 +116,20 @@ df_status df_workload_open(df_job *job, df_workload **out)
     return DF_OK;
 }
 
-df_status df_workload_start(df_workload *w, df_reserve_fn *reserve, void *user)
+df_status df_workload_start(df_workload *w, df_status (*add)(df_denoiser *denoiser, void *user),
+                            void *user)
 {
     df_job *job = w->job;
     const df_options *o = &job->options;
     const int64_t words = o->trace ? 0 : df_request_words(&w->request);
     const double start = df_host_seconds();
     job->promised_bytes += 4 * words;
-    DF_TRY(df_denoiser_new(job, w->dit, &w->request, reserve, user, &w->denoiser));
+    DF_TRY(df_job_use_device(job));
+    DF_TRY(df_denoiser_plan(job->stage,
+                            (df_denoiser_setup){o, &job->pipeline.kernels, w->dit, &w->request,
+                                                .add = add, .user = user},
+                            &w->denoiser));
+    DF_TRY(df_job_allocate_denoiser(job, &w->denoiser));
     job->promised_bytes -= 4 * words;
     w->compile_seconds = df_host_seconds() - start;
     if (o->trace)
@@ -133,15 +139,15 @@ df_status df_workload_start(df_workload *w, df_reserve_fn *reserve, void *user)
     if (!values)
         return df_out_of_memory(job->err);
     df_request_randomise(&w->request, o->seed, values);
-    DF_TRY(df_denoiser_start(w->denoiser));
+    DF_TRY(df_denoiser_start(&w->denoiser));
     for (int step = 0; step < o->sampler_step; step++)
-        DF_TRY(df_denoiser_step(w->denoiser, step));
+        DF_TRY(df_denoiser_step(&w->denoiser, step));
     return DF_OK;
 }
 
 df_status df_workload_reach_block(df_workload *w)
 {
     const df_options *o = &w->job->options;
-    return o->trace ? df_replay_load(w->denoiser)
-                    : df_denoiser_run_to(w->denoiser, (int)o->sampler_step, (int)o->block_index);
+    return o->trace ? df_replay_load(w->job, &w->denoiser)
+                    : df_denoiser_run_to(&w->denoiser, (int)o->sampler_step, (int)o->block_index);
 }

@@ -3,6 +3,7 @@
 #define DF_MEDIA_CLIP_WRITER_H
 
 #include "base/error.h"
+#include "ditfuse/pipeline.h"
 #include "models/media.h"
 
 typedef struct df_clip_format {
@@ -10,6 +11,12 @@ typedef struct df_clip_format {
     df_sound sound;                /* no samples: none */
     const char *settings;          /* JSON text for the metadata, or NULL */
 } df_clip_format;
+
+static inline df_clip_format df_clip_format_of(const df_clip_info *info)
+{
+    return (df_clip_format){
+        info->width, info->height, info->frames, {info->samples, info->waveform}, info->settings};
+}
 
 typedef struct df_clip_file df_clip_file;
 

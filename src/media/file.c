@@ -8,7 +8,6 @@
 #include "base/json.h"
 
 #define MAX_SECONDS 1e7
-#define MAX_SAMPLE_RATE 768000
 
 /* Formats that hold their own data. Playlists and the like would open other files. */
 #define DEMUXERS                                                                                   \
@@ -189,7 +188,8 @@ static df_status read_sound(df_media_file *media, const json_t *stream, const js
     media->sound_stream = (int)number_of(stream, "index");
     media->sample_rate = (int64_t)number_of(stream, "sample_rate");
     media->channels = (int64_t)number_of(stream, "channels");
-    if (media->channels < 1 || media->sample_rate < 1000 || media->sample_rate > MAX_SAMPLE_RATE)
+    if (media->channels < 1 || media->sample_rate < DF_MIN_SAMPLE_RATE ||
+        media->sample_rate > DF_MAX_SAMPLE_RATE)
         return df_bad_input(err,
                             "its sound claims %" PRId64 " channels at %" PRId64
                             " Hz, so it is damaged; save a fresh copy",

@@ -6,8 +6,6 @@
 #include "media/ffmpeg.h"
 #include "media/input.h"
 
-#define DF_MAX_PIXELS 180000000 /* about where Pillow stops too */
-
 /* Zeroed, it is closed. */
 typedef struct df_media_file {
     const char *path;

@@ -5,9 +5,7 @@
 #ifndef DF_MEDIA_INPUT_H
 #define DF_MEDIA_INPUT_H
 
-#include "base/arena.h"
-#include "base/error.h"
-#include "models/media.h"
+#include "media/fit.h"
 
 typedef struct df_media_info {
     bool has_picture, has_sound; /* a song's cover is not a picture */
@@ -24,8 +22,6 @@ df_status df_load_keyframe(const char *path, int64_t width, int64_t height, bool
                            df_arena *arena, const df_observer *observer, df_pictures *out,
                            df_error *err);
 
-/* The size that df_load_image_reference gives to a picture of this size. */
-void df_image_reference_size(int64_t *width, int64_t *height);
 /* A still with a short side of 2048. */
 df_status df_load_image_reference(const char *path, df_arena *arena, const df_observer *observer,
                                   df_pictures *out, df_error *err);

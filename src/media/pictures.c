@@ -1,16 +1,11 @@
 /* Keyframes, and image and video references. ffmpeg sends PAM pictures, which state their size. */
 #include <inttypes.h>
-#include <math.h>
+
 #include <stdlib.h>
 #include <string.h>
 
 #include "media/file.h"
 #include "media/resize.h"
-#include "models/geometry.h"
-
-#define MIN_FILM_FRAMES 5
-#define REFERENCE_SHORT_SIDE 2048
-#define MAX_ASPECT 4
 
 #define PAM_OUTPUT "-c:v pam -f image2pipe"
 #define CONVERT_TO "scale=flags=bilinear+accurate_rnd+full_chroma_int+bitexact,format="
@@ -125,7 +120,7 @@ static df_status read_still(reader *r, const char *path)
     if (!media->is_still && !media->is_animation)
         return df_bad_input(r->err, "%s: is %s, but a still is needed, such as a PNG or JPEG file",
                             path, df_media_description(media));
-    if (media->is_animation && media->info.frames > MIN_FILM_FRAMES)
+    if (media->is_animation && media->info.frames > DF_MIN_FILM_FRAMES)
         df_note(r->observer, DF_NOTE_INFO, "%s: using its first frame", path);
     /* Under `explode`, the TIFF decoder would refuse any tag that it does not know. */
     const df_text strictly =
@@ -137,27 +132,6 @@ static df_status read_still(reader *r, const char *path)
     return finish(r, r->picture.count > 0);
 }
 
-static df_status fit(const reader *r, int64_t width, int64_t height, bool cover, df_arena *arena,
-                     df_pictures *out)
-{
-    uint8_t *rgb = df_arena_new(arena, uint8_t, width * height * 3);
-    if (!rgb)
-        return df_out_of_memory(r->err);
-    DF_TRY((cover ? df_resize_cover : df_resize)(r->picture, DF_FILTER_LANCZOS, width, height, rgb,
-                                                 r->err));
-    const double change = (double)(width * r->picture.height) / (double)(height * r->picture.width);
-    const bool reshaped = fabs(log(change)) > 0.1;
-    if (r->picture.width != width || r->picture.height != height)
-        df_note(r->observer, reshaped && !cover ? DF_NOTE_WARNING : DF_NOTE_INFO,
-                "%s: %s from %" PRId64 "x%" PRId64 " to %" PRId64 "x%" PRId64, r->media.path,
-                !reshaped ? "scaled"
-                : cover   ? "scaled and cropped"
-                          : "stretched",
-                r->picture.width, r->picture.height, width, height);
-    *out = (df_pictures){1, height, width, rgb};
-    return DF_OK;
-}
-
 df_status df_load_keyframe(const char *path, int64_t width, int64_t height, bool cover,
                            df_arena *arena, const df_observer *observer, df_pictures *out,
                            df_error *err)
@@ -165,41 +139,19 @@ df_status df_load_keyframe(const char *path, int64_t width, int64_t height, bool
     reader r = {.observer = observer, .err = err};
     df_status status = read_still(&r, path);
     if (status == DF_OK)
-        status = fit(&r, width, height, cover, arena, out);
+        status = df_fit_picture((df_fitter){path, arena, observer, err}, r.picture, width, height,
+                                cover, out);
     return close_reader(&r, status);
-}
-
-static df_status check_aspect(const reader *r, int64_t width, int64_t height)
-{
-    if (df_max(width, height) > MAX_ASPECT * df_min(width, height))
-        return df_bad_input(r->err,
-                            "%s: is %" PRId64 "x%" PRId64
-                            ", but a reference must be between 1:4 and 4:1; crop it",
-                            r->media.path, width, height);
-    return DF_OK;
-}
-
-void df_image_reference_size(int64_t *width, int64_t *height)
-{
-    const double factor = REFERENCE_SHORT_SIDE / (double)df_min(*width, *height);
-    *width = 32 * llrint((double)*width * factor / 32);
-    *height = 32 * llrint((double)*height * factor / 32);
-}
-
-static df_status load_image(reader *r, const char *path, df_arena *arena, df_pictures *out)
-{
-    DF_TRY(read_still(r, path));
-    int64_t width = r->picture.width, height = r->picture.height;
-    DF_TRY(check_aspect(r, width, height));
-    df_image_reference_size(&width, &height);
-    return fit(r, width, height, false, arena, out);
 }
 
 df_status df_load_image_reference(const char *path, df_arena *arena, const df_observer *observer,
                                   df_pictures *out, df_error *err)
 {
     reader r = {.observer = observer, .err = err};
-    return close_reader(&r, load_image(&r, path, arena, out));
+    df_status status = read_still(&r, path);
+    if (status == DF_OK)
+        status = df_fit_image_reference((df_fitter){path, arena, observer, err}, r.picture, out);
+    return close_reader(&r, status);
 }
 
 /* Fills up to `film->count` frames, and lowers that to the number there are. The fps filter gives
@@ -238,9 +190,9 @@ static df_status load_film(reader *r, const char *path, int64_t max_frames, df_a
     if (!info->has_picture || r->media.is_still)
         return df_bad_input(r->err, "%s: is %s, but a film is needed, such as an MP4 file", path,
                             df_media_description(&r->media));
-    DF_TRY(check_aspect(r, info->width, info->height));
+    const df_fitter fitter = {path, arena, r->observer, r->err};
     df_pictures film = {0};
-    df_default_canvas((double)info->width / (double)info->height, &film.width, &film.height);
+    DF_TRY(df_film_reference_size(fitter, info->width, info->height, &film));
     /* The header sizes the room, but the rare one that understates does not cut the film. */
     for (int64_t room = df_min(info->frames + 2, max_frames);;
          room = df_min(4 * room, max_frames)) {
@@ -249,14 +201,7 @@ static df_status load_film(reader *r, const char *path, int64_t max_frames, df_a
         if (film.count < room || room == max_frames)
             break;
     }
-    if (film.count < MIN_FILM_FRAMES)
-        return df_bad_input(r->err,
-                            "%s: gives %" PRId64 " frames at 24 a second, but a video reference "
-                            "needs at least %d; use a longer film, or give a still as an image",
-                            path, film.count, MIN_FILM_FRAMES);
-    df_note(r->observer, DF_NOTE_INFO,
-            "%s: using %" PRId64 " frames of about %" PRId64 ", at %" PRId64 "x%" PRId64, path,
-            film.count, info->frames, film.width, film.height);
+    DF_TRY(df_check_film_reference(fitter, film, info->frames));
     df_sound heard = {0};
     if (info->has_sound)
         DF_TRY(df_media_read_sound(&r->media, max_frames, arena, r->observer, &heard, r->err));

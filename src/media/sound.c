@@ -1,13 +1,9 @@
 /* Sound references: cut at their own rate, made stereo, and resampled. */
 #include <inttypes.h>
-#include <math.h>
 
 #include "media/file.h"
-#include "media/resample.h"
 
 #define PAIR_BYTES ((int64_t)(2 * sizeof(float)))
-/* Only bounds a caller's "all of it". */
-#define MAX_FRAMES (INT64_C(3600) * DF_FRAME_RATE)
 
 /* ffmpeg's own way from mono to stereo is 3 dB quieter, and its way from 5.1 can clip. */
 static const char *stereo_filter(int64_t channels)
@@ -33,35 +29,14 @@ static df_status decode(const df_media_file *media, int64_t most, const df_obser
     return status;
 }
 
-static df_status check_samples(const df_media_file *media, const float *pairs, int64_t samples,
-                               const df_observer *observer, df_error *err)
-{
-    float peak = 0;
-    for (int64_t i = 0; i < 2 * samples; i++) {
-        if (!isfinite(pairs[i]))
-            return df_bad_input(err, "%s: sample %" PRId64 " is not finite; save a fresh copy",
-                                media->path, i / 2);
-        peak = fmaxf(peak, fabsf(pairs[i]));
-    }
-    if (peak > 16)
-        return df_bad_input(err, "%s: has samples of %g, where full scale is 1; scale it down",
-                            media->path, peak);
-    if (peak == 0)
-        df_note(observer, DF_NOTE_WARNING, "%s: its sound is all silence", media->path);
-    return DF_OK;
-}
-
 static df_status read_sound(const df_media_file *media, int64_t most, float *pairs, df_arena *arena,
                             const df_observer *observer, df_sound *out, df_error *err)
 {
     int64_t samples = 0;
     DF_TRY(decode(media, most, observer, pairs, &samples, err));
-    DF_TRY(check_samples(media, pairs, samples, observer, err));
-    const int64_t count = df_resampled_count(samples, media->sample_rate);
-    float *values = df_arena_new(arena, float, 2 * count);
-    if (!values)
-        return df_out_of_memory(err);
-    df_resample(pairs, samples, media->sample_rate, values);
+    DF_TRY(df_fit_sound((df_fitter){media->path, arena, observer, err}, pairs, samples,
+                        media->sample_rate, out));
+    const int64_t count = out->samples;
     if (media->channels > 2)
         df_note(observer, DF_NOTE_INFO, "%s: mixed %" PRId64 " channels down to stereo",
                 media->path, media->channels);
@@ -70,7 +45,6 @@ static df_status read_sound(const df_media_file *media, int64_t most, float *pai
                 "%s: %s the first %.2f s of its %.2f s of sound", media->path,
                 samples < most ? "could decode only" : "using", (double)count / DF_SAMPLE_RATE,
                 (double)media->info.samples / DF_SAMPLE_RATE);
-    *out = (df_sound){count, values};
     return DF_OK;
 }
 
@@ -80,9 +54,7 @@ df_status df_media_read_sound(const df_media_file *media, int64_t max_frames, df
     if (!media->info.has_sound)
         return df_bad_input(err, "%s: is %s, but sound is needed, such as a WAV or MP3 file",
                             media->path, df_media_description(media));
-    /* In floating point, to cut where the reference does. */
-    const double seconds = (double)df_min(max_frames, MAX_FRAMES) / DF_FRAME_RATE;
-    const int64_t most = (int64_t)(seconds * (double)media->sample_rate);
+    const int64_t most = df_sound_reference_limit(max_frames, media->sample_rate);
     df_arena scratch = {0};
     float *pairs = df_arena_new(&scratch, float, 2 * most);
     const df_status status =

@@ -5,12 +5,18 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/hash.h"
 #include "graph/ops.h"
 #include "models/dit/synth.h"
 #include "options/table.h"
 
 #define LEAST_REGION_ELEMENTS (INT64_C(1) << 20)
+#define STEPS_PER_DENSE_STEP 5
+
+struct df_option_use {
+    const struct df_option_use *earlier;
+    const df_option *option;
+    const char *value;
+};
 
 static const char *const task_names[] = {
     [DF_TASK_DENOISE] = "denoise",
@@ -39,6 +45,9 @@ static const char *const task_names[] = {
     [DF_TASK_GENERATE] = "generate",
     [DF_TASK_DECODE] = "decode",
     [DF_TASK_CONVERT] = "convert",
+    [DF_TASK_PIPELINE] = "a pipeline as a whole",
+    [DF_TASK_CLIP] = "one clip of a pipeline",
+    [DF_TASK_TRANSFORMER] = "a transformer",
 };
 
 const char *df_task_name(df_task task)
@@ -52,27 +61,19 @@ df_options df_options_default(df_task task)
     const bool profiles = task == DF_TASK_PROFILE_BLOCK || task == DF_TASK_PROFILE_STEP ||
                           task == DF_TASK_PROFILE_ATTENTION;
     const bool compares = task >= DF_TASK_COMPARE_BLOCK && task <= DF_TASK_TUNE;
-    return (df_options){
-        .task = task,
-        .tuned = DF_TUNED_ALL,
-        .linear = DF_TUNED_FC2,
-        .repeats = 10,
-        .device = "auto",
-        .layer = "layer",
-        .fusions = DF_FUSE_ALL,
-        .qk_layout = 1,
-        .sparse_tau = 1,
-        .dense_steps = -1,
-        .dense_blocks = 2,
-        .tail_iterations = 3,
-        .steps = 20,
-        .shift_video = 12,
-        .shift_audio = 3,
-        .preset = profiles || modulation || compares ? DF_PRESET_H3 : DF_PRESET_TINY,
-        .format = &df_format_bf16,
-        .warmup = modulation ? 5 : 1,
-        .iterations = modulation ? 25 : 3,
-    };
+    df_options options = {.task = task,
+                          .dense_steps = -1,
+                          .preset =
+                              profiles || modulation || compares ? DF_PRESET_H3 : DF_PRESET_TINY,
+                          .warmup = modulation ? 5 : 1,
+                          .iterations = modulation ? 25 : 3};
+    for (const df_option *o = df_option_table; o < df_option_table + df_option_count; o++)
+        if (o->initial) {
+            const df_status status =
+                o->type->parse(o, o->initial, &options, (char *)&options + o->offset, NULL);
+            assert(status == DF_OK);
+        }
+    return options;
 }
 
 df_status df_options_new(df_task task, df_options **out, df_error *err)
@@ -94,7 +95,7 @@ void df_options_free(df_options *options)
     free(options);
 }
 
-static const df_option *find(const char *name)
+const df_option *df_option_named(const char *name)
 {
     for (size_t i = 0; i < df_option_count; i++)
         if (strcmp(name, df_option_table[i].info.name) == 0)
@@ -119,11 +120,30 @@ static df_status refuse_unknown(df_task task, const char *name, df_error *err)
     return df_bad_input(err, "unknown option --%s", name);
 }
 
+/* Changes nothing if the value is refused. */
+static df_status set(df_options *options, const df_option *option, const char *value, df_error *err)
+{
+    struct df_option_use *use = df_arena_new(&options->strings, struct df_option_use, 1);
+    const char *copy = value ? df_arena_printf(&options->strings, "%s", value) : NULL;
+    if (!use || (value && !copy))
+        return df_out_of_memory(err);
+    df_options changed = *options;
+    const df_status parsed =
+        option->type->parse(option, copy, &changed, (char *)&changed + option->offset, err);
+    options->strings = changed.strings; /* a refused value may have allocated too */
+    DF_TRY_IN(parsed, err, "--%s %.200s", option->info.name, value ? value : "");
+    *use = (struct df_option_use){options->latest, option, copy};
+    changed.latest = use;
+    changed.given[option - df_option_table] = true;
+    *options = changed;
+    return DF_OK;
+}
+
 df_status df_options_set(df_options *options, const char *name, const char *value, df_error *err)
 {
     if (!options || !name)
         return df_bad_input(err, "df_options_set needs options and a name");
-    const df_option *option = find(name);
+    const df_option *option = df_option_named(name);
     if (!option)
         return refuse_unknown(options->task, name, err);
     if (!(option->tasks >> options->task & 1))
@@ -132,32 +152,56 @@ df_status df_options_set(df_options *options, const char *name, const char *valu
         return df_bad_input(err, "--%s needs a value: %s", name, option->info.value);
     if (!option->info.value && value)
         return df_bad_input(err, "--%s takes no value", name);
+    return set(options, option, value, err);
+}
 
-    df_options changed = *options;
-    const df_status parsed =
-        option->parse(option, value, &changed, (char *)&changed + option->offset, err);
-    options->strings = changed.strings; /* a refused value may have allocated too */
-    DF_TRY_IN(parsed, err, "--%s %.200s", name, value ? value : "");
-    const df_digest digest = df_digest_add_text((df_digest){{0}}, value ? value : "");
-    uint32_t hash;
-    memcpy(&hash, digest.bytes, sizeof hash);
-    changed.given[option - df_option_table] = hash | 1;
-    *options = changed;
+df_status df_options_repeat(df_options *to, const df_options *from, df_error *err)
+{
+    for (const struct df_option_use *done = NULL; from && done != from->latest;) {
+        const struct df_option_use *next = from->latest;
+        while (next->earlier != done)
+            next = next->earlier;
+        DF_TRY(set(to, next->option, next->value, err));
+        done = next;
+    }
+    return DF_OK;
+}
+
+df_status df_options_check_task(const df_options *options, df_task task, df_error *err)
+{
+    if (options && options->task != task)
+        return df_bad_input(err, "%s was given options made for %s", df_task_name(task),
+                            df_task_name(options->task));
+    return DF_OK;
+}
+
+df_status df_options_add_reference(df_options *options, df_reference reference, df_error *err)
+{
+    static const int limits[] = {
+        [DF_REFERENCE_IMAGE] = 9, [DF_REFERENCE_VIDEO] = 3, [DF_REFERENCE_AUDIO] = 3};
+    if ((size_t)reference.kind >= DF_COUNT(limits))
+        return df_bad_input(err, "%d is no kind of reference", (int)reference.kind);
+    int same = 0;
+    for (int i = 0; i < options->reference_count; i++)
+        same += options->references[i].kind == reference.kind;
+    if (same == limits[reference.kind] || options->reference_count == DF_MAX_REFERENCES)
+        return df_bad_input(err, "H3 takes at most 9 images, 3 videos and 3 sounds, and 12 in all");
+    options->references[options->reference_count++] = reference;
     return DF_OK;
 }
 
 bool df_option_applies(const char *name, df_task task)
 {
-    const df_option *option = find(name);
+    const df_option *option = df_option_named(name);
     assert(option);
     return option->tasks >> task & 1;
 }
 
 bool df_options_given(const df_options *options, const char *name)
 {
-    const df_option *option = find(name);
+    const df_option *option = df_option_named(name);
     assert(option);
-    return options->given[option - df_option_table] != 0;
+    return options->given[option - df_option_table];
 }
 
 df_status df_options_refuse(const df_options *options, const char *names, const char *when,
@@ -174,9 +218,9 @@ df_status df_options_refuse(const df_options *options, const char *names, const 
 
 df_text df_options_word(const df_options *options, const char *name)
 {
-    const df_option *option = find(name);
-    assert(option && option->parse == df_parse_word);
-    return df_word_at(option->info.value, *(const int *)((const char *)options + option->offset));
+    const df_option *option = df_option_named(name);
+    assert(option && option->type == &df_word_type);
+    return df_word_at(option->info.value, *(const int *)df_option_field(option, options));
 }
 
 df_engine_options df_options_engine(const df_options *options)
@@ -186,10 +230,8 @@ df_engine_options df_options_engine(const df_options *options)
     const bool has_composites =
         options->task != DF_TASK_COMPILE && options->fusions & ~(unsigned)DF_FUSE_REGIONS;
     /* The lab times first runs too, and has checks of its own. */
-    const bool makes_results = options->task == DF_TASK_GENERATE ||
-                               options->task == DF_TASK_DENOISE || options->task == DF_TASK_DECODE;
+    const bool makes_results = df_option_applies("spot-checks", options->task);
     return (df_engine_options){
-        .device = {options->device, (int)options->threads, options->paths_off},
         .budget = options->max_memory,
         .device_budget = options->max_vram,
         .compile = {(df_precision)options->precision, options->fusions, (int)options->max_depth,
@@ -200,9 +242,19 @@ df_engine_options df_options_engine(const df_options *options)
     };
 }
 
+int df_options_steps(const df_options *options)
+{
+    return options->sigma_count ? options->sigma_count - 1 : (int)options->steps;
+}
+
+int64_t df_options_dense_steps(const df_options *options, int steps)
+{
+    return options->dense_steps < 0 ? df_div_up(steps, STEPS_PER_DENSE_STEP) : options->dense_steps;
+}
+
 df_status df_options_sigmas(const df_options *options, df_sigmas *out, df_error *err)
 {
-    const int steps = options->sigma_count ? options->sigma_count - 1 : (int)options->steps;
+    const int steps = df_options_steps(options);
     if (steps != options->steps && df_options_given(options, "steps"))
         return df_bad_input(
             err, "--sigmas lists %d sigmas, which make %d steps, but --steps is %" PRId64,

@@ -5,6 +5,7 @@
 #include <limits.h>
 
 #include "discovery/discovery.h"
+#include "ditfuse/media.h"
 #include "ditfuse/options.h"
 #include "models/adapters/lora.h"
 #include "models/dit/sampler.h"
@@ -12,18 +13,23 @@
 
 #define DF_MAX_OPTIONS 128
 #define DF_MAX_REFERENCES 12
+#define DF_MAX_BATCH 10000
 
-typedef enum df_reference_kind {
-    DF_REFERENCE_IMAGE,
-    DF_REFERENCE_VIDEO,
-    DF_REFERENCE_SOUND,
-    DF_REFERENCE_KINDS
-} df_reference_kind;
-
-typedef struct df_reference {
-    df_reference_kind kind;
-    const char *path;
-} df_reference;
+/* What depends on an option. options/identity.h acts on these. */
+typedef enum df_option_flag {
+    /* Saved with the latents, and a resumed run must have the same. */
+    DF_CHANGES_RESULT = 1 << 0,
+    /* A block gives another output for the same inputs: saved in a trace, and a side of a
+     * comparison may choose it. Without DF_CHANGES_RESULT, it changes only how a GPU rounds. */
+    DF_CHANGES_BLOCK = 1 << 1,
+    DF_CHANGES_ENCODING = 1 << 2, /* part of the key of a cached encoding */
+    DF_ALWAYS_RECORDED = 1 << 3,  /* at its default too; only for those in version 1 of the files */
+    DF_ONLY_SPARSE = 1 << 4,      /* in effect exactly when attention is sparse */
+    DF_ADAPTS_MODEL = 1 << 5,
+    DF_LOCAL = 1 << 6, /* it describes a machine, so ranks may differ in it */
+    DF_READS_FILE = 1 << 7,
+    DF_WRITES_FILE = 1 << 8
+} df_option_flag;
 
 /* The stages that can be tuned. */
 enum {
@@ -40,9 +46,10 @@ enum {
 /* Choices hold the position of the chosen word in the option's list, which is also the value of
  * the enum named beside them. Numbers that are 0 were not given. */
 struct df_options {
-    uint32_t given[DF_MAX_OPTIONS]; /* 0, or a hash of the last value */
-    int alone;                      /* --ranks off */
-    df_arena strings;               /* of the paths; copies of the options borrow it */
+    bool given[DF_MAX_OPTIONS];
+    const struct df_option_use *latest; /* of the calls of df_options_set */
+    df_arena strings; /* of those, and the paths; copies of the options borrow it */
+    int alone;        /* --ranks off */
     int64_t threads, max_memory, max_vram;
     int64_t mlp_chunk, query_chunk, prefix_rows, max_depth, max_arrays;
     int64_t steps;
@@ -67,7 +74,9 @@ struct df_options {
     int64_t trace_step, trace_block;
 
     df_model_paths models;
-    const char *prompt_file, *first_frame, *last_frame, *save_latents;
+    const char *prompt_file, *prompts, *save_latents, *json;
+    int64_t count;
+    df_source first_frame, last_frame;
     df_reference references[DF_MAX_REFERENCES];
     double seconds;
     int reference_count;
@@ -89,10 +98,10 @@ struct df_options {
     int attention;      /* df_attention_mode */
     int sparse_rule;    /* df_sparse_rule */
     int part, sigma_count;
-    bool still, skip_stages, resume, dry_run;
+    bool still, skip_stages, resume, dry_run, random_seed;
     bool skip_tail_study, profiler_capture, lora_allow_unused;
     char expected_sha256[80];
-    char device[32], json[PATH_MAX], layer[256];
+    char device[32], layer[256];
 };
 
 /* Of `part`. */
@@ -100,6 +109,12 @@ enum { DF_SYNTH_DIT, DF_SYNTH_LLM, DF_SYNTH_VAE, DF_SYNTH_AUDIO, DF_SYNTH_TOKENI
 
 df_options df_options_default(df_task task);
 const char *df_task_name(df_task task);
+
+/* Sets in `to` all that was set in `from`, in that order and whatever their tasks. */
+df_status df_options_repeat(df_options *to, const df_options *from, df_error *err);
+/* Refuses options that were made for another task. `options` may be NULL. */
+df_status df_options_check_task(const df_options *options, df_task task, df_error *err);
+df_status df_options_add_reference(df_options *options, df_reference reference, df_error *err);
 
 /* `name` must be an option's. */
 bool df_option_applies(const char *name, df_task task);
@@ -113,6 +128,15 @@ df_text df_options_word(const df_options *options, const char *name);
 df_text df_fusions_text(unsigned fusions);
 
 df_engine_options df_options_engine(const df_options *options);
+static inline bool df_options_make_batch(const df_options *options)
+{
+    return options->count || options->prompts;
+}
+
+/* --steps, or as many as --sigmas lists. */
+int df_options_steps(const df_options *options);
+/* The first steps of `steps` in which sparse attention skips nothing. */
+int64_t df_options_dense_steps(const df_options *options, int steps);
 df_status df_options_sigmas(const df_options *options, df_sigmas *out, df_error *err);
 
 #endif

@@ -1,16 +1,11 @@
-/* The making of one clip: its parts, its stages, and what passes between them. `generate` has every
- * stage, and `decode` the last two. */
+/* The making of one clip: its stages, and what passes between them. A generated clip has every
+ * stage, and a decoded one the last two. */
 #ifndef DF_PIPELINE_CLIP_H
 #define DF_PIPELINE_CLIP_H
 
-#include "models/audio/vae.h"
-#include "models/text/encoder.h"
-#include "models/video/vae.h"
+#include "pipeline/plan/estimate.h"
 #include "pipeline/sampling.h"
 #include "pipeline/scene.h"
-
-/* Places among the job's inputs. */
-enum { DF_INPUT_DIT, DF_INPUT_LATENTS, DF_INPUT_TEXT, DF_INPUT_VIDEO, DF_INPUT_AUDIO };
 
 /* In the order in which they run. */
 typedef enum df_clip_stage {
@@ -22,23 +17,22 @@ typedef enum df_clip_stage {
     DF_STAGE_COUNT
 } df_clip_stage;
 
-/* The job's engine owns the device, and holds something only while the DiT is planned or run. */
+/* It lives within one call of its pipeline, which has the options, the output and the report. */
 typedef struct df_clip {
-    df_job *job;
-    const char *folder; /* of models; may be NULL */
-    df_model_paths paths;
-    df_tokenizer *tokenizer;
-    df_text_encoder *text_encoder;
-    df_dit *dit;
-    df_video_vae *video_vae;
-    df_audio_vae *audio_vae;
+    /* Set by its maker. */
+    df_pipeline *pipeline;
+    df_scene scene;       /* to decode, only the size */
+    df_sink sink;         /* for its callbacks */
+    int64_t held_bytes;   /* of host memory, by the maker */
+    bool follows_another; /* in a batch, so its plan is not shown again */
 
+    df_arena arena;
+    int64_t promised_bytes; /* that the arena will still take */
+    const df_opened_dit *dit;
     df_clip_stage first_stage;
-    df_scene scene; /* without a DiT, only the size */
     df_sequence sequence;
-    df_request request; /* without a DiT, only the target's size */
-    df_denoiser denoiser;
-    df_saved_state state;
+    df_request request; /* to decode, only the target's size */
+    df_sampling sampling;
     /* The latents. Where they come from a file, set them before planning; they are copied only if
      * they are not aligned F32. */
     df_media result;
@@ -53,24 +47,58 @@ typedef struct df_clip {
     double seconds[DF_STAGE_COUNT];
 } df_clip;
 
-/* Finds the `wanted` parts (DF_WANT_ bits) and binds them, reading only headers. */
-df_status df_clip_open(df_clip *p, unsigned wanted);
-void df_clip_close(df_clip *p);
+/* NULL without memory. */
+df_clip *df_clip_new(df_pipeline *pipeline, const df_scene *scene, int64_t held_bytes);
+/* Accepts NULL. */
+void df_clip_free(df_clip *clip);
+
+/* clip_making.c */
+
+/* All of a call that makes one clip. A pipeline that has no models open finds them in `folder`.
+ * `prompt` may be NULL if the options name a file with it. */
+df_status df_clip_make(df_pipeline *pipeline, const char *folder, const char *prompt, df_sink sink);
+
+/* Its parts, in order. */
+
+/* Refuses an output that could not be written, or that is needed and missing. */
+df_status df_clip_check_output(const df_pipeline *pipeline, bool has_callbacks);
+/* Loads the scene into `arena`, opens the models unless they are open, and takes the device. */
+df_status df_clip_set_up(df_pipeline *pipeline, const char *folder, const char *prompt,
+                         df_arena *arena, df_scene *out);
+/* Chooses the DiT, and tokenizes the scene. */
+df_status df_clip_begin(df_clip *clip);
+/* After that: plans the clip and, unless it is a dry run, makes it. Its state stays until
+ * df_state_remove. */
+df_status df_clip_generate(df_clip *clip);
+/* In place of the last two. `latents` must outlive the clip. */
+df_status df_clip_decode(df_clip *clip, const df_latents *latents);
+
+/* clip_settings.c */
+
+/* All that decides the latents, as the state and the clip's metadata hold it. NULL without memory.
+ */
+json_t *df_clip_settings_json(const df_clip *clip);
+/* What ranks must agree on, beside the options and the files. */
+json_t *df_clip_facts(const df_clip *clip);
+
+/* clip.c */
+
 /* Tokenizes the scene into `arena`, and sets the request's sizes from it. */
-df_status df_clip_prepare(df_clip *p, df_arena *arena);
-
+df_status df_clip_tokenize(df_clip *clip, df_arena *arena);
 /* What df_clip_allocate will take. */
-int64_t df_clip_bytes(df_clip *p);
-df_status df_clip_allocate(df_clip *p);
+int64_t df_clip_bytes(df_clip *clip);
+df_status df_clip_allocate(df_clip *clip);
 /* Makes latents of the target's size the result. */
-void df_clip_take_latents(df_clip *p, df_media media);
+void df_clip_take_latents(df_clip *clip, df_media media);
 
-bool df_clip_has(const df_clip *p, df_clip_stage stage);
+/* clip_stages.c */
+
+bool df_clip_has(const df_clip *clip, df_clip_stage stage);
 /* "encoding text" */
 const char *df_clip_stage_name(df_clip_stage stage);
 /* Fills the stage's cost, and `estimate` unless that is NULL. */
-df_status df_clip_plan(df_clip *p, df_clip_stage stage, df_estimate *estimate);
+df_status df_clip_plan_stage(df_clip *clip, df_clip_stage stage, df_estimate *estimate);
 /* Runs those that it has, from `first` and before `end`. */
-df_status df_clip_run(df_clip *p, df_clip_stage first, df_clip_stage end);
+df_status df_clip_run(df_clip *clip, df_clip_stage first, df_clip_stage end);
 
 #endif

@@ -1,185 +1,238 @@
-/* Each stage of a production, between its buffers. Ranks share the DiT and the video decoder; the
- * first does the rest alone. */
-#include <malloc.h>
+/* Each stage of a clip, between its buffers. Ranks share the DiT and the video decoder; the first
+ * does the rest alone. */
+#include <stdlib.h>
+#include <string.h>
 
 #include "base/cache.h"
 #include "base/host.h"
-#include "formats/fingerprint.h"
 #include "media/clip_writer.h"
+#include "options/identity.h"
 #include "pipeline/clip.h"
 #include "stages/audio/codec.h"
 #include "stages/text/encode.h"
 #include "stages/video/codec.h"
 
-/* All that decides an encoder's result, but for its input. */
-static df_digest encoder_key(const df_clip *p, const df_stage_context *setting, int input)
+/* Requantising and chunk sizes are choices about the DiT. */
+static df_options options_beside_dit(const df_clip *c)
 {
-    const df_compile_options *compile = &setting->engine.compile;
-    return df_digest_add_text(df_checkpoint_stamp(&p->job->inputs[input]),
-                              df_format("%s %d %u %s", df_version(), compile->precision,
-                                        compile->fusions, df_job_arithmetic(p->job).text)
-                                  .text);
+    df_options options = *c->pipeline->call.options;
+    if (options.precision == DF_PRECISION_INT8 || options.precision == DF_PRECISION_FP8)
+        options.precision = DF_PRECISION_AUTO;
+    options.mlp_chunk = options.query_chunk = 0;
+    return options;
 }
 
-static bool find_encoding(const df_stage_context *setting, const char *what, df_digest key,
+/* All that decides an encoder's result, but for its input. */
+static df_status encoder_key(const df_clip *c, df_encoder which, df_digest *out)
+{
+    const df_pipeline *p = c->pipeline;
+    const df_options options = options_beside_dit(c);
+    json_t *identity = df_options_identity(&options, DF_CHANGES_ENCODING, 0);
+    char *text = json_dumps(identity, JSON_COMPACT);
+    json_decref(identity);
+    if (!text)
+        return df_out_of_memory(p->call.err);
+    *out = df_digest_add_text(df_digest_add_text(p->models.stamps[which], text),
+                              df_format("%s %s", df_version(), p->fresh_arithmetic.text).text);
+    free(text);
+    return DF_OK;
+}
+
+static bool find_encoding(const df_stage_context *context, const char *what, df_digest key,
                           float *out, int64_t count)
 {
     const bool found = df_cache_read((df_cache_entry){DF_CACHE_ENCODING, key}, out, 4 * count);
     if (found)
-        df_note(setting->observer, DF_NOTE_INFO, "%s: using the cached encoding", what);
+        df_note(context->observer, DF_NOTE_INFO, "%s: using the cached encoding", what);
     return found;
 }
 
-static void keep_encoding(const df_stage_context *setting, df_digest key, const float *values,
+static void keep_encoding(const df_stage_context *context, df_digest key, const float *values,
                           int64_t count)
 {
     df_error problem;
     if (df_cache_write((df_cache_entry){DF_CACHE_ENCODING, key}, values, 4 * count, &problem) !=
         DF_OK)
-        df_note(setting->observer, DF_NOTE_INFO, "the encoding is not cached: %s", problem.message);
+        df_note(context->observer, DF_NOTE_INFO, "the encoding is not cached: %s", problem.message);
 }
 
-static df_status encode_prompt(df_clip *p, const df_stage_context *setting)
+static df_status encode_prompt(df_clip *c, const df_stage_context *context)
 {
-    const df_sequence *sequence = &p->sequence;
-    const int64_t count = sequence->count * p->text_encoder->width;
-    if (setting->plan_only)
-        return df_encode_text(setting, p->text_encoder, sequence, NULL);
+    const df_sequence *sequence = &c->sequence;
+    const int64_t count = sequence->count * c->pipeline->models.text_encoder->width;
+    if (context->plan_only)
+        return df_encode_text(context, c->pipeline->models.text_encoder, sequence, NULL);
 
-    df_digest key = df_digest_add(encoder_key(p, setting, DF_INPUT_TEXT), sequence->ids,
-                                  sequence->count * (int64_t)sizeof *sequence->ids);
-    for (int i = 0; i < p->scene.count; i++)
-        key = df_pictures_digest(key, p->scene.shown[i].pictures);
-    const bool cached = find_encoding(setting, "prompt", key, p->conditioning, count);
+    df_digest key;
+    DF_TRY(encoder_key(c, DF_TEXT_ENCODER, &key));
+    key = df_digest_add(key, sequence->ids, sequence->count * (int64_t)sizeof *sequence->ids);
+    for (int i = 0; i < c->scene.count; i++)
+        key = df_pictures_digest(key, c->scene.shown[i].pictures);
+    const bool cached = find_encoding(context, "prompt", key, c->conditioning, count);
     if (!cached) {
-        DF_TRY(df_encode_text(setting, p->text_encoder, sequence, p->conditioning));
-        keep_encoding(setting, key, p->conditioning, count);
+        DF_TRY(
+            df_encode_text(context, c->pipeline->models.text_encoder, sequence, c->conditioning));
+        keep_encoding(context, key, c->conditioning, count);
     }
-    df_job_report(p->job, "prompt_cached", json_boolean(cached));
+    df_json_set(c->pipeline->call.report, "prompt_cached", json_boolean(cached));
     return DF_OK;
 }
 
-static df_status encode_text(df_clip *p, const df_stage_context *setting)
+static df_status encode_text(df_clip *c, const df_stage_context *context)
 {
-    const int64_t count = p->sequence.count * p->text_encoder->width;
-    if (df_job_leads(p->job))
-        DF_TRY(encode_prompt(p, setting));
-    if (setting->plan_only)
+    const int64_t count = c->sequence.count * c->pipeline->models.text_encoder->width;
+    if (df_pipeline_leads(c->pipeline))
+        DF_TRY(encode_prompt(c, context));
+    if (context->plan_only)
         return DF_OK;
-    p->request.conditioning = (df_array){p->conditioning, DF_F32, count};
-    return df_team_broadcast(p->job->team, p->conditioning, 4 * count, setting->err);
+    c->request.conditioning = (df_array){c->conditioning, DF_F32, count};
+    return df_team_broadcast(c->pipeline->team, c->conditioning, 4 * count, context->err);
 }
 
-static df_status run_encoder(df_clip *p, const df_stage_context *setting, int i, df_stream stream)
+static df_status run_encoder(df_clip *c, const df_stage_context *context, int i, df_stream stream)
 {
-    float *out = p->conditions[i][stream];
+    float *out = c->conditions[i][stream];
     return stream == DF_STREAM_VIDEO
-               ? df_encode_pictures(setting, p->video_vae, df_scene_encoded_pictures(&p->scene, i),
-                                    out)
-               : df_encode_audio(setting, p->audio_vae, p->scene.sounds[i], out);
+               ? df_encode_pictures(context, c->pipeline->models.video_vae,
+                                    df_scene_encoded_pictures(&c->scene, i), out)
+               : df_encode_audio(context, c->pipeline->models.audio_vae, c->scene.sounds[i], out);
 }
 
-static df_status encode_condition(df_clip *p, const df_stage_context *setting, int i,
+static df_status encode_condition(df_clip *c, const df_stage_context *context, int i,
                                   df_stream stream)
 {
-    df_media *media = &p->request.conditions[i].media;
+    df_media *media = &c->request.conditions[i].media;
     const int64_t count = df_media_values(media, stream);
     const bool video = stream == DF_STREAM_VIDEO;
-    float *out = p->conditions[i][stream];
-    if (count && !setting->plan_only)
+    float *out = c->conditions[i][stream];
+    if (count && !context->plan_only)
         *(video ? &media->video : &media->audio) = (df_array){out, DF_F32, count};
-    if (count == 0 || !df_job_leads(p->job))
+    if (count == 0 || !df_pipeline_leads(c->pipeline))
         return DF_OK;
-    if (setting->plan_only)
-        return run_encoder(p, setting, i, stream);
+    if (context->plan_only)
+        return run_encoder(c, context, i, stream);
 
-    df_digest key = encoder_key(p, setting, video ? DF_INPUT_VIDEO : DF_INPUT_AUDIO);
+    const df_models *models = &c->pipeline->models;
+    df_digest key;
+    DF_TRY(encoder_key(c, video ? DF_VIDEO_VAE : DF_AUDIO_VAE, &key));
     if (video) {
         /* The statistics may come from a config file, which the stamp does not cover. */
-        key = df_digest_add(key, p->video_vae->means, sizeof p->video_vae->means);
-        key = df_digest_add(key, p->video_vae->deviations, sizeof p->video_vae->deviations);
-        key = df_pictures_digest(key, df_scene_encoded_pictures(&p->scene, i));
+        key = df_digest_add(key, models->video_vae->means, sizeof models->video_vae->means);
+        key =
+            df_digest_add(key, models->video_vae->deviations, sizeof models->video_vae->deviations);
+        key = df_pictures_digest(key, df_scene_encoded_pictures(&c->scene, i));
     } else {
-        key = df_digest_add(key, p->audio_vae->mean, sizeof p->audio_vae->mean);
-        key = df_digest_add(key, p->audio_vae->deviation, sizeof p->audio_vae->deviation);
-        key = df_sound_digest(key, p->scene.sounds[i]);
+        key = df_digest_add(key, models->audio_vae->mean, sizeof models->audio_vae->mean);
+        key = df_digest_add(key, models->audio_vae->deviation, sizeof models->audio_vae->deviation);
+        key = df_sound_digest(key, c->scene.sounds[i]);
     }
-    if (!find_encoding(setting, df_format("%s of input %d", df_stream_name(stream), i + 1).text,
+    if (!find_encoding(context, df_format("%s of input %d", df_stream_name(stream), i + 1).text,
                        key, out, count)) {
-        DF_TRY(run_encoder(p, setting, i, stream));
-        keep_encoding(setting, key, out, count);
+        DF_TRY(run_encoder(c, context, i, stream));
+        keep_encoding(context, key, out, count);
     }
     return DF_OK;
 }
 
-static df_status encode_conditions(df_clip *p, const df_stage_context *setting)
+static df_status encode_conditions(df_clip *c, const df_stage_context *context)
 {
-    for (int i = 0; i < p->scene.count; i++)
+    for (int i = 0; i < c->scene.count; i++)
         for (df_stream stream = 0; stream < DF_STREAM_COUNT; stream++)
-            DF_TRY(encode_condition(p, setting, i, stream));
+            DF_TRY(encode_condition(c, context, i, stream));
     return DF_OK;
 }
 
-static df_status sample(df_clip *p)
+static df_status sample(df_clip *c)
 {
+    df_pipeline *p = c->pipeline;
     df_media result;
-    DF_TRY(df_denoiser_allocate(&p->denoiser));
-    df_request_draw_noise(&p->request, p->job->options.seed, p->noise);
-    DF_TRY(df_sample(&p->denoiser, &p->request, &p->state, &result));
-    df_clip_take_latents(p, result);
-    df_job_report_engine(p->job);
+    DF_TRY(df_pipeline_allocate_denoiser(p, &c->sampling.denoiser));
+    df_request_draw_noise(&c->request, p->call.options->seed, c->noise);
+    DF_TRY(df_sample(p, &c->sampling, &c->request, &result));
+    df_clip_take_latents(c, result);
     return DF_OK;
 }
 
-static df_status denoise(df_clip *p, const df_stage_context *setting)
+static df_status denoise(df_clip *c, const df_stage_context *context)
 {
-    df_status status = df_denoiser_plan(p->job, p->dit, &p->request, &p->denoiser);
-    *setting->cost = p->denoiser.cost;
-    p->job->engine.reads.following = setting->following;
-    if (status == DF_OK && setting->estimate)
-        df_estimate_add(setting->estimate, &p->job->engine);
-    if (status == DF_OK && !setting->plan_only)
-        status = sample(p);
-    df_engine_reset(&p->job->engine);
+    df_pipeline *p = c->pipeline;
+    df_stage_close(&p->stage);
+    df_stage_open(context, "denoising", &p->stage);
+    df_status status = df_sampling_plan(p, &c->dit->dit, &c->request, &c->sampling);
+    if (status == DF_OK && !context->plan_only)
+        status = sample(c);
+    df_stage_close(&p->stage);
     return status;
 }
 
-static df_status decode_audio(df_clip *p, const df_stage_context *setting)
+static df_status decode_audio(df_clip *c, const df_stage_context *context)
 {
-    if (!df_job_leads(p->job))
+    if (!df_pipeline_leads(c->pipeline))
         return DF_OK;
-    return df_decode_audio(setting, p->audio_vae, p->request.target.audio_length,
-                           p->result.audio.data, p->waveform);
+    return df_decode_audio(context, c->pipeline->models.audio_vae, c->request.target.audio_length,
+                           c->result.audio.data, c->waveform);
 }
 
-static df_status decode_video(df_clip *p, const df_stage_context *setting)
+typedef struct destination {
+    const df_sink *sink;
+    df_clip_file *file;
+    int64_t frames;
+} destination;
+
+static df_status stopped_by_sink(df_error *err)
 {
-    const df_media *target = &p->request.target;
-    const df_clip_format format = {p->scene.width,
-                                   p->scene.height,
-                                   p->scene.frames,
-                                   {target->audio_length * DF_SAMPLES_PER_LATENT, p->waveform},
-                                   p->settings};
-    df_clip_file *clip = NULL;
+    df_error_set(err, "interrupted");
+    return DF_CANCELLED;
+}
+
+static df_status open_destination(const df_clip *c, destination *to)
+{
+    const df_call *call = &c->pipeline->call;
+    const df_clip_info info = {
+        c->scene.width,  c->scene.height,
+        c->scene.frames, c->request.target.audio_length * DF_SAMPLES_PER_LATENT,
+        c->waveform,     c->settings};
+    if (call->output)
+        DF_TRY(df_clip_file_open(call->output, df_clip_format_of(&info), &to->file, call->err));
+    return !c->sink.begin || c->sink.begin(c->sink.user, &info) ? DF_OK
+                                                                : stopped_by_sink(call->err);
+}
+
+static df_status give_frame(void *user, const uint8_t *rgb, df_error *err)
+{
+    destination *to = user;
+    const df_sink *sink = to->sink;
+    if (to->file)
+        DF_TRY(df_clip_file_add_frame(to->file, rgb, err));
+    return !sink->frame || sink->frame(sink->user, to->frames++, rgb) ? DF_OK
+                                                                      : stopped_by_sink(err);
+}
+
+static df_status decode_video(df_clip *c, const df_stage_context *context)
+{
+    const df_pipeline *p = c->pipeline;
+    const df_media *target = &c->request.target;
+    destination to = {&c->sink};
     /* After a resume, only the first rank may have the latents. Its own are only read. */
     float *latents =
-        p->result.video.data ? (float *)p->result.video.data : p->latents[DF_STREAM_VIDEO];
-    if (!setting->plan_only && p->state.resumed.step)
-        DF_TRY(df_team_broadcast(p->job->team, latents,
-                                 4 * df_media_values(target, DF_STREAM_VIDEO), setting->err));
-    if (!setting->plan_only && df_job_leads(p->job))
-        DF_TRY(df_clip_file_open(p->job->output, format, &clip, setting->err));
+        c->result.video.data ? (float *)c->result.video.data : c->latents[DF_STREAM_VIDEO];
+    if (!context->plan_only && c->sampling.state.resumed.step)
+        DF_TRY(df_team_broadcast(p->team, latents, 4 * df_media_values(target, DF_STREAM_VIDEO),
+                                 context->err));
     df_status status =
-        df_decode_video(setting, p->video_vae, target->size, latents, df_clip_file_add_frame, clip);
-    if (status == DF_OK && clip)
-        status = df_clip_file_finish(clip, setting->err);
-    df_clip_file_close(clip);
+        !context->plan_only && df_pipeline_leads(p) ? open_destination(c, &to) : DF_OK;
+    if (status == DF_OK)
+        status =
+            df_decode_video(context, p->models.video_vae, target->size, latents, give_frame, &to);
+    if (status == DF_OK && to.file)
+        status = df_clip_file_finish(to.file, context->err);
+    df_clip_file_close(to.file);
     return status;
 }
 
 static const struct {
     const char *name;
-    df_status (*run)(df_clip *p, const df_stage_context *setting);
+    df_status (*run)(df_clip *c, const df_stage_context *context);
 } stages[DF_STAGE_COUNT] = {
     [DF_STAGE_TEXT] = {"encoding text", encode_text},
     [DF_STAGE_CONDITIONS] = {"encoding inputs", encode_conditions},
@@ -193,53 +246,49 @@ const char *df_clip_stage_name(df_clip_stage stage)
     return stages[stage].name;
 }
 
-bool df_clip_has(const df_clip *p, df_clip_stage stage)
+bool df_clip_has(const df_clip *c, df_clip_stage stage)
 {
-    return stage >= p->first_stage && (stage != DF_STAGE_CONDITIONS || p->scene.count > 0) &&
-           (stage != DF_STAGE_AUDIO || p->request.target.audio_length > 0);
+    return stage >= c->first_stage && (stage != DF_STAGE_CONDITIONS || c->scene.count > 0) &&
+           (stage != DF_STAGE_AUDIO || c->request.target.audio_length > 0);
 }
 
-static df_status call_stage(df_clip *p, df_clip_stage stage, bool plan_only, df_estimate *estimate)
+static df_status call_stage(df_clip *c, df_clip_stage stage, bool plan_only, df_estimate *estimate)
 {
-    df_job *job = p->job;
     df_ranges following = {0};
     for (df_clip_stage later = stage + 1; later < DF_STAGE_COUNT; later++)
-        for (int i = 0; i < p->openings[later].count; i++)
-            df_ranges_add(&following, p->openings[later].of[i]);
-    df_stage_context setting = {job->engine.device,
-                                job->engine.options,
-                                df_job_host_bytes(job),
-                                plan_only,
-                                &p->costs[stage],
-                                job->observer,
-                                job->err,
-                                estimate,
-                                &following};
-    /* Requantising and chunk sizes are choices about the DiT. */
-    df_precision *precision = &setting.engine.compile.precision;
-    if (*precision == DF_PRECISION_INT8 || *precision == DF_PRECISION_FP8)
-        *precision = DF_PRECISION_AUTO;
-    setting.engine.fixed_chunks[DF_CHUNK_MLP] = setting.engine.fixed_chunks[DF_CHUNK_QUERIES] = 0;
+        for (int i = 0; i < c->openings[later].count; i++)
+            df_ranges_add(&following, c->openings[later].of[i]);
+    df_stage_context context =
+        df_pipeline_context(c->pipeline, c->held_bytes + c->arena.bytes + c->promised_bytes);
+    context.plan_only = plan_only;
+    context.cost = &c->costs[stage];
+    context.following = &following;
+    context.fitted = estimate ? df_estimate_add : NULL;
+    context.user = estimate;
+    if (stage != DF_STAGE_DENOISE) {
+        const df_options options = options_beside_dit(c);
+        const df_engine_options beside = df_options_engine(&options);
+        context.engine.compile.precision = beside.compile.precision;
+        memcpy(context.engine.fixed_chunks, beside.fixed_chunks, sizeof beside.fixed_chunks);
+    }
 
     const double start = df_host_seconds();
-    p->costs[stage] = (df_cost){0};
-    const df_status status = stages[stage].run(p, &setting);
-#ifdef __GLIBC__
-    malloc_trim(0); /* or the next stage's budget would carry this one's freed heap */
-#endif
-    p->seconds[stage] = df_host_seconds() - start;
+    c->costs[stage] = (df_cost){0};
+    const df_status status = stages[stage].run(c, &context);
+    df_host_return_memory();
+    c->seconds[stage] = df_host_seconds() - start;
     return status;
 }
 
-df_status df_clip_plan(df_clip *p, df_clip_stage stage, df_estimate *estimate)
+df_status df_clip_plan_stage(df_clip *c, df_clip_stage stage, df_estimate *estimate)
 {
-    return call_stage(p, stage, true, estimate);
+    return call_stage(c, stage, true, estimate);
 }
 
-df_status df_clip_run(df_clip *p, df_clip_stage first, df_clip_stage end)
+df_status df_clip_run(df_clip *c, df_clip_stage first, df_clip_stage end)
 {
     for (df_clip_stage stage = first; stage < end; stage++)
-        if (df_clip_has(p, stage))
-            DF_TRY(call_stage(p, stage, false, NULL));
+        if (df_clip_has(c, stage))
+            DF_TRY(call_stage(c, stage, false, NULL));
     return DF_OK;
 }

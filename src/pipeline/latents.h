@@ -11,7 +11,10 @@ typedef struct df_latents {
     df_media media;
     int step, steps;      /* of a saved state: how many are done, of how many; else both 0 */
     const char *settings; /* JSON text, or NULL */
-    df_array history[2];  /* a multistep sampler's, by stream, in packed rows */
+    /* Of a state: the options that change only how a GPU rounds, as JSON text; NULL for the
+     * defaults. */
+    const char *rounding;
+    df_array history[2]; /* a multistep sampler's, by stream, in packed rows */
 } df_latents;
 
 /* Adds the tensors and metadata, with the file's format and version. The arrays are F32. */

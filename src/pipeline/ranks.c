@@ -1,40 +1,34 @@
 #include "pipeline/ranks.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
 
 #include "base/host.h"
-#include "ditfuse/tasks.h"
 #include "formats/fingerprint.h"
-#include "options/table.h"
+#include "options/identity.h"
 
-static bool pass_on_progress(void *user, const df_progress *progress)
+static const char *drop(void *user, const char *path)
 {
-    const df_job *job = user;
-    df_progress own = *progress;
-    own.rank = job->team->rank;
-    return job->callers_observer->progress(job->callers_observer->user, &own);
+    (void)user;
+    (void)path;
+    return NULL;
 }
 
-df_status df_ranks_join(df_job *job)
+df_status df_ranks_join(df_pipeline *p)
 {
-    df_options *o = &job->options;
-    if (o->alone || !df_option_applies("ranks", o->task))
+    df_options *o = p->call.options;
+    if (o->alone || !(o->task == DF_TASK_CLIP || df_option_applies("ranks", o->task)))
         return DF_OK;
-    DF_TRY(df_team_begin(&job->team, job->err));
-    if (!job->team)
+    DF_TRY(df_team_begin(&p->team, p->call.err));
+    if (!p->team)
         return DF_OK;
-    o->threads = o->threads ? o->threads : df_max(df_host_cores() / job->team->neighbours, 1);
-    if (!df_job_leads(job)) {
-        o->json[0] = '\0';
-        o->save_latents = o->chrome_trace = NULL;
-        job->callers_observer = job->observer;
-        job->quiet_observer = (df_observer){job, pass_on_progress};
-        job->observer = job->observer && job->observer->progress ? &job->quiet_observer : NULL;
+    if (!o->threads)
+        o->threads = df_max(df_host_cores() / p->team->neighbours, 1);
+    if (!df_pipeline_leads(p)) {
+        df_options_change_outputs(o, drop, NULL);
+        p->call.output = NULL;
     }
-    return df_options_refuse(o, "save-trace trace", "to several ranks", job->err);
+    return df_options_refuse(o, "save-trace trace", "to several ranks", p->call.err);
 }
 
 /* The first key that one of them lacks, or has another value for. */
@@ -55,82 +49,69 @@ static const char *first_difference(json_t *a, json_t *b)
     return NULL;
 }
 
-static df_status compare_with_first(df_job *job, json_t *facts, const char *own)
+static df_status compare_with_first(df_pipeline *p, json_t *facts, const char *own,
+                                    df_arena *scratch)
 {
+    df_error *err = p->call.err;
     int64_t size = (int64_t)strlen(own);
-    DF_TRY(df_team_broadcast(job->team, &size, sizeof size, job->err));
-    char *text = df_arena_new(&job->arena, char, size);
+    DF_TRY(df_team_broadcast(p->team, &size, sizeof size, err));
+    char *text = df_arena_new(scratch, char, size);
     json_t *first = NULL;
     if (!text)
-        return df_out_of_memory(job->err);
-    if (df_job_leads(job))
+        return df_out_of_memory(err);
+    if (df_pipeline_leads(p))
         memcpy(text, own, (size_t)size);
-    DF_TRY(df_team_broadcast(job->team, text, size, job->err));
-    DF_TRY(df_json_parse(text, size, &first, job->err));
+    DF_TRY(df_team_broadcast(p->team, text, size, err));
+    DF_TRY(df_json_parse(text, size, &first, err));
     const char *key = first_difference(facts, first);
-    const df_status status =
-        key ? df_bad_input(job->err,
-                           "it differs from rank 0 in %s. Ranks share one job; for a job on each, "
-                           "pass --ranks off",
-                           key)
-            : DF_OK;
+    const df_status status = key ? df_bad_input(err,
+                                                "it differs from rank 0 in %s. Ranks share one "
+                                                "job; for a job on each, pass --ranks off",
+                                                key)
+                                 : DF_OK;
     json_decref(first);
-    return status == DF_OK ? df_team_agree(job->team, 0, job->err) : status;
+    return status == DF_OK ? df_team_agree(p->team, 0, err) : status;
 }
 
-df_status df_ranks_compare(df_job *job, json_t *facts)
+df_status df_ranks_compare(df_pipeline *p, json_t *facts)
 {
-    char *own = job->team ? json_dumps(facts, JSON_COMPACT) : NULL;
-    df_status status = DF_OK;
-    if (job->team)
-        status = own ? compare_with_first(job, facts, own) : df_out_of_memory(job->err);
+    df_arena scratch = {0};
+    char *own = json_dumps(facts, JSON_COMPACT);
+    const df_status status =
+        own ? compare_with_first(p, facts, own, &scratch) : df_out_of_memory(p->call.err);
+    df_arena_free(&scratch);
     free(own);
     json_decref(facts);
     return status;
 }
 
-/* What describes a machine may differ. So may paths: what they lead to is compared instead. */
-static bool must_match(const df_option *option)
+static void add_file(json_t *facts, const char *key, const df_checkpoint *file)
 {
-    static const char own[] = " device threads max-memory max-vram cuda-paths tuned json ranks "
-                              "save-latents chrome-trace ";
-    return option->parse != df_parse_file && option->parse != df_parse_reference &&
-           option->parse != df_parse_lora &&
-           !strstr(own, df_format(" %s ", option->info.name).text);
+    const df_digest digest = df_checkpoint_fingerprint(file);
+    json_object_set_new(facts, key, json_string(df_digest_text(&digest).text));
 }
 
-static df_status compare_jobs(df_job *job)
+/* Paths may differ from one machine to the next, so what they lead to is compared instead. */
+df_status df_ranks_connect(df_pipeline *p, const df_checkpoint *input)
 {
-    static const char *const files[DF_JOB_INPUTS] = {"its diffusion model",
-                                                     "its request or latents", "its text encoder",
-                                                     "its video VAE", "its audio VAE"};
-    json_t *facts = json_pack("{s:s, s:s, s:s}", "its version of ditfuse", df_version(),
-                              "its command", df_task_name(job->options.task), "its kind of device",
-                              job->engine.device->backend->name);
-    for (size_t i = 0; i < df_option_count; i++)
-        if (job->options.given[i] && must_match(&df_option_table[i]))
-            json_object_set_new(facts, df_format("--%s", df_option_table[i].info.name).text,
-                                json_integer(job->options.given[i]));
-    for (int i = 0; i < DF_JOB_INPUTS; i++) {
-        const df_digest digest = df_checkpoint_fingerprint(&job->inputs[i]);
-        json_object_set_new(facts, files[i], json_string(df_digest_text(&digest).text));
+    const df_options *o = p->call.options;
+    const df_models *m = &p->models;
+    const df_opened_dit *dit = o->reference_count ? m->reference_dit : m->dit;
+    json_t *facts =
+        json_pack("{s:s, s:s, s:s}", "its version of ditfuse", df_version(), "its command",
+                  df_task_name(o->task), "its kind of device", p->device->backend->name);
+    json_object_update_new(facts, df_options_shared_by_ranks(o));
+    if (dit) {
+        add_file(facts, "its diffusion model", &dit->file);
+        json_object_set_new(facts, "its LoRAs", df_opened_dit_lora_digest(dit));
     }
-    json_object_set_new(facts, "its LoRAs", df_job_lora_settings(job));
-    return df_ranks_compare(job, facts);
-}
-
-df_status df_ranks_connect(df_job *job, df_engine_options options)
-{
-    df_engine *engine = &job->engine;
-    DF_TRY(compare_jobs(job));
-    DF_TRY(df_device_connect(engine->device, job->team, job->err));
-    /* Connecting takes memory, and ranks on one machine all see the same free memory. */
-    df_engine_borrow(options, engine->device, engine);
-    engine->borrowed = false;
-    if (!options.budget)
-        engine->options.budget =
-            engine->memory.host + df_host_available_memory() / job->team->local_size;
-    return DF_OK;
+    if (input)
+        add_file(facts, "its request or latents", input);
+    add_file(facts, "its text encoder", &m->files[DF_TEXT_ENCODER]);
+    add_file(facts, "its video VAE", &m->files[DF_VIDEO_VAE]);
+    add_file(facts, "its audio VAE", &m->files[DF_AUDIO_VAE]);
+    DF_TRY(df_ranks_compare(p, facts));
+    return p->device->team ? DF_OK : df_device_connect(p->device, p->team, p->call.err);
 }
 
 typedef struct described {
@@ -138,51 +119,40 @@ typedef struct described {
     char host[64], device[96];
 } described;
 
-static void say(const df_job *job, json_t *lines, df_text line)
+static json_t *rank_json(int rank, const described *d)
 {
-    json_array_append_new(lines, df_json_text(line.text));
-    if (!job->options.dry_run)
-        df_note(job->observer, DF_NOTE_INFO, "%s", line.text);
+    const df_rank_load *l = &d->load;
+    return json_pack("{s:i, s:o, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:I}", "rank", rank, "host",
+                     df_json_text(d->host), "device", df_json_text(d->device), "rows",
+                     (json_int_t)l->rows, "heads", (json_int_t)l->heads, "host_bytes",
+                     (json_int_t)l->host_bytes, "device_bytes", (json_int_t)l->device_bytes,
+                     "activation_bytes", (json_int_t)l->activation_bytes, "block_sent_bytes",
+                     (json_int_t)l->block_sent_bytes, "step_sent_bytes",
+                     (json_int_t)l->step_sent_bytes);
 }
 
-df_status df_ranks_report(df_job *job, df_rank_load load, json_t *lines)
+df_status df_ranks_report(df_pipeline *p, df_rank_load load)
 {
-    if (!job->team)
+    if (!p->team)
         return DF_OK;
-    described *all = df_arena_new(&job->arena, described, job->team->size);
-    if (!all)
-        return df_out_of_memory(job->err);
-    described *own = all + job->team->rank;
-    own->load = load;
-    (void)gethostname(own->host, sizeof own->host - 1);
-    const df_device *device = job->engine.device;
+    const df_device *device = p->device;
     const df_text name =
         device->backend->own_memory
             ? df_format("%s:%d, %.80s", device->backend->name, device->ordinal, device->name.text)
-            : df_job_device_text(job);
+            : df_device_text(device);
+    described *all = calloc((size_t)p->team->size, sizeof *all);
+    if (!all)
+        return df_out_of_memory(p->call.err);
+    described *own = all + p->team->rank;
+    own->load = load;
+    snprintf(own->host, sizeof own->host, "%.63s", df_host_name().text);
     snprintf(own->device, sizeof own->device, "%.95s", name.text);
-    DF_TRY(df_team_merge(job->team, all, job->team->size * (int64_t)sizeof *all, job->err));
-
+    const df_status status =
+        df_team_merge(p->team, all, p->team->size * (int64_t)sizeof *all, p->call.err);
     json_t *list = json_array();
-    say(job, lines,
-        df_format("  rank    rows heads  host memory   GPU memory  sent a step  device"));
-    for (int r = 0; r < job->team->size; r++) {
-        const df_rank_load *l = &all[r].load;
-        say(job, lines,
-            df_format("  %4d %7" PRId64 " %5" PRId64 " %12s %12s %12s  %s: %s", r, l->rows,
-                      l->heads, df_format_bytes(l->host_bytes).text,
-                      df_format_bytes(l->device_bytes).text,
-                      df_format_bytes(l->step_sent_bytes).text, all[r].host, all[r].device));
-        json_array_append_new(list, json_pack("{s:i, s:o, s:o, s:I, s:I, s:I, s:I, s:I, s:I, s:I}",
-                                              "rank", r, "host", df_json_text(all[r].host),
-                                              "device", df_json_text(all[r].device), "rows",
-                                              (json_int_t)l->rows, "heads", (json_int_t)l->heads,
-                                              "host_bytes", (json_int_t)l->host_bytes,
-                                              "device_bytes", (json_int_t)l->device_bytes,
-                                              "activation_bytes", (json_int_t)l->activation_bytes,
-                                              "block_sent_bytes", (json_int_t)l->block_sent_bytes,
-                                              "step_sent_bytes", (json_int_t)l->step_sent_bytes));
-    }
-    df_job_report(job, "ranks", list);
-    return DF_OK;
+    for (int r = 0; r < p->team->size; r++)
+        json_array_append_new(list, rank_json(r, &all[r]));
+    df_json_set(p->call.report, "ranks", list);
+    free(all);
+    return status;
 }

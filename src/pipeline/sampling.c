@@ -1,10 +1,11 @@
 #include "pipeline/sampling.h"
 
 #include <inttypes.h>
-#include <string.h>
 
 #include "base/host.h"
 #include "formats/fingerprint.h"
+#include "options/identity.h"
+#include "pipeline/report.h"
 
 static json_t *sigmas_json(const df_sigmas *sigmas, df_stream stream)
 {
@@ -14,26 +15,34 @@ static json_t *sigmas_json(const df_sigmas *sigmas, df_stream stream)
     return list;
 }
 
-json_t *df_sampling_settings(const df_job *job, const df_dit *dit, const df_sigmas *sigmas)
+df_status df_sampling_plan(df_pipeline *p, const df_dit *dit, const df_request *request,
+                           df_sampling *s)
 {
-    const df_options *o = &job->options;
+    s->trace = (df_trace){.report = p->call.report};
+    const df_denoiser_setup setup = {
+        p->call.options,  &p->kernels,         dit,
+        request,          .add = df_trace_add, .between = df_trace_between_blocks,
+        .user = &s->trace};
+    return df_denoiser_plan(&p->stage, setup, &s->denoiser);
+}
+
+json_t *df_sampling_settings(const df_pipeline *p, const df_opened_dit *opened)
+{
+    const df_dit *dit = &opened->dit;
     const df_digest model = df_checkpoint_fingerprint(dit->checkpoint);
-    json_t *settings = json_pack(
-        "{s:s, s:s, s:i, s:s, s:f, s:f, s:s, s:s, s:s}", "diffusion_model",
-        df_digest_text(&model).text, "qkv_order", df_qkv_order_name(dit->qkv.order), "steps",
-        sigmas->steps, "sampler", df_options_word(o, "sampler").text, "shift_video", o->shift_video,
-        "shift_audio", o->shift_audio, "precision", df_options_word(o, "precision").text, "fusion",
-        df_fusions_text(o->fusions).text, "attention", df_options_word(o, "attention").text);
-    if (o->lora_count)
-        json_object_set_new(settings, "lora", df_job_lora_settings(job));
+    json_t *settings = json_pack("{s:s, s:s}", "diffusion_model", df_digest_text(&model).text,
+                                 "qkv_order", df_qkv_order_name(dit->qkv.order));
+    if (json_object_update_new(settings,
+                               df_options_identity(p->call.options, DF_CHANGES_RESULT, 0)) != 0) {
+        json_decref(settings);
+        return NULL;
+    }
+    if (opened->lora_count)
+        json_object_set_new(settings, "lora", df_opened_dit_lora_digest(opened));
     if (dit->heads.count)
         json_object_set_new(settings, "heads",
                             json_string(df_digest_text(&dit->heads.digest).text));
-    if (o->sigma_count)
-        json_object_set_new(settings, "sigmas", sigmas_json(sigmas, DF_STREAM_VIDEO));
-    const df_attention_policy policy = df_attention_policy_of(o, 0, sigmas->steps);
-    df_policy_add_settings(&policy, settings);
-    df_chosen_describe(&job->chosen, job->engine.device, true, settings);
+    df_chosen_describe(&p->kernels, p->device, true, settings);
     return settings;
 }
 
@@ -51,7 +60,7 @@ static int64_t target_values(const df_denoiser *d, df_stream stream)
 
 static bool keeps_history(const df_denoiser *d)
 {
-    return d->job->options.sampler != DF_SAMPLER_EULER;
+    return d->setup.options->sampler != DF_SAMPLER_EULER;
 }
 
 static df_status restore(df_denoiser *d, df_request *request, const df_saved_state *state)
@@ -62,8 +71,8 @@ static df_status restore(df_denoiser *d, df_request *request, const df_saved_sta
         const int64_t count = target_values(d, s);
         if (values[s].count != count || saved->steps != d->sigmas.steps ||
             saved->history[s].count != (keeps_history(d) ? count : 0))
-            return df_bad_input(d->job->err, "cannot resume: %s does not match its own settings",
-                                state->path);
+            return df_bad_input(d->stage->context.err,
+                                "cannot resume: %s does not match its own settings", state->path);
         if (saved->history[s].count)
             df_array_read(saved->history[s], 0, saved->history[s].count, d->streams[s].previous);
     }
@@ -72,15 +81,14 @@ static df_status restore(df_denoiser *d, df_request *request, const df_saved_sta
     return DF_OK;
 }
 
-/* It alone has the encoded conditions and the saved state. */
+/* Only the first rank has encoded the conditions and read the saved state. */
 static df_status follow_first_rank(df_denoiser *d)
 {
-    df_job *job = d->job;
+    df_error *err = d->stage->context.err;
     for (df_stream s = 0; s < DF_STREAM_COUNT; s++) {
         const int64_t values = d->packing.stream_rows[s] * df_stream_width(s);
-        DF_TRY(df_team_broadcast(job->team, d->streams[s].rows, 4 * values, job->err));
-        DF_TRY(df_team_broadcast(job->team, d->streams[s].previous, 4 * target_values(d, s),
-                                 job->err));
+        DF_TRY(df_team_broadcast(d->team, d->streams[s].rows, 4 * values, err));
+        DF_TRY(df_team_broadcast(d->team, d->streams[s].previous, 4 * target_values(d, s), err));
     }
     return DF_OK;
 }
@@ -97,53 +105,44 @@ static df_latents current(df_denoiser *d, int step)
     return now;
 }
 
-static void report(const df_denoiser *d, int first_step, double seconds)
+static void report(const df_denoiser *d, int first_step, double seconds, json_t *out)
 {
-    df_job *job = d->job;
-    df_job_report(job, "rows", json_integer(d->packing.rows));
-    df_job_report(job, "segments", df_segments_json(&d->packing));
-    df_job_report(job, "sampler", json_string(df_options_word(&job->options, "sampler").text));
-    df_job_report(job, "steps", json_integer(d->evaluations));
-    df_job_report(job, "resumed_steps", json_integer(first_step));
-    df_job_report(job, "sigmas_video", sigmas_json(&d->sigmas, DF_STREAM_VIDEO));
-    df_job_report(job, "sigmas_audio", sigmas_json(&d->sigmas, DF_STREAM_AUDIO));
-    df_job_report(job, "sampling_s", json_real(seconds));
-    df_denoiser_report_attention(d);
+    const df_options *o = d->setup.options;
+    df_json_set(out, "rows", json_integer(d->packing.rows));
+    df_json_set(out, "segments", df_segments_json(&d->packing));
+    df_json_set(out, "sampler", json_string(df_options_word(o, "sampler").text));
+    df_json_set(out, "steps", json_integer(d->evaluations));
+    df_json_set(out, "resumed_steps", json_integer(first_step));
+    df_json_set(out, "sigmas_video", sigmas_json(&d->sigmas, DF_STREAM_VIDEO));
+    df_json_set(out, "sigmas_audio", sigmas_json(&d->sigmas, DF_STREAM_AUDIO));
+    df_json_set(out, "sampling_s", json_real(seconds));
+    json_object_update_new(out, df_options_identity(o, DF_ONLY_SPARSE, 0));
+    df_sparsity_report(&d->sparsity, o, d->stage->context.observer, out);
+    df_attention_errors_report(&d->attention_errors, out);
 }
 
-df_status df_sample(df_denoiser *d, df_request *request, df_saved_state *state, df_media *out)
+df_status df_sample(df_pipeline *p, df_sampling *s, df_request *request, df_media *out)
 {
-    const int first = state->resumed.step, steps = d->sigmas.steps;
-    df_note(d->job->observer, DF_NOTE_INFO,
+    df_denoiser *d = &s->denoiser;
+    const int first = s->state.resumed.step, steps = d->sigmas.steps;
+    df_note(&p->observer, DF_NOTE_INFO,
             "request: %" PRId64 " rows (%" PRId64 " text, %" PRId64 " audio, %" PRId64
             " video); %d step%s of %s",
             d->packing.rows, request->text_tokens, d->packing.stream_rows[DF_STREAM_AUDIO],
             d->packing.stream_rows[DF_STREAM_VIDEO], steps, steps == 1 ? "" : "s",
-            df_options_word(&d->job->options, "sampler").text);
-    DF_TRY(df_trace_check_resume(d->job, first));
-    if (first > 0 && df_job_leads(d->job))
-        DF_TRY(restore(d, request, state));
+            df_options_word(p->call.options, "sampler").text);
+    DF_TRY(df_trace_check_resume(&s->trace, first));
+    if (first > 0 && df_pipeline_leads(p))
+        DF_TRY(restore(d, request, &s->state));
     DF_TRY(df_denoiser_start(d));
     DF_TRY(follow_first_rank(d));
     const double start = df_host_seconds();
     for (int step = first; step < steps; step++) {
         DF_TRY(df_denoiser_step(d, step));
-        df_state_save(state, current(d, step + 1));
+        df_state_save(&s->state, current(d, step + 1));
     }
-    report(d, first, df_host_seconds() - start);
+    report(d, first, df_host_seconds() - start, p->call.report);
+    df_report_summarise_stage(p);
     *out = current(d, steps).media;
     return DF_OK;
-}
-
-df_status df_sampling_advise(const df_saved_state *state, df_status status)
-{
-    if (status == DF_OK || status == DF_BAD_INPUT || !state->path || !state->job->err)
-        return status;
-    const df_error cause = *state->job->err;
-    df_error_set(
-        state->job->err,
-        "%.500s. The work up to step %d is saved in %s; run the same command with --resume "
-        "to go on",
-        cause.message, state->step, state->path);
-    return status;
 }

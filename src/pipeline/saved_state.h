@@ -6,7 +6,7 @@
 #define DF_PIPELINE_SAVED_STATE_H
 
 #include "pipeline/latents.h"
-#include "tasks/job.h"
+#include "pipeline/pipeline.h"
 
 enum { DF_STATE_PLACES = 2 };
 
@@ -15,21 +15,27 @@ enum { DF_STATE_PLACES = 2 };
 
 /* Zeroed, it is closed. */
 typedef struct df_saved_state {
-    df_job *job;
+    df_pipeline *pipeline;
+    df_arena arena;
     const char *places[DF_STATE_PLACES]; /* either may be NULL */
     const char *path;                    /* of this run's latest state; NULL until there is one */
     int step, steps;                     /* that it holds, of how many */
     char *settings;
+    char *rounding; /* see df_latents */
     df_checkpoint file;
     df_latents resumed; /* what --resume found; its `step` is 0 if nothing */
     int warned;         /* the last place that could not be written, from 1 */
 } df_saved_state;
 
-/* `settings`, which this takes over, is an object of all that decides the result. With --resume it
- * loads the state, and refuses one with other settings. A key that a later version adds must be
- * left out where it has the value that earlier versions implied. Writes nothing. Close `out`
- * after a failure too. */
-df_status df_state_open(df_job *job, json_t *settings, df_saved_state *out);
+/* Finds the places for the call's output, and with --resume loads the state. Writes nothing. Close
+ * `out` after a failure too. */
+df_status df_state_open(df_pipeline *pipeline, df_saved_state *out);
+/* The seed of the run that is resumed, as text; empty if there is none. */
+df_text df_state_seed(const df_saved_state *state);
+/* `settings`, which this takes over, is an object of all that decides the result. Refuses a resumed
+ * state that has others. A key that a later version adds must be left out where it has the value
+ * that earlier versions implied. */
+df_status df_state_settle(df_saved_state *state, json_t *settings);
 /* Before step 1: refuses if there is no room for the state and `output_bytes`, and sets aside an
  * earlier run's state, in case --resume was forgotten. */
 df_status df_state_begin(df_saved_state *state, int64_t state_bytes, int64_t output_bytes);
@@ -37,6 +43,8 @@ df_status df_state_begin(df_saved_state *state, int64_t state_bytes, int64_t out
 void df_state_save(df_saved_state *state, df_latents latents);
 /* Once the output is safe. */
 void df_state_remove(df_saved_state *state);
+/* Passes on `status`, and if that is a failure, adds how to go on from the saved state. */
+df_status df_state_advise(const df_saved_state *state, df_status status);
 void df_state_close(df_saved_state *state);
 
 #endif

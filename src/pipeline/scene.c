@@ -4,61 +4,78 @@
 #include <math.h>
 #include <string.h>
 
-#include "media/input.h"
 #include "media/prompt_file.h"
+#include "media/source.h"
 
 #define DEFAULT_FRAMES 124
 #define LONGEST_TRAINED_FRAMES 362
 #define WIDEST_RATIO 4
 #define LONGEST_SIDE 16384
+#define FIRST_FRAME "the first frame"
+#define LAST_FRAME "the last frame"
 
-static df_status load_prompt(df_job *job, const char *given, const char **out)
+typedef struct loader {
+    const df_options *options;
+    const df_observer *observer;
+    df_arena *arena;
+    df_error *err;
+} loader;
+
+static df_fitter fitter_for(const loader *l, const char *name)
 {
-    const char *file = job->options.prompt_file;
+    return (df_fitter){name, l->arena, l->observer, l->err};
+}
+
+df_status df_scene_load_prompt(const df_options *options, const char *given,
+                               const df_observer *observer, df_arena *arena, const char **out,
+                               df_error *err)
+{
+    const char *file = options->prompt_file;
     if (!given == !file)
-        return df_bad_input(job->err, "give the prompt with -p TEXT or with --prompt-file FILE%s",
+        return df_bad_input(err, "give the prompt with -p TEXT or with --prompt-file FILE%s",
                             given ? ", not both" : "");
     *out = given;
-    if (file) {
-        DF_TRY(df_job_protect(job, file));
-        DF_TRY(df_read_prompt_file(file, &job->arena, out, job->err));
-    }
+    if (file)
+        DF_TRY(df_read_prompt_file(file, arena, out, err));
     if (!(*out)[strspn(*out, " \t\r\n")])
-        df_note(job->observer, DF_NOTE_WARNING, "the prompt is empty");
+        df_note(observer, DF_NOTE_WARNING, "the prompt is empty");
     return DF_OK;
 }
 
-static df_status check_combination(const df_job *job)
+static df_status check_combination(const loader *l)
 {
-    const df_options *o = &job->options;
+    const df_options *o = l->options;
     bool seen = false;
     for (int i = 0; i < o->reference_count; i++)
-        seen |= o->references[i].kind != DF_REFERENCE_SOUND;
-    if (o->reference_count && (o->first_frame || o->last_frame))
-        return df_bad_input(job->err, "H3 cannot mix keyframes (--first-frame, --last-frame) with "
-                                      "references (--ref-image, --ref-video, --ref-audio)");
+        seen |= o->references[i].kind != DF_REFERENCE_AUDIO;
+    if (o->reference_count &&
+        (df_source_is_given(&o->first_frame) || df_source_is_given(&o->last_frame)))
+        return df_bad_input(l->err, "H3 cannot mix keyframes (--first-frame, --last-frame) with "
+                                    "references (--ref-image, --ref-video, --ref-audio)");
     if (o->reference_count && !seen)
-        return df_bad_input(job->err, "--ref-audio needs a --ref-image or --ref-video beside it");
-    return o->frames ? df_options_refuse(o, "seconds", "with --frames", job->err) : DF_OK;
+        return df_bad_input(l->err, "--ref-audio needs a --ref-image or --ref-video beside it");
+    return o->frames ? df_options_refuse(o, "seconds", "with --frames", l->err) : DF_OK;
 }
 
 /* Sides that were not given follow the first keyframe's aspect ratio, or 16:9. */
-static df_status choose_canvas(const df_job *job, df_scene *scene)
+static df_status choose_canvas(const loader *l, df_scene *scene)
 {
-    const df_options *o = &job->options;
-    const char *keyframe = o->first_frame ? o->first_frame : o->last_frame;
+    const df_options *o = l->options;
+    const bool has_first = df_source_is_given(&o->first_frame);
+    const df_source *keyframe = has_first ? &o->first_frame : &o->last_frame;
+    const char *name = keyframe->path ? keyframe->path : has_first ? FIRST_FRAME : LAST_FRAME;
     double ratio = 16.0 / 9;
-    if (keyframe && !(o->width && o->height)) {
-        df_media_info info;
-        DF_TRY(df_media_probe(keyframe, &info, job->err));
-        if (info.has_picture)
-            ratio = (double)info.width / (double)info.height;
+    if (df_source_is_given(keyframe) && !(o->width && o->height)) {
+        int64_t width = 0, height = 0;
+        DF_TRY(df_source_size(fitter_for(l, name), keyframe, &width, &height));
+        if (width > 0)
+            ratio = (double)width / (double)height;
         if (ratio > WIDEST_RATIO || ratio * WIDEST_RATIO < 1)
-            return df_bad_input(job->err,
-                                "%s is %" PRId64 "x%" PRId64
-                                ", and H3 takes aspect ratios from 1:4 to 4:1; crop it, or give "
-                                "both -W and -H",
-                                keyframe, info.width, info.height);
+            return df_bad_input(
+                l->err,
+                "%s is %" PRId64 "x%" PRId64
+                ", and H3 takes aspect ratios from 1:4 to 4:1; crop it, or give both -W and -H",
+                name, width, height);
     }
     if (!o->width && !o->height) {
         df_default_canvas(ratio, &scene->width, &scene->height);
@@ -67,77 +84,69 @@ static df_status choose_canvas(const df_job *job, df_scene *scene)
     scene->width = df_round_side(o->width ? o->width : llround((double)o->height * ratio));
     scene->height = df_round_side(o->height ? o->height : llround((double)o->width / ratio));
     if (df_max(scene->width, scene->height) > LONGEST_SIDE)
-        return df_bad_input(job->err,
+        return df_bad_input(l->err,
                             "the canvas would be %" PRId64 "x%" PRId64 ", and a side is at most %d",
                             scene->width, scene->height, LONGEST_SIDE);
     return DF_OK;
 }
 
-static void choose_length(const df_job *job, df_scene *scene)
+static void choose_length(const loader *l, df_scene *scene)
 {
-    const df_options *o = &job->options;
+    const df_options *o = l->options;
     const int64_t asked = o->seconds > 0 ? df_max(1, llround(o->seconds * DF_FRAME_RATE))
                           : o->frames    ? o->frames
                                          : DEFAULT_FRAMES;
     scene->frames = df_round_frames(asked);
     const bool rounded = scene->frames != asked || (o->width && o->width != scene->width) ||
                          (o->height && o->height != scene->height);
-    df_note(job->observer, DF_NOTE_INFO, "size: %" PRId64 "x%" PRId64 ", %" PRId64 " frames%s",
+    df_note(l->observer, DF_NOTE_INFO, "size: %" PRId64 "x%" PRId64 ", %" PRId64 " frames%s",
             scene->width, scene->height, scene->frames,
             rounded ? " (sides are rounded to multiples of 32, and frames up to 17k + 5)" : "");
     if (scene->frames > LONGEST_TRAINED_FRAMES)
-        df_note(job->observer, DF_NOTE_WARNING, "H3 is made for clips of up to 15 seconds");
+        df_note(l->observer, DF_NOTE_WARNING, "H3 is made for clips of up to 15 seconds");
 }
 
-static df_status add_keyframe(df_job *job, const char *path, df_condition_kind kind, df_scene *s)
+static df_status add_keyframe(const loader *l, const df_source *source, df_condition_kind kind,
+                              df_scene *s)
 {
-    if (!path)
+    if (!df_source_is_given(source))
         return DF_OK;
     const int i = s->count++;
     s->kinds[i] = kind;
     s->shown[i].kind = DF_SHOWN_IMAGE;
-    DF_TRY(df_job_protect(job, path));
-    return df_load_keyframe(path, s->width, s->height, i > 0, &job->arena, job->observer,
-                            &s->shown[i].pictures, job->err);
+    return df_source_keyframe(
+        fitter_for(l, kind == DF_CONDITION_FIRST_FRAME ? FIRST_FRAME : LAST_FRAME), source,
+        s->width, s->height, i > 0, &s->shown[i].pictures);
 }
 
-static df_status add_reference(df_job *job, df_reference reference, df_scene *s)
+static df_status add_reference(const loader *l, const df_reference *reference, df_scene *s)
 {
     static const df_shown_kind kinds[] = {[DF_REFERENCE_IMAGE] = DF_SHOWN_IMAGE,
                                           [DF_REFERENCE_VIDEO] = DF_SHOWN_VIDEO,
-                                          [DF_REFERENCE_SOUND] = DF_SHOWN_SOUND};
-    const char *path = reference.path;
+                                          [DF_REFERENCE_AUDIO] = DF_SHOWN_SOUND};
     df_shown *shown = &s->shown[s->count];
     df_sound *sound = &s->sounds[s->count];
     s->kinds[s->count++] =
-        reference.kind == DF_REFERENCE_IMAGE ? DF_CONDITION_IMAGE : DF_CONDITION_CLIP;
-    shown->kind = kinds[reference.kind];
-    DF_TRY(df_job_protect(job, path));
-    if (reference.kind == DF_REFERENCE_IMAGE)
-        DF_TRY(
-            df_load_image_reference(path, &job->arena, job->observer, &shown->pictures, job->err));
-    else if (reference.kind == DF_REFERENCE_VIDEO)
-        DF_TRY(df_load_video_reference(path, s->frames, &job->arena, job->observer,
-                                       &shown->pictures, sound, job->err));
-    else
-        DF_TRY(
-            df_load_sound_reference(path, s->frames, &job->arena, job->observer, sound, job->err));
+        reference->kind == DF_REFERENCE_IMAGE ? DF_CONDITION_IMAGE : DF_CONDITION_CLIP;
+    shown->kind = kinds[reference->kind];
+    DF_TRY(df_source_reference(fitter_for(l, df_format("reference %d", s->count).text), reference,
+                               s->frames, &shown->pictures, sound));
     shown->has_sound = sound->samples > 0;
     return DF_OK;
 }
 
-df_status df_scene_load(df_job *job, const char *prompt, df_scene *out)
+df_status df_scene_load(const df_options *o, const char *prompt, const df_observer *observer,
+                        df_arena *arena, df_scene *out, df_error *err)
 {
-    const df_options *o = &job->options;
-    *out = (df_scene){0};
-    DF_TRY(check_combination(job));
-    DF_TRY(load_prompt(job, prompt, &out->prompt));
-    DF_TRY(choose_canvas(job, out));
-    choose_length(job, out);
-    DF_TRY(add_keyframe(job, o->first_frame, DF_CONDITION_FIRST_FRAME, out));
-    DF_TRY(add_keyframe(job, o->last_frame, DF_CONDITION_LAST_FRAME, out));
+    const loader l = {o, observer, arena, err};
+    *out = (df_scene){prompt};
+    DF_TRY(check_combination(&l));
+    DF_TRY(choose_canvas(&l, out));
+    choose_length(&l, out);
+    DF_TRY(add_keyframe(&l, &o->first_frame, DF_CONDITION_FIRST_FRAME, out));
+    DF_TRY(add_keyframe(&l, &o->last_frame, DF_CONDITION_LAST_FRAME, out));
     for (int i = 0; i < o->reference_count; i++)
-        DF_TRY(add_reference(job, o->references[i], out));
+        DF_TRY(add_reference(&l, &o->references[i], out));
     return DF_OK;
 }
 

@@ -5,7 +5,7 @@
 #include "base/hash.h"
 #include "models/dit/request.h"
 #include "models/text/sequence.h"
-#include "tasks/job.h"
+#include "options/options.h"
 
 typedef struct df_scene {
     const char *prompt;
@@ -17,9 +17,13 @@ typedef struct df_scene {
     df_sound sounds[DF_MAX_REFERENCES];
 } df_scene;
 
-/* Follows the job's options, and loads their files into its arena. `prompt` may be NULL if they
- * name a file with one. */
-df_status df_scene_load(df_job *job, const char *prompt, df_scene *out);
+/* `given` may be NULL if the options name a file with the prompt. */
+df_status df_scene_load_prompt(const df_options *options, const char *given,
+                               const df_observer *observer, df_arena *arena, const char **out,
+                               df_error *err);
+/* Follows the options, and fits their pictures and sounds to the model, in `arena`. */
+df_status df_scene_load(const df_options *options, const char *prompt, const df_observer *observer,
+                        df_arena *arena, df_scene *out, df_error *err);
 /* For planning alone: the sizes that the scene would have at another size. */
 void df_scene_resize(df_scene *scene, int64_t width, int64_t height, int64_t frames);
 

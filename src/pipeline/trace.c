@@ -4,8 +4,8 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "ditfuse/ditfuse.h"
-#include "stages/denoise/denoiser.h"
+#include "options/identity.h"
+#include "pipeline/pipeline.h"
 
 #define WRITER_BYTES DF_MIB
 
@@ -68,20 +68,16 @@ df_text df_trace_weights_digest(const df_dit *dit, int block)
 
 json_t *df_trace_settings(const df_denoiser *d)
 {
-    const df_job *job = d->job;
-    const df_options *o = &job->options;
+    const df_device *device = d->stage->context.device;
     json_t *settings =
-        json_pack("{s:s, s:o, s:i, s:s, s:s, s:s, s:s}", "version", df_version(), "device",
-                  df_json_text(df_job_arithmetic(job).text), "steps", d->sigmas.steps, "precision",
-                  df_options_word(o, "precision").text, "fusion", df_fusions_text(o->fusions).text,
-                  "attention", df_options_word(o, "attention").text, "qk_layout",
-                  df_options_word(o, "qk-layout").text);
-    if (o->mlp_chunk)
-        json_object_set_new(settings, "mlp_chunk", json_integer(o->mlp_chunk));
-    if (o->query_chunk)
-        json_object_set_new(settings, "query_chunk", json_integer(o->query_chunk));
-    df_policy_add_settings(&d->policy, settings);
-    df_chosen_describe(&job->chosen, job->engine.device, true, settings);
+        json_pack("{s:s, s:o, s:i}", "version", df_version(), "device",
+                  df_json_text(df_device_arithmetic(device).text), "steps", d->sigmas.steps);
+    if (json_object_update_new(settings,
+                               df_options_identity(d->setup.options, DF_CHANGES_BLOCK, 0)) != 0) {
+        json_decref(settings);
+        return NULL;
+    }
+    df_chosen_describe(d->setup.kernels, device, true, settings);
     return settings;
 }
 
@@ -98,51 +94,51 @@ df_text df_trace_checksum(const df_denoiser *d, const void *const *tensors, cons
     return df_digest_text(&digest);
 }
 
-df_status df_trace_plan(df_denoiser *d)
+df_status df_trace_add(df_denoiser *d, void *trace)
 {
-    df_job *job = d->job;
-    const df_options *o = &job->options;
+    df_trace *t = trace;
+    const df_options *o = d->setup.options;
+    df_error *err = d->stage->context.err;
+    t->denoiser = d;
     if (!o->save_trace)
-        return df_options_refuse(o, "trace-step trace-block", "without --save-trace", job->err);
+        return df_options_refuse(o, "trace-step trace-block", "without --save-trace", err);
     if (o->trace_block >= d->dit->size.blocks)
-        return df_bad_input(job->err, "--trace-block is %" PRId64 ", but the blocks are 0 to %d",
+        return df_bad_input(err, "--trace-block is %" PRId64 ", but the blocks are 0 to %d",
                             o->trace_block, d->dit->size.blocks - 1);
     if (o->trace_step >= d->sigmas.steps)
-        return df_bad_input(job->err, "--trace-step is %" PRId64 ", but the steps are 0 to %d",
+        return df_bad_input(err, "--trace-step is %" PRId64 ", but the steps are 0 to %d",
                             o->trace_step, d->sigmas.steps - 1);
     for (int i = 0; i < DF_TRACE_TENSORS; i++)
-        df_engine_reserve(&job->engine, DF_ON_HOST, df_trace_tensor_of(d, i).bytes,
-                          &d->trace.tensors[i]);
-    df_engine_reserve(&job->engine, DF_ON_HOST, DF_TRACE_GROUP * d->dit->size.width * 4,
-                      &d->trace.group);
-    df_engine_count(&job->engine, WRITER_BYTES);
+        df_engine_reserve(&d->stage->engine, DF_ON_HOST, df_trace_tensor_of(d, i).bytes,
+                          &t->tensors[i]);
+    df_stage_reserve_host(d->stage, DF_TRACE_GROUP * d->dit->size.width, &t->group);
+    df_stage_count(d->stage, WRITER_BYTES);
     return DF_OK;
 }
 
-df_status df_trace_check_resume(const df_job *job, int first)
+df_status df_trace_check_resume(const df_trace *t, int first)
 {
-    const df_options *o = &job->options;
+    const df_options *o = t->denoiser->setup.options;
+    df_error *err = t->denoiser->stage->context.err;
     if (!o->save_trace || o->trace_step >= first)
         return DF_OK;
     if (!df_path_exists(o->save_trace))
-        return df_bad_input(job->err,
+        return df_bad_input(err,
                             "--trace-step is %" PRId64 ", but the run resumes at step %d; trace a "
                             "later step, or start again without --resume",
                             o->trace_step, first);
-    df_note(job->observer, DF_NOTE_WARNING,
+    df_note(t->denoiser->stage->context.observer, DF_NOTE_WARNING,
             "the step to trace was taken before the run resumed, so %s is left as it is",
             o->save_trace);
     return DF_OK;
 }
 
-static df_status take_inputs(df_denoiser *d, int step, int block)
+static df_status take_inputs(df_trace *t, const df_device_array *inputs)
 {
-    void *inputs[DF_BLOCK_INPUTS];
-    df_denoiser_block_inputs(d, step, block, inputs);
+    const df_denoiser *d = t->denoiser;
     for (int i = 0; i < DF_BLOCK_INPUTS; i++)
-        DF_TRY(df_engine_download(&d->job->engine, d->trace.tensors[i], inputs[i],
-                                  df_trace_tensor_of(d, i).bytes, d->job->err));
-    float *positions = d->trace.tensors[DF_TRACE_POSITIONS];
+        DF_TRY(df_stage_download(d->stage, t->tensors[i], inputs[i]));
+    float *positions = t->tensors[DF_TRACE_POSITIONS];
     for (int s = 0; s < d->packing.segment_count; s++) {
         const df_segment *segment = &d->packing.segments[s];
         for (int64_t row = 0; row < segment->rows; row++)
@@ -151,16 +147,16 @@ static df_status take_inputs(df_denoiser *d, int step, int block)
     return DF_OK;
 }
 
-static df_status take_output(df_denoiser *d, df_digest *digest)
+static df_status take_output(df_trace *t, df_digest *digest)
 {
+    const df_denoiser *d = t->denoiser;
     const int64_t rows = d->packing.rows, width = d->dit->size.width;
-    float *kept = d->trace.tensors[DF_TRACE_OUTPUT_ROWS];
+    float *kept = t->tensors[DF_TRACE_OUTPUT_ROWS];
     for (int64_t first = 0; first < rows; first += DF_TRACE_GROUP, kept += width) {
         const int64_t values = df_min(DF_TRACE_GROUP, rows - first) * width;
-        DF_TRY(df_engine_download(&d->job->engine, d->trace.group, (float *)d->x + first * width,
-                                  4 * values, d->job->err));
-        *digest = df_digest_add(*digest, d->trace.group, 4 * values);
-        memcpy(kept, d->trace.group + values - width, 4 * (size_t)width);
+        DF_TRY(df_stage_download(d->stage, t->group, df_device_slice(d->x, first * width, values)));
+        *digest = df_digest_add(*digest, t->group, 4 * values);
+        memcpy(kept, t->group + values - width, 4 * (size_t)width);
     }
     return DF_OK;
 }
@@ -182,9 +178,9 @@ static json_t *metadata_of(const df_denoiser *d, int step, int block, const df_d
     return metadata;
 }
 
-static df_status save(const df_denoiser *d, json_t *metadata)
+static df_status save(const df_trace *t, json_t *metadata)
 {
-    df_job *job = d->job;
+    const df_denoiser *d = t->denoiser;
     df_writer writer = {0};
     const char *key;
     json_t *value;
@@ -193,34 +189,42 @@ static df_status save(const df_denoiser *d, json_t *metadata)
         df_writer_metadata(&writer, key, json_string_value(value));
     }
     df_writer_metadata(&writer, "sha256",
-                       df_trace_checksum(d, (const void *const *)d->trace.tensors, metadata).text);
+                       df_trace_checksum(d, (const void *const *)t->tensors, metadata).text);
     df_request_write(d->packing.request, &writer);
     for (int i = 0; i < DF_TRACE_TENSORS; i++) {
         const df_trace_tensor tensor = df_trace_tensor_of(d, i);
-        df_writer_add(&writer, tensor.name, tensor.dtype, tensor.shape, d->trace.tensors[i]);
+        df_writer_add(&writer, tensor.name, tensor.dtype, tensor.shape, t->tensors[i]);
     }
-    const df_status status = df_writer_save_as(&writer, job->options.save_trace, NULL, job->err);
+    const df_status status =
+        df_writer_save_as(&writer, d->setup.options->save_trace, NULL, d->stage->context.err);
     df_writer_free(&writer);
     return status;
 }
 
-df_status df_trace_run_block(df_denoiser *d, int step, int block, const df_hooks *hooks)
+static df_status finish(df_trace *t, int block)
 {
-    df_job *job = d->job;
-    const df_options *o = &job->options;
-    if (!o->save_trace || step != o->trace_step || block != o->trace_block)
-        return df_denoiser_run_block(d, step, block, hooks);
-
+    const df_denoiser *d = t->denoiser;
+    const df_stage_context *context = &d->stage->context;
+    const char *path = d->setup.options->save_trace;
     df_digest output = {{0}};
-    DF_TRY(take_inputs(d, step, block));
-    DF_TRY(df_denoiser_run_block(d, step, block, hooks));
-    DF_TRY(take_output(d, &output));
-    json_t *metadata = metadata_of(d, step, block, &output);
-    const df_status status = metadata ? save(d, metadata) : df_out_of_memory(job->err);
+    DF_TRY(take_output(t, &output));
+    json_t *metadata = metadata_of(d, d->step, block, &output);
+    const df_status status = metadata ? save(t, metadata) : df_out_of_memory(context->err);
     json_decref(metadata);
     DF_TRY(status);
-    df_note(job->observer, DF_NOTE_INFO, "trace: wrote block %d at step %d to %s", block, step,
-            o->save_trace);
-    df_job_report(job, "trace", df_json_text(o->save_trace));
+    df_note(context->observer, DF_NOTE_INFO, "trace: wrote block %d at step %d to %s", block,
+            d->step, path);
+    df_json_set(t->report, "trace", df_json_text(path));
     return DF_OK;
+}
+
+df_status df_trace_between_blocks(void *trace, int done, int next, df_block_call *call)
+{
+    df_trace *t = trace;
+    const df_options *o = t->denoiser->setup.options;
+    if (!o->save_trace || t->denoiser->step != o->trace_step)
+        return DF_OK;
+    if (next == o->trace_block)
+        return take_inputs(t, call->inputs);
+    return done == o->trace_block ? finish(t, done) : DF_OK;
 }

@@ -4,7 +4,7 @@
 #define DF_PIPELINE_TRACE_H
 
 #include "base/hash.h"
-#include "tasks/job.h"
+#include "stages/denoise/denoiser.h"
 
 #define DF_TRACE_VERSION 1
 /* The output is hashed in groups of this many rows, and the last row of each is kept. */
@@ -29,29 +29,28 @@ typedef struct df_trace_tensor {
     int64_t bytes;
 } df_trace_tensor;
 
-/* Host memory for a trace that is being written. */
-typedef struct df_trace_buffers {
+/* A trace that is being written. Its maker sets `report`. */
+typedef struct df_trace {
+    json_t *report;
+    df_denoiser *denoiser;
     void *tensors[DF_TRACE_TENSORS];
     float *group; /* [DF_TRACE_GROUP, D] */
-} df_trace_buffers;
+} df_trace;
 
-struct df_denoiser;
-
-df_trace_tensor df_trace_tensor_of(const struct df_denoiser *denoiser, int index);
+df_trace_tensor df_trace_tensor_of(const df_denoiser *denoiser, int index);
 /* Of the weights that a block multiplies with, whatever the layout of their file. */
 df_text df_trace_weights_digest(const df_dit *dit, int block);
 /* All beside the weights and inputs that can change the block's output. NULL without memory. */
-json_t *df_trace_settings(const struct df_denoiser *denoiser);
+json_t *df_trace_settings(const df_denoiser *denoiser);
 /* Of the tensors, and of the metadata that a replay depends on. */
-df_text df_trace_checksum(const struct df_denoiser *denoiser, const void *const *tensors,
+df_text df_trace_checksum(const df_denoiser *denoiser, const void *const *tensors,
                           const json_t *metadata);
 
-/* Checks the options, and reserves `denoiser->trace` if they ask for one. */
-df_status df_trace_plan(struct df_denoiser *denoiser);
+/* For a df_denoiser_setup whose user is a df_trace. The first checks the options and reserves what
+ * they ask for; the second writes the trace around the block that they name. */
+df_status df_trace_add(df_denoiser *denoiser, void *trace);
+df_block_hook df_trace_between_blocks;
 /* For a run that resumes at step `first`, which may be past the one to trace. */
-df_status df_trace_check_resume(const df_job *job, int first);
-/* Runs the block, and writes the trace if this is the one asked for. */
-df_status df_trace_run_block(struct df_denoiser *denoiser, int step, int block,
-                             const df_hooks *hooks);
+df_status df_trace_check_resume(const df_trace *trace, int first);
 
 #endif

@@ -1,3 +1,5 @@
+#include <string.h>
+
 #include "graph/passes.h"
 #include "graph/rewrite.h"
 #include "graph/ulysses.h"
@@ -131,6 +133,9 @@ static df_status place_weights(df_program *p, const df_own_memory *memory, df_er
             continue;
         const df_weight_room room = memory->weight_room(&graph->weights[i], place->user);
         place->offset = p->weight_room.copy;
+        const df_weight *w = &graph->weights[i];
+        const int64_t facts[] = {i, w->format->id, w->rows, w->cols, room.copy, room.form};
+        p->weight_layout = df_digest_add(p->weight_layout, facts, sizeof facts);
         p->weight_room.copy += room.copy;
         p->weight_room.spare = df_max(p->weight_room.spare, room.spare);
     }
@@ -210,14 +215,5 @@ bool df_program_accepts(const df_program *program, const df_weight *weights)
 
 bool df_programs_place_weights_alike(const df_program *a, const df_program *b)
 {
-    if (!a->weight_places || a->graph.weight_count != b->graph.weight_count ||
-        !df_program_accepts(a, b->graph.weights))
-        return false;
-    for (int i = 0; i < a->graph.weight_count; i++) {
-        const df_weight_place *x = &a->weight_places[i], *y = &b->weight_places[i];
-        if (x->offset != y->offset || !x->user != !y->user ||
-            (x->user && !df_node_same_op(x->user, y->user)))
-            return false;
-    }
-    return true;
+    return memcmp(&a->weight_layout, &b->weight_layout, sizeof a->weight_layout) == 0;
 }

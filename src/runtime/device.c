@@ -134,3 +134,18 @@ df_status df_device_exchange(df_device *device, int64_t point, const df_message 
     DF_TRY(df_team_agree(device->team, point, err));
     return device->backend->exchange(device, messages, count, err);
 }
+
+df_text df_device_text(const df_device *d)
+{
+    if (d->backend->own_memory)
+        return df_format("%s, %.200s, %s", d->backend->name, d->name.text, d->instruction_set);
+    return df_format("%s, %s, %d thread%s", d->backend->name, d->instruction_set, d->threads,
+                     d->threads == 1 ? "" : "s");
+}
+
+df_text df_device_arithmetic(const df_device *d)
+{
+    if (!d->backend->own_memory)
+        return df_format("%s, %s", d->backend->name, d->instruction_set);
+    return df_format("%.200s (%.200s)", df_device_text(d).text, d->kernels.text);
+}

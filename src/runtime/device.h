@@ -20,6 +20,11 @@ df_status df_device_open_with(const df_device_options *options, df_device **out,
 df_status df_device_open(const char *name, int threads, df_device **out, df_error *err);
 void df_device_close(df_device *device);
 
+/* "cpu, avx2, 8 threads" */
+df_text df_device_text(const df_device *device);
+/* What decides how results round, beside the options. */
+df_text df_device_arithmetic(const df_device *device);
+
 /* Reads a value of --cuda-paths, such as "all,-cudnn", as the paths that it leaves out. */
 df_status df_device_parse_paths(const char *text, unsigned *paths_off, df_error *err);
 /* A new object of name to version: a GPU's driver, and the libraries that were found for the paths

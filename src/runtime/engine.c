@@ -35,78 +35,92 @@ static df_memory account(const df_engine *engine, df_memory where)
     return has_own_memory(engine) ? where : DF_ON_HOST;
 }
 
-void df_engine_borrow(df_engine_options options, df_device *device, df_engine *out)
+static df_weight_store *store_of(df_engine *engine)
+{
+    return engine->options.kept ? engine->options.kept : &engine->own_weights;
+}
+
+static df_memory_left memory_left(const df_engine_options *options, df_device *device)
 {
     const df_own_memory *own = device->backend->own_memory;
-    const df_memory_left memory = own ? own->left(device) : (df_memory_left){0};
+    df_memory_left memory = own ? own->left(device) : (df_memory_left){0};
+    memory.device += df_card_lent_bytes(options->card) + (options->kept ? options->kept->bytes : 0);
+    memory.host = options->driver_bytes ? options->driver_bytes : memory.host;
+    return memory;
+}
+
+static df_engine_options fill_budgets(df_engine_options options, df_memory_left memory)
+{
+    options.driver_bytes = memory.host;
     if (options.budget == 0)
         options.budget = df_host_available_memory() + memory.host;
     if (options.device_budget == 0)
         options.device_budget = df_max(memory.device - memory.reserve, memory.overhead);
     else if (options.device_budget > memory.device && !options.hypothetical_budget)
         options.device_budget = memory.device;
-    *out = (df_engine){.options = options, .device = device, .borrowed = true, .memory = memory};
+    return options;
+}
+
+df_engine_options df_engine_budgets(df_engine_options options, df_device *device)
+{
+    return fill_budgets(options, memory_left(&options, device));
+}
+
+void df_engine_rebudget(df_engine *engine, df_engine_options options)
+{
+    engine->memory = memory_left(&options, engine->device);
+    engine->options = fill_budgets(options, engine->memory);
+}
+
+void df_engine_open(df_engine_options options, df_device *device, df_engine *out)
+{
+    *out = (df_engine){.device = device};
+    df_engine_rebudget(out, options);
     df_engine_reset(out);
 }
 
-df_status df_engine_open(df_engine_options options, df_engine *out, df_error *err)
-{
-    df_device *device = NULL;
-    *out = (df_engine){0};
-    DF_TRY(df_device_open_with(&options.device, &device, err));
-    options.reader = df_read_ahead_new();
-    df_engine_borrow(options, device, out);
-    out->borrowed = false;
-    return DF_OK;
-}
-
-void df_engine_reset(df_engine *engine)
+void df_engine_release(df_engine *engine)
 {
     df_device *device = engine->device;
     if (engine->workspace)
         df_engine_observe(engine);
     for (struct df_reservation *r = engine->reservations; r; r = r->next)
-        if (r->where == DF_ON_DEVICE && r->buffer)
+        if (r->where == DF_ON_DEVICE && r->buffer) {
             device->backend->release(device, r->buffer);
+            r->buffer = NULL;
+        }
     if (engine->workspace)
         device->backend->release(device, engine->workspace);
-    if (engine->residency.memory)
-        device->backend->release(device, engine->residency.memory);
+    engine->workspace = NULL;
+    df_residency_leave(&engine->residency, device);
+    df_weight_store_evict_all(&engine->own_weights);
+}
+
+void df_engine_reset(df_engine *engine)
+{
+    df_device *device = engine->device;
+    df_engine_release(engine);
     for (struct df_engine_program *p = engine->programs; p; p = p->next)
         df_program_free(&p->program);
     df_arena_free(&engine->arena);
     df_host_return_memory();
-    *engine =
-        (df_engine){.options = engine->options,
-                    .device = device,
-                    .borrowed = engine->borrowed,
-                    .memory = engine->memory,
-                    .preferred_rows = device->preferred_rows,
-                    .most_planned_bytes = engine->most_planned_bytes,
-                    .most_device_bytes = engine->most_device_bytes,
-                    .observed_device_bytes = engine->observed_device_bytes,
-                    .reserved_bytes = {PROCESS_BYTES + device->host_bytes + engine->memory.host,
-                                       engine->memory.overhead}};
+    *engine = (df_engine){
+        .options = engine->options,
+        .device = device,
+        .memory = engine->memory,
+        .own_weights = {device},
+        .preferred_rows = device->preferred_rows,
+        .reserved_bytes = {PROCESS_BYTES + device->host_bytes, engine->memory.overhead}};
 }
 
 void df_engine_close(df_engine *engine)
 {
     if (engine->device)
         df_engine_reset(engine);
-    if (!engine->borrowed) {
-        df_read_ahead_free(engine->options.reader);
-        df_device_close(engine->device);
-    }
     *engine = (df_engine){0};
 }
 
-df_status df_engine_add(df_engine *engine, df_graph *graph, const df_program **out, df_error *err)
-{
-    return df_engine_add_twin(engine, graph, NULL, out, err);
-}
-
-df_status df_engine_add_twin(df_engine *engine, df_graph *graph, const df_program *twin,
-                             const df_program **out, df_error *err)
+df_status df_engine_add(df_engine *engine, df_graph *graph, df_program **out, df_error *err)
 {
     struct df_engine_program *entry = df_arena_new(&engine->arena, struct df_engine_program, 1);
     if (!entry) {
@@ -117,18 +131,11 @@ df_status df_engine_add_twin(df_engine *engine, df_graph *graph, const df_progra
     engine->programs = entry;
     df_program *program = &entry->program;
     DF_TRY(df_program_compile(engine->device, graph, engine->options.compile, program, err));
-    if (twin && df_programs_place_weights_alike(program, twin))
-        program->twin = twin;
     df_engine_count(engine,
                     program->graph.capacity * (int64_t)sizeof(df_node) + program->arena.bytes);
     df_engine_expect(engine, program, program->graph.weights, 0);
     *out = program;
     return DF_OK;
-}
-
-df_program *df_engine_latest(df_engine *engine)
-{
-    return &engine->programs->program;
 }
 
 void df_engine_expect(df_engine *engine, const df_program *program, const df_weight *weights,
@@ -178,8 +185,8 @@ static df_status fit_device(df_engine *engine, df_error *err)
 {
     const int64_t budget = engine->options.device_budget;
     engine->weight_bytes = 0;
-    engine->weight_bytes =
-        df_residency_fit(&engine->residency, budget - df_engine_device_bytes(engine));
+    engine->weight_bytes = df_residency_fit(&engine->residency, store_of(engine),
+                                            budget - df_engine_device_bytes(engine));
     if (df_engine_device_bytes(engine) <= budget)
         return DF_OK;
     engine->least_bytes[DF_ON_DEVICE] = df_engine_device_bytes(engine);
@@ -196,6 +203,7 @@ df_status df_engine_fit(df_engine *engine, df_error *err)
     const df_device *device = engine->device;
     const int64_t granule = device->row_granule;
     int64_t least = INT64_MAX;
+    engine->least_bytes[DF_ON_HOST] = engine->least_bytes[DF_ON_DEVICE] = 0;
     for (int64_t limit = engine->preferred_rows; limit > 0;
          limit = device->fixed_chunks ? 0 : limit * 3 / 4 / granule * granule) {
         DF_TRY(plan_all(engine, limit, err));
@@ -214,7 +222,7 @@ df_status df_engine_fit(df_engine *engine, df_error *err)
 int64_t df_engine_planned_bytes(const df_engine *engine)
 {
     const df_kernel_counts *kernels = &engine->device->generated;
-    return engine->reserved_bytes[DF_ON_HOST] +
+    return engine->reserved_bytes[DF_ON_HOST] + engine->outside_bytes + engine->memory.host +
            (has_own_memory(engine) ? 0 : engine->workspace_bytes) +
            (kernels->compiled + kernels->cached) * KERNEL_BYTES;
 }
@@ -224,13 +232,22 @@ int64_t df_engine_device_budget(const df_engine *engine)
     return has_own_memory(engine) ? engine->options.device_budget : engine->options.budget;
 }
 
+/* False if all its weights are found under another program's sets. */
+static bool has_a_set(const df_engine *engine, const df_program *program)
+{
+    const df_weight_set *set = engine->residency.sets;
+    while (set && set->program != program)
+        set = set->next;
+    return set != NULL;
+}
+
 static df_status rehearse(df_engine *engine, df_launch_kind kind, void *buffer, df_error *err)
 {
     const bool checked = engine->options.spot_checks;
     for (const df_weight_set *set = engine->residency.sets; set; set = set->next)
         DF_TRY(df_program_rehearse(set->program, kind, checked, buffer, set->weights, err));
     for (const struct df_engine_program *p = engine->programs; p; p = p->next)
-        if (p->program.twin)
+        if (!has_a_set(engine, &p->program))
             DF_TRY(df_program_rehearse(&p->program, kind, checked, buffer, p->program.graph.weights,
                                        err));
     return DF_OK;
@@ -242,11 +259,34 @@ df_status df_engine_survey(df_engine *engine, df_error *err)
     return rehearse(engine, DF_SURVEY, engine->workspace ? engine->workspace : &nowhere, err);
 }
 
-static df_status ready_device(df_engine *engine, df_error *err)
+/* Evicts weights, the caller's and then other pipelines', only as far as this engine needs their
+ * memory. Returns the room that is then left within the budget. */
+static int64_t make_room(df_engine *engine)
 {
+    df_weight_store *store = store_of(engine);
+    const int64_t budget = engine->options.device_budget;
+    const int64_t wanted =
+        df_engine_device_bytes(engine) - df_residency_claim(&engine->residency, store);
+    df_weight_store_evict(store, store->bytes + wanted - budget);
+
     df_device *device = engine->device;
-    engine->most_device_bytes = df_max(engine->most_device_bytes, df_engine_device_bytes(engine));
-    DF_TRY(device->backend->allocate(device, engine->weight_bytes, &engine->residency.memory, err));
+    const df_own_memory *own = device->backend->own_memory;
+    const int64_t reserve =
+        df_max(df_min(engine->memory.reserve, engine->memory.device - budget), 0);
+    df_card_reclaim(engine->options.card, wanted + reserve - own->left(device).device);
+    return df_min(budget - store->bytes, own->left(device).device - reserve) - wanted;
+}
+
+static df_status ready_device(df_engine *engine, int64_t spare_room, df_error *err)
+{
+    df_weight_store *store = store_of(engine);
+    df_usage *usage = engine->options.usage;
+    DF_TRY(
+        df_residency_admit(&engine->residency, store, engine->options.kept ? spare_room : 0, err));
+    if (usage)
+        usage->device_bytes =
+            df_max(usage->device_bytes, df_engine_device_bytes(engine) -
+                                            engine->residency.resident_bytes + store->bytes);
     DF_TRY(df_engine_survey(engine, err));
     return rehearse(engine, DF_REHEARSAL, engine->workspace, err);
 }
@@ -254,26 +294,30 @@ static df_status ready_device(df_engine *engine, df_error *err)
 df_status df_engine_allocate(df_engine *engine, df_error *err)
 {
     df_device *device = engine->device;
+    df_usage *usage = engine->options.usage;
     if (engine->failed)
         return df_out_of_memory(err);
-    engine->most_planned_bytes =
-        df_max(engine->most_planned_bytes, df_engine_planned_bytes(engine));
+    if (usage)
+        usage->planned_bytes = df_max(usage->planned_bytes, df_engine_planned_bytes(engine));
+    const int64_t spare_room = has_own_memory(engine) ? make_room(engine) : 0;
     for (struct df_reservation *r = engine->reservations; r; r = r->next) {
         if (r->where == DF_ON_DEVICE)
             DF_TRY(device->backend->allocate(device, r->bytes, &r->buffer, err));
-        else
+        else if (!r->buffer)
             r->buffer = df_arena_alloc(&engine->arena, r->bytes, 1);
         if (!r->buffer)
             return df_out_of_memory(err);
         memcpy(r->pointer, &r->buffer, sizeof r->buffer);
     }
     DF_TRY(device->backend->allocate(device, engine->workspace_bytes, &engine->workspace, err));
-    return has_own_memory(engine) ? ready_device(engine, err) : DF_OK;
+    return has_own_memory(engine) ? ready_device(engine, spare_room, err) : DF_OK;
 }
 
 void df_engine_prefetch(df_engine *engine, const df_program *program, const df_weight *weights)
 {
     df_read_order *reads = &engine->reads;
+    if (!reads->first)
+        return;
     if (!reads->window)
         df_read_order_limit(reads, &engine->residency,
                             df_host_cache_room(df_engine_planned_bytes(engine)));
@@ -292,36 +336,26 @@ df_status df_engine_load(df_engine *engine, const df_program *program, df_bindin
 df_status df_engine_run(df_engine *engine, const df_program *program, df_bindings bindings,
                         const df_hooks *hooks, df_error *err)
 {
-    for (struct df_engine_program *p = engine->programs; p; p = p->next) {
-        if (&p->program != program)
-            continue;
-        bindings.checks.kernels = engine->options.spot_checks && !p->has_run;
-        p->has_run = true;
-    }
+    struct df_engine_program *entry = engine->programs;
+    while (&entry->program != program)
+        entry = entry->next;
+    bindings.checks.kernels = engine->options.spot_checks && !entry->has_run;
     DF_TRY(df_engine_load(engine, program, &bindings, err));
-    return df_program_run(program, engine->workspace, bindings, hooks, err);
-}
-
-df_status df_engine_upload(df_engine *engine, void *to, const void *from, int64_t bytes,
-                           df_error *err)
-{
-    return engine->device->backend->upload(engine->device, to, from, bytes, err);
-}
-
-df_status df_engine_download(df_engine *engine, void *to, const void *from, int64_t bytes,
-                             df_error *err)
-{
-    return engine->device->backend->download(engine->device, to, from, bytes, err);
+    DF_TRY(df_program_run(program, engine->workspace, bindings, hooks, err));
+    entry->has_run = true;
+    return DF_OK;
 }
 
 int64_t df_engine_observe(df_engine *engine)
 {
     df_device *device = engine->device;
     device->observed_bytes = df_max(device->observed_bytes, df_host_resident_memory());
-    if (has_own_memory(engine)) {
+    df_usage *usage = engine->options.usage;
+    if (usage && has_own_memory(engine)) {
         const df_memory_left now = device->backend->own_memory->left(device);
-        engine->observed_device_bytes = df_max(engine->observed_device_bytes,
-                                               engine->memory.device - now.device + now.overhead);
+        const int64_t others = now.device + df_card_lent_bytes(engine->options.card);
+        usage->observed_device_bytes =
+            df_max(usage->observed_device_bytes, engine->memory.device - others + now.overhead);
     }
     return device->observed_bytes;
 }

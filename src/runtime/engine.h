@@ -1,23 +1,37 @@
-/* A job's programs and buffers on one device, held inside the budgets of host and device.
+/* A stage's programs and buffers on one device, held inside the budgets of host and device.
  *
- * A job adds its programs and reserves its buffers, fits them to the budget, allocates once, and
- * only then runs. Programs run one at a time and share a workspace. */
+ * Programs are added and buffers reserved, fitted to the budgets and allocated, and only then run.
+ * Programs run one at a time and share a workspace. runtime/stage.h is the way to use it. */
 #ifndef DF_RUNTIME_ENGINE_H
 #define DF_RUNTIME_ENGINE_H
 
+#include "runtime/card.h"
 #include "runtime/device.h"
 #include "runtime/read_order.h"
 
+/* The peaks of all the engines that were given it. */
+typedef struct df_usage {
+    int64_t planned_bytes, device_bytes;
+    int64_t observed_device_bytes; /* the most by which the free memory was seen to fall */
+} df_usage;
+
 typedef struct df_engine_options {
-    df_device_options device;
     int64_t budget;           /* bytes of host memory; 0: what is available */
     int64_t device_budget;    /* the same where the device has its own memory */
     bool hypothetical_budget; /* for plans alone: that budget may pass what is free */
+    int64_t driver_bytes;     /* of host memory, for such a device's sake; 0: as it now says */
     df_compile_options compile;
     int64_t fixed_chunks[DF_CHUNK_GROUPS];
-    bool spot_checks;      /* in the first run of each program */
-    df_read_ahead *reader; /* made by df_engine_open, and lent with the device; may be NULL */
+    bool spot_checks; /* in the first run of each program */
+    /* These may be NULL. */
+    df_read_ahead *reader;
+    df_weight_store *kept; /* takes the weights, which otherwise go with the engine */
+    df_card *card;         /* whose turn the caller has */
+    df_usage *usage;
 } df_engine_options;
+
+/* The same options with what is 0 above filled in, from the memory that can be had now. */
+df_engine_options df_engine_budgets(df_engine_options options, df_device *device);
 
 typedef enum df_memory { DF_ON_HOST, DF_ON_DEVICE } df_memory;
 
@@ -25,43 +39,34 @@ typedef enum df_memory { DF_ON_HOST, DF_ON_DEVICE } df_memory;
 typedef struct df_engine {
     df_engine_options options; /* with the budgets filled in */
     df_device *device;
-    bool borrowed;         /* the device is the caller's */
-    df_memory_left memory; /* as the device was found */
+    df_memory_left memory; /* as the device was found, with evictable weights counted as free */
     df_arena arena;
     struct df_engine_program *programs;
     struct df_reservation *reservations;
     int64_t reserved_bytes[2]; /* buffers, and the overhead, by df_memory */
+    int64_t outside_bytes;     /* of host memory, that the engine's user holds */
+    df_weight_store own_weights;
     df_residency residency;
     df_read_order reads;
     int64_t weight_bytes;   /* on the device */
-    int64_t preferred_rows; /* the largest chunks to try: the device's, unless the job lowers it */
+    int64_t preferred_rows; /* the largest chunks to try: the device's, unless they are lowered */
     int64_t workspace_bytes, chunk_limit;
     int64_t least_bytes[2]; /* by df_memory: what df_engine_fit named when it last failed */
     void *workspace;
-    /* Of any plan that was allocated. They outlive a reset. */
-    int64_t most_planned_bytes, most_device_bytes;
-    int64_t
-        observed_device_bytes; /* the most by which df_engine_observe saw the free memory fall */
-    bool failed;               /* a reservation could not be recorded */
+    bool failed; /* a reservation could not be recorded */
 } df_engine;
 
-/* Close `out` after a failure too. */
-df_status df_engine_open(df_engine_options options, df_engine *out, df_error *err);
-/* The same on a device that stays the caller's. */
-void df_engine_borrow(df_engine_options options, df_device *device, df_engine *out);
+void df_engine_open(df_engine_options options, df_device *device, df_engine *out);
 void df_engine_close(df_engine *engine);
-/* Drops all programs and buffers, so that a job can try another plan. */
+/* Drops all programs and buffers. */
 void df_engine_reset(df_engine *engine);
+/* Frees the device's buffers, and keeps the programs and the host's. After df_engine_rebudget, it
+ * can be fitted and allocated again. */
+void df_engine_release(df_engine *engine);
+void df_engine_rebudget(df_engine *engine, df_engine_options options);
 
 /* Compiles and takes over `graph`. The program lives as long as the engine. */
-df_status df_engine_add(df_engine *engine, df_graph *graph, const df_program **out, df_error *err);
-/* The program that was added last, for giving its nodes other kernels before df_engine_fit. */
-df_program *df_engine_latest(df_engine *engine);
-
-/* The same for a graph that takes turns with `twin` on the same weights, of which the device then
- * holds one copy if it can. `twin` may be NULL. */
-df_status df_engine_add_twin(df_engine *engine, df_graph *graph, const df_program *twin,
-                             const df_program **out, df_error *err);
+df_status df_engine_add(df_engine *engine, df_graph *graph, df_program **out, df_error *err);
 
 /* Says that the program will run `runs` more times with `weights`. The most used weights stay on
  * the device. Those of the program's graph need not be named, and all others must be. */
@@ -71,7 +76,7 @@ void df_engine_expect(df_engine *engine, const df_program *program, const df_wei
 /* df_engine_allocate will store the buffer's address in the pointer at `pointer`. Host buffers
  * start zeroed. */
 void df_engine_reserve(df_engine *engine, df_memory where, int64_t bytes, void *pointer);
-/* Counts host memory that the job holds outside the engine. */
+/* Counts host memory that the engine's user takes for it. */
 void df_engine_count(df_engine *engine, int64_t bytes);
 
 /* Chooses the largest chunks that fit. If none do, the error names the least budget that would. */
@@ -97,10 +102,6 @@ df_status df_engine_load(df_engine *engine, const df_program *program, df_bindin
 
 df_status df_engine_run(df_engine *engine, const df_program *program, df_bindings bindings,
                         const df_hooks *hooks, df_error *err);
-df_status df_engine_upload(df_engine *engine, void *to, const void *from, int64_t bytes,
-                           df_error *err);
-df_status df_engine_download(df_engine *engine, void *to, const void *from, int64_t bytes,
-                             df_error *err);
 /* Samples the resident memory and returns the highest seen on this device. An engine frees nothing
  * before it is reset or closed, and takes a sample then. */
 int64_t df_engine_observe(df_engine *engine);

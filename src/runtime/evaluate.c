@@ -1,46 +1,29 @@
 #include "runtime/evaluate.h"
 
-static int64_t bytes_of(const df_graph *graph, df_value value)
-{
-    return df_layout_bytes(&graph->nodes[value].layout);
-}
+#include "runtime/stage.h"
 
-static df_status run(df_engine *engine, const df_program *program, void *const *inputs,
-                     void *const *outputs, df_error *err)
+static df_status run(df_stage *stage, df_graph *graph, void *const *inputs, void *const *outputs)
 {
-    const df_graph *g = &program->graph;
-    void **in = df_arena_new(&engine->arena, void *, g->input_count + g->output_count);
-    if (!in)
-        return df_out_of_memory(err);
-    void **out = in + g->input_count;
-    for (df_value v = 0; v < g->count; v++)
-        if (g->nodes[v].op == DF_OP_INPUT)
-            df_engine_reserve(engine, DF_ON_DEVICE, bytes_of(g, v), &in[g->nodes[v].attrs.slot]);
+    df_stack stack;
+    df_block_call call;
+    DF_TRY(df_stage_add_graph(stage, graph, 1, &stack));
+    DF_TRY(df_stage_reserve_call(stage, &stack, NULL, &call));
+    DF_TRY(df_stage_start(stage));
+    const df_graph *g = &stack.programs[0]->graph;
+    for (int i = 0; i < g->input_count; i++)
+        DF_TRY(df_stage_upload(stage, call.inputs[i], inputs[i]));
+    DF_TRY(df_stage_run(stage, call, 0));
     for (int i = 0; i < g->output_count; i++)
-        df_engine_reserve(engine, DF_ON_DEVICE, bytes_of(g, g->outputs[i]), &out[i]);
-    DF_TRY(df_engine_fit(engine, err));
-    DF_TRY(df_engine_allocate(engine, err));
-
-    for (df_value v = 0; v < g->count; v++) {
-        const int slot = g->nodes[v].attrs.slot;
-        if (g->nodes[v].op == DF_OP_INPUT)
-            DF_TRY(df_engine_upload(engine, in[slot], inputs[slot], bytes_of(g, v), err));
-    }
-    DF_TRY(df_engine_run(engine, program, (df_bindings){in, out, g->weights}, NULL, err));
-    for (int i = 0; i < g->output_count; i++)
-        DF_TRY(df_engine_download(engine, outputs[i], out[i], bytes_of(g, g->outputs[i]), err));
+        DF_TRY(df_stage_download(stage, outputs[i], df_call_result(&call, i)));
     return DF_OK;
 }
 
 df_status df_evaluate(df_device *device, df_engine_options options, df_graph *graph,
                       void *const *inputs, void *const *outputs, df_error *err)
 {
-    df_engine engine;
-    const df_program *program = NULL;
-    df_engine_borrow(options, device, &engine);
-    df_status status = df_engine_add(&engine, graph, &program, err);
-    if (status == DF_OK)
-        status = run(&engine, program, inputs, outputs, err);
-    df_engine_close(&engine);
+    df_stage stage;
+    df_stage_open(&(df_stage_context){device, options, .err = err}, "running", &stage);
+    const df_status status = run(&stage, graph, inputs, outputs);
+    df_stage_close(&stage);
     return status;
 }

@@ -4,8 +4,7 @@
 
 #include "runtime/engine.h"
 
-/* Takes over `graph`, whose inputs are dense and whose outputs are not free. `options.device` is
- * not used. */
+/* Takes over `graph`, whose inputs are dense and whose outputs are not free. */
 df_status df_evaluate(df_device *device, df_engine_options options, df_graph *graph,
                       void *const *inputs, void *const *outputs, df_error *err);
 

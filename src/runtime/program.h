@@ -3,6 +3,7 @@
 #define DF_RUNTIME_PROGRAM_H
 
 #include "backend/backend.h"
+#include "base/hash.h"
 #include "runtime/schedule.h"
 #include "runtime/spot_check.h"
 
@@ -55,7 +56,7 @@ typedef struct df_program {
     /* Set where the device has its own memory. */
     df_weight_place *weight_places;
     df_weight_room weight_room;
-    const struct df_program *twin; /* another program whose copies of the weights it uses */
+    df_digest weight_layout; /* of that copy; no activation's size has a part in it */
     /* Set by df_program_lay_out. */
     df_slot *slots;      /* by value */
     int64_t *chunk_rows; /* by stretch */

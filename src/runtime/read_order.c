@@ -40,10 +40,12 @@ bool df_read_order_add(df_read_order *order, df_arena *arena, const df_program *
     return true;
 }
 
-void df_read_order_visit(const df_read_order *order, df_bytes_fn *visit, void *user)
+void df_read_order_visit(const df_read_order *order, const df_residency *residency,
+                         df_bytes_fn *visit, void *user)
 {
     for (const df_read *read = order->first; read; read = read->next)
-        visit_read(read, visit, user);
+        if (!df_residency_holds(residency, read->program, read->weights))
+            visit_read(read, visit, user);
 }
 
 int64_t df_read_order_repeated_bytes(const df_read_order *order, const df_residency *residency)

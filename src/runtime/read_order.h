@@ -39,8 +39,9 @@ typedef struct df_read_order {
 /* Appends the weights that `program` reads. False if memory ran out. */
 bool df_read_order_add(df_read_order *order, df_arena *arena, const df_program *program,
                        const df_weight *weights, int64_t runs);
-/* Calls `visit` on each array, in order. */
-void df_read_order_visit(const df_read_order *order, df_bytes_fn *visit, void *user);
+/* Calls `visit` on each array that the device does not hold, in order. */
+void df_read_order_visit(const df_read_order *order, const df_residency *residency,
+                         df_bytes_fn *visit, void *user);
 /* The bytes that are read from the files in more than one run. */
 int64_t df_read_order_repeated_bytes(const df_read_order *order, const df_residency *residency);
 /* The mean of the runs, weighted by bytes. */

@@ -153,7 +153,7 @@ df_status df_run_trials(df_device *device, const df_trial *trial, df_device *sec
 
 static df_status survey(state *s, df_engine *engine, df_error *err)
 {
-    const df_program *program = NULL;
+    df_program *program = NULL;
     if (s->trial->format)
         DF_TRY(make_weights(s, err));
     df_graph graph = build(s, s->trial);
@@ -168,7 +168,7 @@ df_status df_survey_trial(df_device *gpu, const df_trial *trial, df_engine_optio
     state s = {.trial = trial};
     df_engine engine;
     options.compile.precision = trial->precision;
-    df_engine_borrow(options, gpu, &engine);
+    df_engine_open(options, gpu, &engine);
     const df_status status = survey(&s, &engine, err);
     df_engine_close(&engine);
     return finish(&s, status);

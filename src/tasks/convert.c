@@ -156,7 +156,7 @@ static df_status run(conversion *c)
     df_job *job = c->job;
     const df_options *o = &job->options;
     df_recoder *r = &c->recoder;
-    df_dit *dit = NULL;
+    const df_dit *dit = NULL;
     if (!df_options_given(o, "format") || o->format->id < DF_FORMAT_BF16 ||
         o->format->id > DF_FORMAT_FP8)
         return df_bad_input(job->err, "convert needs --format bf16, int8-convrot, nvfp4 or fp8");
@@ -164,7 +164,7 @@ static df_status run(conversion *c)
         return df_bad_input(job->err, "convert writes safetensors, so %s cannot end in .gguf",
                             job->output);
     DF_TRY(df_job_open_dit(job, false, &dit));
-    df_job_check_qkv(job, dit);
+    df_check_qkv_order(dit, job->observer);
     *r = (df_recoder){
         .threads = (int)o->threads, .output = &c->file, .observer = job->observer, .err = job->err};
     DF_TRY(df_recoder_open(r));
@@ -188,6 +188,6 @@ df_status df_convert(const char *model, const char *output, const df_options *op
                      const df_observer *observer, char **report, df_error *err)
 {
     return df_job_run(
-        (df_call){DF_TASK_CONVERT, {model}, output, 1, true, options, observer, report, err},
+        (df_task_call){DF_TASK_CONVERT, {model}, output, 1, true, options, observer, report, err},
         convert);
 }

@@ -1,51 +1,38 @@
 /* Latents in, a clip out. */
 #include "ditfuse/tasks.h"
-#include "media/clip_writer.h"
-#include "pipeline/plan/plan.h"
+#include "pipeline/clip.h"
+#include "tasks/job.h"
 
-static df_status read_latents(df_clip *p, df_latents *out)
+enum { FOLDER, LATENTS }; /* among the job's paths */
+
+static df_status read_latents(df_job *job, df_latents *out)
 {
-    df_job *job = p->job;
-    DF_TRY(df_job_open(job, DF_INPUT_LATENTS));
-    DF_TRY(df_latents_read(&job->inputs[DF_INPUT_LATENTS], out, job->err));
+    if (!job->paths[LATENTS])
+        return df_bad_input(job->err, "decode was given NULL for the latents");
+    DF_TRY(df_job_open(job, LATENTS));
+    DF_TRY(df_latents_read(&job->inputs[LATENTS], out, job->err));
     if (out->step < out->steps)
         return df_bad_input(job->err,
                             "%s is a run that stopped after step %d of %d; finish it with --resume",
-                            job->paths[DF_INPUT_LATENTS], out->step, out->steps);
-    const df_latent_size size = out->media.size;
-    p->request.target = p->result = out->media;
-    p->settings = out->settings;
-    p->scene.width = size.width * DF_PIXELS_PER_LATENT;
-    p->scene.height = size.height * DF_PIXELS_PER_LATENT;
-    p->scene.frames = size.frames == 1 ? 1 : size.frames / 5 * 17 + 5;
+                            job->paths[LATENTS], out->step, out->steps);
     return DF_OK;
 }
 
 static df_status decode(df_job *job)
 {
-    df_clip *p = df_arena_new(&job->arena, df_clip, 1);
+    df_pipeline *p = &job->pipeline;
     df_latents latents;
-    if (!p)
-        return df_out_of_memory(job->err);
-    p->job = job;
-    p->folder = job->paths[0];
-    p->first_stage = DF_STAGE_AUDIO;
-    if (!job->paths[DF_INPUT_LATENTS])
-        return df_bad_input(job->err, "decode was given NULL for the latents");
-    if (df_job_leads(job))
-        DF_TRY(df_clip_file_check(job->output, job->err));
-    DF_TRY(read_latents(p, &latents));
-    DF_TRY(df_clip_open(p, DF_WANT_VIDEO | (latents.media.audio_length ? DF_WANT_AUDIO : 0)));
-    DF_TRY(df_job_open_engine(job));
-    DF_TRY(df_plan_fit(p));
-    DF_TRY(df_plan_announce(p));
-    if (job->options.dry_run)
-        return DF_OK;
-
-    DF_TRY(df_clip_allocate(p));
-    DF_TRY(df_clip_run(p, DF_STAGE_AUDIO, DF_STAGE_COUNT));
-    df_plan_report_outcome(p);
-    return DF_OK;
+    DF_TRY(df_clip_check_output(p, false));
+    DF_TRY(read_latents(job, &latents));
+    DF_TRY(df_models_open(&p->models, job->paths[FOLDER],
+                          DF_WANT_VIDEO | (latents.media.audio_length ? DF_WANT_AUDIO : 0),
+                          &job->options, job->observer, job->err));
+    DF_TRY(df_models_protect(&p->models, &job->options, p->call.output, job->err));
+    DF_TRY(df_job_use_device(job));
+    df_clip *clip = df_clip_new(p, &(df_scene){0}, df_checkpoint_heap_bytes(&job->inputs[LATENTS]));
+    const df_status status = clip ? df_clip_decode(clip, &latents) : df_out_of_memory(job->err);
+    df_clip_free(clip);
+    return status;
 }
 
 df_status df_decode(const char *models, const char *latents, const char *output,
@@ -53,7 +40,7 @@ df_status df_decode(const char *models, const char *latents, const char *output,
                     df_error *err)
 {
     return df_job_run(
-        (df_call){
+        (df_task_call){
             DF_TASK_DECODE, {models, latents}, output, 0, true, options, observer, report, err},
         decode);
 }

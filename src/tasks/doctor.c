@@ -110,5 +110,6 @@ df_status df_doctor(const df_options *options, const df_observer *observer, char
                     df_error *err)
 {
     return df_job_run(
-        (df_call){DF_TASK_DOCTOR, {NULL}, NULL, 0, false, options, observer, report, err}, doctor);
+        (df_task_call){DF_TASK_DOCTOR, {NULL}, NULL, 0, false, options, observer, report, err},
+        doctor);
 }

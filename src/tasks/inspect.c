@@ -103,6 +103,6 @@ df_status df_inspect(const char *path, const df_options *options, const df_obser
                      char **report, df_error *err)
 {
     return df_job_run(
-        (df_call){DF_TASK_INSPECT, {path}, NULL, 1, false, options, observer, report, err},
+        (df_task_call){DF_TASK_INSPECT, {path}, NULL, 1, false, options, observer, report, err},
         inspect);
 }

@@ -163,11 +163,12 @@ df_status df_synth_model(const char *output, const df_options *options, const df
 {
     if (options && options->part >= DF_SYNTH_TOKENIZER)
         return df_job_run(
-            (df_call){
+            (df_task_call){
                 DF_TASK_SYNTH_MODEL, {output}, NULL, 1, false, options, observer, report, err},
             options->part == DF_SYNTH_ALL ? synth_all : synth_tokenizer);
     return df_job_run(
-        (df_call){DF_TASK_SYNTH_MODEL, {NULL}, output, 0, true, options, observer, report, err},
+        (df_task_call){
+            DF_TASK_SYNTH_MODEL, {NULL}, output, 0, true, options, observer, report, err},
         synth_file);
 }
 
@@ -175,6 +176,7 @@ df_status df_synth_request(const char *output, const df_options *options,
                            const df_observer *observer, char **report, df_error *err)
 {
     return df_job_run(
-        (df_call){DF_TASK_SYNTH_REQUEST, {NULL}, output, 0, true, options, observer, report, err},
+        (df_task_call){
+            DF_TASK_SYNTH_REQUEST, {NULL}, output, 0, true, options, observer, report, err},
         synth_request);
 }

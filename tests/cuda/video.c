@@ -66,20 +66,20 @@ static void video_blocks_stay_fused(void **state)
                                                       &df_format_int8};
     for (size_t i = 0; i < DF_COUNT(formats); i++) {
         const df_stage_context setting = on_gpu(DF_PRECISION_AUTO);
-        df_engine engine;
+        df_stage stage;
         df_tile_decoder decoder;
         vae_synthesise("m", two_heads, formats[i]);
         vae_file *file = vae_open("m");
-        df_stage_open(&setting, &engine);
-        assert_ok(df_tile_decoder_plan(&setting, &engine,
-                                       (df_decoder_problem){file->vae, {7, 16, 16}}, 2, &decoder));
-        const df_program *block = decoder.blocks[0];
+        df_stage_open(&setting, "decoding", &stage);
+        assert_ok(
+            df_tile_decoder_add(&stage, (df_decoder_problem){file->vae, {7, 16, 16}}, 2, &decoder));
+        const df_program *block = decoder.blocks.programs[0];
         const bool int8 = formats[i] == &df_format_int8;
         /* INT8 quantises the inputs of two linears in passes of their own. */
         assert_int_equal(df_program_kernel_count(block), 9 + 2 * int8);
         /* 448 Ki weights take a byte each, or two. */
         assert_in_range(block->weight_room.copy, 1, ((int8 ? 1 : 2) * 448 + 32) * DF_KIB);
-        df_engine_close(&engine);
+        df_stage_close(&stage);
         vae_close(file);
     }
 }

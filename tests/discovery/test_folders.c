@@ -156,6 +156,9 @@ static void the_official_repository_is_taken_whole_or_in_part(void **state)
     finds("m", ALL | DF_WANT_REFERENCES, TASK("m/Ref2VA"));
     finds("m", DF_WANT_AUDIO, (df_model_paths){.audio_vae = "m/FL2VA/audio_vae"});
     assert_ok(discover("m/Ref2VA", ALL, (df_model_paths){0}));
+    df_warn_of_dit_task(paths.dit, true, listen_for_notes());
+    assert_string_equal(notes, "");
+    df_warn_of_dit_task(paths.dit, false, listen_for_notes());
     assert_holds(notes, "warning: m/Ref2VA/transformer: by its name it is the Ref2VA model");
 }
 
@@ -192,6 +195,7 @@ static void comfyui_is_searched_among_other_models(void **state)
     finds("m", ALL, want);
     finds("m/models", ALL, want);
     assert_ok(discover("m", ALL | DF_WANT_REFERENCES, (df_model_paths){0}));
+    df_warn_of_dit_task(paths.dit, true, listen_for_notes());
     assert_holds(notes, "warning: " COMFY_DIT ": by its name it is the FL2VA model");
     want.dit = MODELS "diffusion_models/minimax_h3_ref2va.safetensors";
     put(want.dit, DIT);

@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "base/buffer.h"
-#include "ditfuse/tasks.h"
+#include "ditfuse/lab.h"
 #include "formats/format_support.h"
 #include "fuzz/targets.h"
 #include "models/dit/synth.h"

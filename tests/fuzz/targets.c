@@ -6,8 +6,8 @@
 #include <unistd.h>
 
 #include "backend/cpu/cpu.h"
-#include "ditfuse/tasks.h"
-#include "lab/replay.h"
+#include "ditfuse/lab.h"
+#include "lab/workload.h"
 #include "models/audio/vae.h"
 #include "models/text/encoder.h"
 #include "models/tokenizer/tokenizer.h"
@@ -134,15 +134,13 @@ static df_status read_request(const uint8_t *data, size_t size, df_error *err)
 
 static df_status replay(df_job *job)
 {
-    df_dit *dit = NULL;
-    df_denoiser *d = NULL;
-    df_request request;
-    DF_TRY(df_job_open_dit(job, false, &dit));
-    DF_TRY(df_replay_open(job, dit, &request));
-    DF_TRY(df_denoiser_new(job, dit, &request, NULL, NULL, &d));
-    DF_TRY(df_replay_load(d));
-    return df_denoiser_run_block(d, (int)job->options.sampler_step, (int)job->options.block_index,
-                                 NULL);
+    df_workload *w = NULL;
+    DF_TRY(df_workload_open(job, &w));
+    DF_TRY(df_workload_start(w, NULL, NULL));
+    DF_TRY(df_workload_reach_block(w));
+    const int block = (int)job->options.block_index;
+    return df_denoiser_run_blocks(&w->denoiser, (int)job->options.sampler_step, block, block + 1,
+                                  NULL);
 }
 
 static df_status read_trace(const uint8_t *data, size_t size, df_error *err)
@@ -152,7 +150,7 @@ static df_status read_trace(const uint8_t *data, size_t size, df_error *err)
         (const char *[]){"trace", INPUT, "fusion", "off", "threads", "1", "device", "cpu", NULL});
     fuzz_write(INPUT, data, size);
     const df_status status =
-        df_job_run((df_call){o->task, {FUZZ_MODEL}, .options = o, .err = err}, replay);
+        df_job_run((df_task_call){o->task, {FUZZ_MODEL}, .options = o, .err = err}, replay);
     df_options_free(o);
     return status;
 }

@@ -1,10 +1,9 @@
 /* The library as an application uses it: many calls in one process. */
-#include <malloc.h>
 #include <pthread.h>
 #include <string.h>
 
 #include "ditfuse/ditfuse.h"
-#include "support/program.h"
+#include "support/resident.h"
 
 #define MODEL "fixtures/dit/quantised/pruned_nvfp4.safetensors"
 #define REQUEST "fixtures/dit/first.request.safetensors"
@@ -115,8 +114,9 @@ static void progress_counts_each_step_and_can_cancel_anywhere(void **state)
     assert_null(find_files("d/.ditfuse*")[0]);
 }
 
-static void succeed_fail_and_cancel(void)
+static void succeed_fail_and_cancel(int round)
 {
+    (void)round;
     char *report = NULL;
     watcher w = {.stop_at = 40};
     assert_ok(df_denoise(OTHER_MODEL, REQUEST, "a", options, NULL, &report, &test_error));
@@ -125,38 +125,10 @@ static void succeed_fail_and_cancel(void)
     assert_int_equal(denoise("a", &(df_observer){&w, watch, NULL}), DF_CANCELLED);
 }
 
-static int64_t heap_in_use(void)
-{
-    const struct mallinfo2 heap = mallinfo2();
-    return (int64_t)(heap.uordblks + heap.hblkhd);
-}
-
-static bool is_mapped(const char *name)
-{
-    FILE *maps = fopen("/proc/self/maps", "re");
-    require(maps, "cannot read the process's mappings");
-    char line[8192];
-    bool found = false;
-    while (fgets(line, sizeof line, maps))
-        found |= strstr(line, name) != NULL;
-    fclose(maps);
-    return found;
-}
-
-/* A sanitizer keeps its own heap, and reports any leak when the program ends. */
 static void fifty_requests_leak_nothing(void **state)
 {
     (void)state;
-    for (int i = 0; i < 10; i++)
-        succeed_fail_and_cancel();
-    const char *descriptors = list_folder("/proc/self/fd");
-    const int64_t before = heap_in_use();
-    for (int i = 0; i < 50; i++)
-        succeed_fail_and_cancel();
-    /* The allocator counts its per-thread cache of small blocks as in use; CTest turns that off. */
-    const int64_t growth = heap_in_use() - before;
-    require(SANITIZED || growth <= 16 * DF_KIB, "the heap grew by %d bytes", (int)growth);
-    assert_string_equal(list_folder("/proc/self/fd"), descriptors);
+    require_no_leak(succeed_fail_and_cancel, 10, 50);
     assert_false(is_mapped(".safetensors"));
 }
 

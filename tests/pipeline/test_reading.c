@@ -73,12 +73,14 @@ static bool plan_reads_only_the_dit(void)
 {
     require_in_some_attempt(plan_reads_nothing());
     evict("models/diffusion_models/synthetic_dit.safetensors");
-    const json_t *cold = run_report(PLAN), *stage = report_at(cold, "plan/stages/1");
+    const char *table = run_ok(PLAN " --json cold.json").out;
+    const json_t *cold = scratch_keep(json_load_file("cold.json", 0, NULL)),
+                 *stage = report_at(cold, "plan/stages/1");
     const int64_t bytes = report_integer(stage, "weight_bytes");
     /* The system reads around the header. */
     assert_in_range(report_integer(stage, "disk_bytes"), bytes / 2, bytes + bytes / 100);
     assert_true(report_number(stage, "disk_s") > 0);
-    assert_holds(report_dump(cold, "plan/lines"), "GB/s");
+    assert_holds(table, "GB/s");
     return report_integer(cold, "plan/disk_bytes") == report_integer(stage, "disk_bytes");
 }
 

@@ -108,14 +108,16 @@ static df_status fit(int64_t budget, int64_t *planned, int64_t *limit)
 {
     df_engine engine;
     df_graph g = chain(100000, 3, DF_CHUNK_ROWS);
-    const df_program *program = NULL;
-    assert_ok(df_engine_open((df_engine_options){.device = {"cpu", 1}, .budget = budget}, &engine,
-                             &test_error));
+    df_program *program = NULL;
+    df_device *device = NULL;
+    assert_ok(df_device_open("cpu", 1, &device, &test_error));
+    df_engine_open((df_engine_options){.budget = budget}, device, &engine);
     assert_ok(df_engine_add(&engine, &g, &program, &test_error));
     const df_status status = df_engine_fit(&engine, &test_error);
     *planned = df_engine_planned_bytes(&engine);
     *limit = engine.chunk_limit;
     df_engine_close(&engine);
+    df_device_close(device);
     return status;
 }
 

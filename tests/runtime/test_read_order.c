@@ -16,13 +16,21 @@ static struct {
     df_mapping file;
     df_weight weights[BLOCKS][2];
     df_ranges following;
-    df_engine engine;
+    df_stage stage;
+    df_stack stack;
     const df_program *program;
 } rig;
 
 static df_bytes block(int index)
 {
     return (df_bytes){rig.file.data + index * BLOCK_BYTES, BLOCK_BYTES};
+}
+
+static void build(df_graph *g, void *user, int index)
+{
+    (void)user;
+    (void)index;
+    df_graph_output(g, df_linear(g, df_input(g, DF_F32, DF_SHAPE(1, SIDE)), 0));
 }
 
 static void open_stage(int64_t runs, int64_t cache_bytes)
@@ -35,22 +43,26 @@ static void open_stage(int64_t runs, int64_t cache_bytes)
             assert_ok(df_weight_bind_plain(&(df_stored){"", DF_SHAPE(SIDE, SIDE), values},
                                            &rig.weights[b][slot], &test_error));
         }
-    df_engine *engine = &rig.engine;
-    assert_ok(df_engine_open((df_engine_options){.device = {"cpu"}}, engine, &test_error));
-    df_graph g = df_graph_new(rig.weights[0], 2);
-    df_graph_output(&g, df_linear(&g, df_input(&g, DF_F32, DF_SHAPE(1, SIDE)), 0));
-    assert_ok(df_engine_add(engine, &g, &rig.program, &test_error));
-    for (int b = 0; b < 6; b++)
-        df_cost_expect(&(df_cost){0}, engine, rig.program, rig.weights[b], runs);
+    df_stage_context context = {
+        .engine.reader = df_read_ahead_new(), .err = &test_error, .following = &rig.following};
+    assert_ok(df_device_open("cpu", 0, &context.device, &test_error));
     df_ranges_add(&rig.following, block(6));
-    engine->reads.following = &rig.following;
+    df_stage_open(&context, "testing", &rig.stage);
+    assert_ok(df_stage_add(
+        &rig.stage, (df_stack_spec){rig.weights[0], 2, 6, sizeof rig.weights[0], runs, build},
+        &rig.stack));
+    rig.program = rig.stack.programs[0];
+    df_engine *engine = &rig.stage.engine;
     if (cache_bytes)
         df_read_order_limit(&engine->reads, &engine->residency, cache_bytes);
 }
 
 static void close_stage(void)
 {
-    df_engine_close(&rig.engine);
+    const df_stage_context context = rig.stage.context;
+    df_stage_close(&rig.stage);
+    df_read_ahead_free(context.engine.reader);
+    df_device_close(context.device);
     df_mapping_close(&rig.file);
 }
 
@@ -59,8 +71,8 @@ static void close_stage(void)
 static bool block_reads(int index, const char *wanted)
 {
     evict("weights");
-    df_engine_prefetch(&rig.engine, rig.program, rig.weights[index]);
-    df_read_ahead_flush(rig.engine.options.reader);
+    df_engine_prefetch(&rig.stage.engine, rig.program, rig.weights[index]);
+    df_read_ahead_flush(rig.stage.engine.options.reader);
     int64_t total = 0;
     for (int b = 0; b < BLOCKS; b++) {
         const int64_t bytes = wanted[b] == '#'   ? BLOCK_BYTES
@@ -106,11 +118,12 @@ static void weights_that_do_not_fit_are_requested_in_every_round(void **state)
 static bool reads_around_a_resident_block(void)
 {
     open_stage(2, LARGE_CACHE);
-    df_weight_set held = {NULL, rig.program, rig.weights[1], .resident = true, .loaded = true};
-    rig.engine.residency.sets = &held;
+    df_weight_set held = {NULL, rig.program, rig.weights[1], .resident = true, .stored = true};
+    rig.stage.engine.residency.sets = &held;
     const bool came = block_reads(0, "#.##....");
-    assert_int_equal(df_read_order_repeated_bytes(&rig.engine.reads, &rig.engine.residency),
-                     5 * BLOCK_BYTES);
+    assert_int_equal(
+        df_read_order_repeated_bytes(&rig.stage.engine.reads, &rig.stage.engine.residency),
+        5 * BLOCK_BYTES);
     close_stage();
     return came;
 }

@@ -112,9 +112,8 @@ const json_t *plan_default_clip(const char *options)
         run_report("generate -d " COMFYUI_MODELS " -p fox -W 1344 -H 768 --frames 124 "
                    "--first-frame fixtures/pipeline/text_wide.png --dry-run %s",
                    options);
-    const json_t *lines = report_at(report, "plan/lines");
-    for (size_t i = 0; i < json_array_size(lines); i++)
-        print_message("%s\n", json_string_value(json_array_get(lines, i)));
+    for (size_t i = 0; i < json_array_size(report_at(report, "plan/stages")); i++)
+        print_message("%s\n", report_dump(report, scratch_printf("plan/stages/%zu", i)));
     print_message("planned in %.1f s\n", df_host_seconds() - start);
     assert_string_equal(report_text(report, "files/diffusion_model"), DIT);
     assert_string_equal(report_text(report, "files/llm"), ENCODER);

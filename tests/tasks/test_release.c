@@ -205,9 +205,9 @@ static void reports_render_as_before(void **state)
 static bool may_differ(const char *path)
 {
     static const char *const patterns[] = {
-        "*_s",         "*_bytes",   "*/ceiling_share", "*/bound",       "/ceilings/*",
-        "*/ratio",     "/speedup*", "/verdict",        "*/version",     "*/libraries",
-        "/plan/lines", "*/kernels", "*_from",          "*/device_name",
+        "*_s",       "*_bytes",   "*/ceiling_share", "*/bound",   "/ceilings/*",
+        "*/ratio",   "/speedup*", "/verdict",        "*/version", "*/libraries",
+        "*/kernels", "*_from",    "*/device_name",
     };
     for (size_t i = 0; i < DF_COUNT(patterns); i++)
         if (fnmatch(patterns[i], path, FNM_LEADING_DIR) == 0)
@@ -246,10 +246,10 @@ static void new_reports_keep_their_fields(void **state)
 {
     (void)state;
     for (size_t i = 0; i < DF_COUNT(reports); i++) {
+        json_t *old = scratch_keep(json_load_file(saved(reports[i], "json"), 0, NULL));
+        json_object_del(json_object_get(old, "plan"), "lines"); /* text, which no page promised */
         forget_earlier_runs();
-        require_fields(run_report("%s", arguments_of(reports[i])),
-                       scratch_keep(json_load_file(saved(reports[i], "json"), 0, NULL)), reports[i],
-                       "");
+        require_fields(run_report("%s", arguments_of(reports[i])), old, reports[i], "");
     }
 }
 

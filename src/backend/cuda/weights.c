@@ -90,8 +90,12 @@ static int64_t panel_bytes(const df_weight *w)
 df_weight_room df_cuda_weight_room(const df_weight *weight, const df_node *user)
 {
     const int64_t stored = is_converted(weight, user) ? arrange(weight, NULL).bytes : 0;
+    const df_operand requantise = user->attrs.requantise;
+    const int64_t form =
+        requantise ? (df_linear_rotation(weight, user) + 1) * DF_OPERAND_COUNT + requantise
+                   : is_rounded(weight, user);
     return (df_weight_room){arrange(weight, user).bytes,
-                            stored + (user->attrs.requantise ? panel_bytes(weight) : 0)};
+                            stored + (requantise ? panel_bytes(weight) : 0), form};
 }
 
 static df_device_weight view(const df_weight *w, const df_node *user, char *copy)

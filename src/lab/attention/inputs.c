@@ -5,7 +5,7 @@
 #include "base/normal.h"
 #include "lab/qkv.h"
 #include "lab/workload.h"
-#include "stages/denoise/denoiser.h"
+
 #include "tasks/synth.h"
 
 #define SIZE_OPTIONS "rows width height frames still text-tokens seed"
@@ -17,9 +17,9 @@
 
 typedef struct model_run {
     df_job *job;
-    const df_program *program;
-    void *outputs[3];
-    df_status status;
+    df_stack stack;
+    df_device_array inputs[DF_BLOCK_INPUTS];
+    df_block_call call;
 } model_run;
 
 static int64_t bytes_of(const df_qkv *qkv)
@@ -66,7 +66,7 @@ static void fill_piece(const void *context, int64_t piece, int thread)
 /* Reads a file's values, or else draws them if there is a ziggurat; then rounds for the device. */
 static df_status fill(const df_job *job, df_qkv *qkv, const df_ziggurat *ziggurat)
 {
-    const df_device *device = job->engine.device;
+    const df_device *device = job->pipeline.device;
     df_random seeds = {job->options.seed};
     DF_TRY(df_pool_new(device->threads, &qkv->pool, job->err));
     for (int i = 0; i < 3; i++)
@@ -84,18 +84,16 @@ static df_status size_by_request(df_job *job, const df_request *request, int64_t
     return DF_OK;
 }
 
-static void reserve(df_denoiser *d, void *user)
+/* The start of the block, as far as q, k and v. */
+static df_status add_projection(df_denoiser *d, void *user)
 {
     model_run *r = user;
-    df_engine *engine = &r->job->engine;
     const df_dit_part *part = &df_dit_block_qkv;
-    const df_weight *weights = part->weights(d->dit, (int)r->job->options.block_index);
-    df_graph graph = df_graph_new(weights, part->weight_count);
+    df_graph graph =
+        df_graph_new(part->weights(d->dit, (int)r->job->options.block_index), part->weight_count);
     part->build(&graph, &(df_dit_problem){d->dit, &d->packing});
-    r->status = df_engine_add(engine, &graph, &r->program, r->job->err);
-    for (int i = 0; i < 3; i++)
-        df_engine_reserve(engine, DF_ON_DEVICE,
-                          4 * d->packing.rows * d->dit->size.heads * DF_HEAD_SIZE, &r->outputs[i]);
+    DF_TRY(df_stage_add_graph(d->stage, &graph, 1, &r->stack));
+    return df_stage_reserve_call(d->stage, &r->stack, r->inputs, &r->call);
 }
 
 static df_status from_model(df_job *job, df_qkv *qkv)
@@ -108,22 +106,19 @@ static df_status from_model(df_job *job, df_qkv *qkv)
     DF_TRY(df_workload_open(job, &workload));
     DF_TRY(size_by_request(job, &workload->request, workload->dit->size.heads, qkv));
     qkv->source = "model";
-    DF_TRY(df_workload_start(workload, reserve, r));
-    DF_TRY(r->status);
+    DF_TRY(df_workload_start(workload, add_projection, r));
     DF_TRY(df_workload_reach_block(workload));
 
     const int step = (int)job->options.sampler_step, block = (int)job->options.block_index;
-    df_denoiser *d = workload->denoiser;
-    DF_TRY(df_denoiser_run_as_block(d, r->program, step, block, r->outputs, NULL));
+    df_denoiser_block_inputs(&workload->denoiser, step, block, r->inputs);
+    DF_TRY(df_stage_run(job->stage, r->call, 0));
     DF_TRY(allocate(job, qkv));
     for (int i = 0; i < 3; i++)
-        DF_TRY(df_engine_download(&job->engine, qkv->values[i], r->outputs[i],
-                                  4 * df_qkv_count(qkv, i), job->err));
+        DF_TRY(df_stage_download(job->stage, qkv->values[i], df_call_result(&r->call, i)));
     DF_TRY(fill(job, qkv, NULL));
     df_job_report(job, "block_index", json_integer(block));
     df_job_report(job, "sampler_step", json_integer(step));
-    df_engine_observe(&job->engine);
-    df_engine_reset(&job->engine);
+    df_stage_reset(job->stage);
     return DF_OK;
 }
 
@@ -140,7 +135,7 @@ static df_status from_file(df_job *job, df_qkv *qkv)
     qkv->prefix_rows = job->options.prefix_rows;
     qkv->source = "file";
     job->promised_bytes += bytes_of(qkv);
-    return df_job_open_engine(job);
+    return df_job_use_device(job);
 }
 
 df_status df_qkv_open(df_job *job, df_qkv *out)
@@ -159,7 +154,7 @@ df_status df_qkv_open(df_job *job, df_qkv *out)
     DF_TRY(df_workload_request(job, size.text_dim, &request));
     DF_TRY(size_by_request(job, &request, size.heads, out));
     out->source = "synthetic";
-    return df_job_open_engine(job);
+    return df_job_use_device(job);
 }
 
 void df_qkv_close(df_qkv *qkv)

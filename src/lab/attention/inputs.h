@@ -15,7 +15,7 @@ typedef struct df_qkv {
     df_pool *pool;              /* for the host's work on them */
 } df_qkv;
 
-/* Finds the sizes, opens the job's engine and leaves it empty. The memory of the values is only
+/* Finds the sizes, opens the job's stage and leaves it empty. The memory of the values is only
  * promised, unless a model had to be run for them. Close `out` after a failure too. */
 df_status df_qkv_open(df_job *job, df_qkv *out);
 void df_qkv_close(df_qkv *qkv);

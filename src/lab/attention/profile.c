@@ -4,7 +4,7 @@
 
 #include "base/hash.h"
 #include "base/host.h"
-#include "ditfuse/tasks.h"
+#include "ditfuse/lab.h"
 #include "lab/attention/accuracy.h"
 #include "lab/attention/variant.h"
 #include "lab/stage_times.h"
@@ -26,7 +26,7 @@ typedef struct profile {
     float *out, *v_scales;
     df_array v_codes;
     int64_t kept_bytes;
-    void *probe;
+    df_device_array probe;
 } profile;
 
 static df_variant whole(profile *p, unsigned keeps, bool two_stage)
@@ -81,16 +81,14 @@ static void keep_phases(profile *p, const df_variant *v, df_phase first, df_phas
 static df_status report_timings(profile *p)
 {
     df_job *job = p->job;
-    df_engine *engine = &job->engine;
+    df_device *device = job->pipeline.device;
     const int64_t values = df_qkv_count(&p->qkv, 0) + df_qkv_count(&p->qkv, 1);
-    const int64_t bytes = df_max(values * (engine->device->multiplies_bf16 ? 2 : 4), 4 * DF_KIB);
-    df_engine_observe(engine);
-    df_engine_reset(engine);
-    df_engine_reserve(engine, DF_ON_DEVICE, bytes, &p->probe);
-    df_engine_count(engine, df_job_host_bytes(job));
-    DF_TRY(df_engine_fit(engine, job->err));
-    DF_TRY(df_engine_allocate(engine, job->err));
-    const df_ceilings ceilings = engine->device->backend->measure(engine->device, p->probe, bytes);
+    const int64_t bytes = df_max(values * (device->multiplies_bf16 ? 2 : 4), 4 * DF_KIB);
+    df_stage_reset(job->stage);
+    df_stage_reserve(job->stage, DF_U8, bytes, &p->probe);
+    DF_TRY(df_job_fit(job));
+    DF_TRY(df_engine_allocate(&job->stage->engine, job->err));
+    const df_ceilings ceilings = device->backend->measure(device, p->probe.data, bytes);
 
     json_t *timings = json_object();
     for (const df_stage_time *phase = p->phases; phase < p->phases + DF_PHASE_COUNT; phase++)
@@ -208,7 +206,7 @@ static df_status time_public_call(profile *p, df_text *hash)
     const df_options *o = &job->options;
     df_variant v = whole(p, DF_KEEP_OUT, false);
     DF_TRY(measure(p, &v, "timing attention", false, o->warmup, o->iterations));
-    p->schedule = job->engine.device->backend->attention_schedule(job->engine.device);
+    p->schedule = job->pipeline.device->backend->attention_schedule(job->pipeline.device);
     keep_phases(p, &v, DF_PHASE_TOTAL, DF_PHASE_TOTAL);
     json_object_set_new(p->differences, "phases_against_public",
                         df_equality_json(out_of(p, p->out), out_of(p, v.out)));
@@ -300,7 +298,7 @@ static df_status start(profile *p)
     const double began = df_host_seconds();
     DF_TRY(check_options(job));
     DF_TRY(df_qkv_open(job, &p->qkv));
-    const df_backend *backend = job->engine.device->backend;
+    const df_backend *backend = job->pipeline.device->backend;
     if (o->profiler_capture && !backend->capture)
         return df_bad_input(job->err, "--cuda-profiler-capture needs --device cuda");
     if (backend->own_memory && !df_options_given(o, "warmup"))
@@ -335,7 +333,7 @@ static df_status study(profile *p)
     DF_TRY(time_public_call(p, &hash));
     df_job_report(job, "schedule", schedule_json(p));
     df_job_report(job, "output_sha256", json_string(hash.text));
-    df_sparsity_report(job, &p->sparsity);
+    df_sparsity_report(&p->sparsity, &job->options, job->observer, job->report);
     json_t *tails = section(job, "tail_study", json_array());
     for (int axis = 0; axis < 2 && !o->skip_tail_study; axis++)
         DF_TRY(study_axis(p, axis, tails));
@@ -361,14 +359,14 @@ static df_status profile_attention(df_job *job)
 df_status df_profile_attention(const char *model, const char *input, const df_options *options,
                                const df_observer *observer, char **report, df_error *err)
 {
-    return df_job_run((df_call){DF_TASK_PROFILE_ATTENTION,
-                                {model, input},
-                                NULL,
-                                0,
-                                false,
-                                options,
-                                observer,
-                                report,
-                                err},
+    return df_job_run((df_task_call){DF_TASK_PROFILE_ATTENTION,
+                                     {model, input},
+                                     NULL,
+                                     0,
+                                     false,
+                                     options,
+                                     observer,
+                                     report,
+                                     err},
                       profile_attention);
 }

@@ -63,7 +63,7 @@ static df_graph build(df_variant *v)
 {
     const df_options *o = &v->job->options;
     const df_attention_method method = df_attention_policy_of(o, v->qkv->prefix_rows, 0).chosen;
-    const df_dtype dtype = v->job->engine.device->multiplies_bf16 ? DF_BF16 : DF_F32;
+    const df_dtype dtype = v->job->pipeline.device->multiplies_bf16 ? DF_BF16 : DF_F32;
     if (!df_attention_quantises(method.mode))
         v->keeps &= ~(unsigned)DF_KEEP_V;
     if (!df_attention_is_sparse(method.mode))
@@ -91,31 +91,22 @@ static const df_layout *output_layout(const df_variant *v, int index)
     return &v->program->graph.nodes[v->program->graph.outputs[index]].layout;
 }
 
-static void reserve(df_variant *v)
+static void reserve_results(df_variant *v)
 {
-    df_engine *engine = &v->job->engine;
-    const int count = v->program->graph.output_count, codes = v->keeps & DF_KEEP_OUT ? 1 : 0;
-    for (int i = 0; i < 3; i++)
-        df_engine_reserve(engine, DF_ON_DEVICE,
-                          (engine->device->multiplies_bf16 ? 2 : 4) * count_of(v, i),
-                          &v->inputs[i]);
-    for (int i = 0; i < count; i++)
-        df_engine_reserve(engine, DF_ON_DEVICE, df_layout_bytes(output_layout(v, i)),
-                          &v->outputs[i]);
-    if (engine->device->multiplies_bf16)
-        df_engine_reserve(engine, DF_ON_HOST, 2 * STAGED, &v->staging);
+    df_stage *stage = v->job->stage;
+    const int codes = v->keeps & DF_KEEP_OUT ? 1 : 0;
+    if (stage->context.device->multiplies_bf16)
+        df_stage_reserve_host(stage, STAGED, &v->staging);
     if (v->keeps & DF_KEEP_OUT)
-        df_engine_reserve(engine, DF_ON_HOST, 4 * count_of(v, 0), &v->out);
+        df_stage_reserve_host(stage, count_of(v, 0), &v->out);
     if (v->keeps & DF_KEEP_V) {
         const df_layout *layout = output_layout(v, codes);
         v->v_codes = (df_array){NULL, layout->dtype, df_shape_count(&layout->shape)};
-        df_engine_reserve(engine, DF_ON_HOST, df_layout_bytes(layout), &v->v_codes.data);
-        df_engine_reserve(engine, DF_ON_HOST, df_layout_bytes(output_layout(v, codes + 1)),
-                          &v->v_stats);
+        df_stage_reserve_host(stage, df_layout_bytes(layout), (const char **)&v->v_codes.data);
+        df_stage_reserve_host(stage, v->qkv->heads, &v->v_stats);
     }
     if (v->keeps & DF_KEEP_PAIRS)
-        df_engine_reserve(engine, DF_ON_HOST, 4 * v->qkv->heads, &v->pairs);
-    df_engine_count(engine, df_job_host_bytes(v->job));
+        df_stage_reserve_host(stage, v->qkv->heads, &v->pairs);
 }
 
 typedef struct conversion {
@@ -149,16 +140,14 @@ static void convert(const df_variant *v, df_pool_fn *way, float *floats, int64_t
 
 static df_status upload(df_variant *v, int input)
 {
-    df_engine *engine = &v->job->engine;
+    const df_device_array to = v->call.inputs[input];
     float *values = v->qkv->values[input];
-    const int64_t count = count_of(v, input);
-    if (!engine->device->multiplies_bf16)
-        return df_engine_upload(engine, v->inputs[input], values, 4 * count, v->job->err);
-    for (int64_t first = 0; first < count; first += STAGED) {
-        const int64_t n = df_min(STAGED, count - first);
+    if (to.dtype == DF_F32)
+        return df_stage_upload(v->job->stage, to, values);
+    for (int64_t first = 0; first < to.count; first += STAGED) {
+        const int64_t n = df_min(STAGED, to.count - first);
         convert(v, to_bf16_piece, values + first, n);
-        DF_TRY(df_engine_upload(engine, (uint16_t *)v->inputs[input] + first, v->staging, 2 * n,
-                                v->job->err));
+        DF_TRY(df_stage_upload(v->job->stage, df_device_slice(to, first, n), v->staging));
     }
     return DF_OK;
 }
@@ -166,15 +155,16 @@ static df_status upload(df_variant *v, int input)
 df_status df_variant_prepare(df_variant *v)
 {
     df_job *job = v->job;
-    df_engine_observe(&job->engine);
-    df_engine_reset(&job->engine);
+    df_stage_reset(job->stage);
     df_graph graph = build(v);
-    DF_TRY(df_engine_add(&job->engine, &graph, &v->program, job->err));
-    reserve(v);
-    DF_TRY(df_engine_fit(&job->engine, job->err));
+    DF_TRY(df_stage_add_graph(job->stage, &graph, 1, &v->stack));
+    DF_TRY(df_stage_reserve_call(job->stage, &v->stack, NULL, &v->call));
+    v->program = v->stack.programs[0];
+    reserve_results(v);
+    DF_TRY(df_job_fit(job));
     /* Only the first plan, which is the largest, is announced. */
-    DF_TRY(job->engine.most_planned_bytes ? df_engine_allocate(&job->engine, job->err)
-                                          : df_job_allocate(job));
+    DF_TRY(job->pipeline.usage.planned_bytes ? df_engine_allocate(&job->stage->engine, job->err)
+                                             : df_pipeline_allocate(&job->pipeline));
     DF_TRY(df_qkv_fill(job, v->qkv));
     for (int i = 0; i < 3; i++)
         DF_TRY(upload(v, i));
@@ -183,8 +173,9 @@ df_status df_variant_prepare(df_variant *v)
 
 static df_status run(df_variant *v, const df_hooks *hooks)
 {
-    const df_bindings bindings = {v->inputs, v->outputs};
-    return df_engine_run(&v->job->engine, v->program, bindings, hooks, v->job->err);
+    df_block_call call = v->call;
+    call.hooks = hooks;
+    return df_stage_run(v->job->stage, call, 0);
 }
 
 static void start_timing(void *user)
@@ -212,11 +203,11 @@ static df_status stop_timing(void *user, const df_program *program, const df_nod
 
 df_status df_variant_run(df_variant *v, bool by_phase, double seconds[DF_PHASE_COUNT])
 {
-    df_device *device = v->job->engine.device;
+    df_device *device = v->job->pipeline.device;
     if (by_phase)
         return run(v, &(df_hooks){&(watch){device, .seconds = seconds}, start_timing, stop_timing});
     device->backend->record(device, 0);
-    DF_TRY(run(v, NULL));
+    DF_TRY(run(v, &df_no_hooks));
     device->backend->record(device, 1);
     seconds[DF_PHASE_TOTAL] += device->backend->seconds_between(device, 0, 1);
     return DF_OK;
@@ -245,7 +236,7 @@ static df_status stop_capture(void *user, const df_program *program, const df_no
 df_status df_variant_capture(df_variant *v)
 {
     double seconds[DF_PHASE_COUNT] = {0};
-    watch w = {v->job->engine.device, v->job->err, seconds, .captured = -1};
+    watch w = {v->job->pipeline.device, v->job->err, seconds, .captured = -1};
     DF_TRY(run(v, &(df_hooks){&w, start_timing, stop_timing}));
     w.launches = 0;
     return run(v, &(df_hooks){&w, start_capture, stop_capture});
@@ -253,8 +244,7 @@ df_status df_variant_capture(df_variant *v)
 
 static df_status download(df_variant *v, const void *to, int output)
 {
-    return df_engine_download(&v->job->engine, (void *)to, v->outputs[output],
-                              df_layout_bytes(output_layout(v, output)), v->job->err);
+    return df_stage_download(v->job->stage, (void *)to, df_call_result(&v->call, output));
 }
 
 static df_status collect_out(df_variant *v)
@@ -266,8 +256,8 @@ static df_status collect_out(df_variant *v)
     for (int64_t first = 0; output_layout(v, 0)->dtype == DF_BF16 && first < count;
          first += STAGED) {
         const int64_t n = df_min(STAGED, count - first);
-        DF_TRY(df_engine_download(&v->job->engine, v->staging, (uint16_t *)v->outputs[0] + first,
-                                  2 * n, v->job->err));
+        DF_TRY(df_stage_download(v->job->stage, v->staging,
+                                 df_device_slice(df_call_result(&v->call, 0), first, n)));
         convert(v, to_f32_piece, v->out + first, n);
     }
     if (df_array_find_non_finite((df_array){v->out, DF_F32, count}) >= 0)

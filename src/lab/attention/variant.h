@@ -31,8 +31,9 @@ typedef struct df_variant {
     bool two_stage;
 
     /* Set by df_variant_prepare, and valid until the next. */
+    df_stack stack;
+    df_block_call call;
     const df_program *program;
-    void *inputs[3], *outputs[4];
     uint16_t *staging;
     /* Set by df_variant_collect. */
     float *out;
@@ -41,7 +42,7 @@ typedef struct df_variant {
     int32_t *pairs;
 } df_variant;
 
-/* Empties the engine, plans and allocates, and uploads the inputs. */
+/* Empties the stage, plans and allocates, and uploads the inputs. */
 df_status df_variant_prepare(df_variant *variant);
 /* Adds to `seconds`: with `by_phase`, each phase's, waiting for each; otherwise the total. */
 df_status df_variant_run(df_variant *variant, bool by_phase, double seconds[DF_PHASE_COUNT]);

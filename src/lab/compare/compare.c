@@ -2,7 +2,7 @@
 #include <math.h>
 #include <string.h>
 
-#include "ditfuse/tasks.h"
+#include "ditfuse/lab.h"
 #include "lab/compare/comparison.h"
 #include "lab/compare/search.h"
 
@@ -118,6 +118,6 @@ df_status df_compare(df_task task, const char *model, const df_options *options,
 {
     if (task < DF_TASK_COMPARE_BLOCK || task > DF_TASK_COMPARE_FINALISTS)
         return df_bad_input(err, "df_compare needs one of the tasks DF_TASK_COMPARE_...");
-    return df_job_run((df_call){task, {model}, NULL, 0, false, options, observer, report, err},
+    return df_job_run((df_task_call){task, {model}, NULL, 0, false, options, observer, report, err},
                       task == DF_TASK_COMPARE_FINALISTS ? compare_finalists : compare);
 }

@@ -33,8 +33,8 @@ static df_status prepare(state *s, const df_fixture *fixture, const df_compariso
 
     /* The first run also loads the weights, and is never timed. */
     const df_options *o = &fixture->job->options;
-    const bool gpu = s->sides[0].job.engine.device->backend->own_memory ||
-                     s->sides[1].job.engine.device->backend->own_memory;
+    const bool gpu = s->sides[0].job.pipeline.device->backend->own_memory ||
+                     s->sides[1].job.pipeline.device->backend->own_memory;
     s->warmup = df_options_given(o, "warmup") ? (int)df_max(o->warmup, 1) : gpu ? 3 : 1;
     s->repeats = (int)o->repeats;
     return DF_OK;

@@ -34,16 +34,11 @@ static df_status keep_streams(df_fixture *s, const df_denoiser *d)
 
 static df_status keep_block_inputs(df_fixture *s, const df_denoiser *d)
 {
-    const df_graph *g = &d->blocks.programs[s->block]->graph;
-    void *buffers[DF_BLOCK_INPUTS];
-    df_denoiser_block_inputs(d, s->step, s->block, buffers);
-    for (const df_node *node = g->nodes; node < g->nodes + g->count; node++) {
-        if (node->op != DF_OP_INPUT)
-            continue;
-        df_bytes *input = &s->inputs[node->attrs.slot];
-        DF_TRY(keep(s->job, df_layout_bytes(&node->layout), input));
-        DF_TRY(df_engine_download(&s->job->engine, (void *)input->data, buffers[node->attrs.slot],
-                                  input->size, s->job->err));
+    df_device_array arrays[DF_BLOCK_INPUTS];
+    df_denoiser_block_inputs(d, s->step, s->block, arrays);
+    for (int i = 0; i < DF_BLOCK_INPUTS; i++) {
+        DF_TRY(keep(s->job, arrays[i].count * df_dtype_size(arrays[i].dtype), &s->inputs[i]));
+        DF_TRY(df_stage_download(d->stage, (void *)s->inputs[i].data, arrays[i]));
     }
     return DF_OK;
 }
@@ -55,15 +50,14 @@ df_status df_fixture_take(df_job *job, bool whole_step, df_fixture *out)
     DF_TRY(df_workload_start(workload, NULL, NULL));
     if (!whole_step)
         DF_TRY(df_workload_reach_block(workload));
-    const df_denoiser *d = workload->denoiser;
+    const df_denoiser *d = &workload->denoiser;
     *out = (df_fixture){job, .step = (int)job->options.sampler_step,
                         .block = (int)job->options.block_index, whole_step};
     out->dit = d->dit;
     out->steps = d->sigmas.steps;
     out->packing = &d->packing;
     DF_TRY(whole_step ? keep_streams(out, d) : keep_block_inputs(out, d));
-    df_engine_observe(&job->engine);
-    df_engine_reset(&job->engine);
+    df_stage_reset(job->stage);
 
     if (!whole_step)
         df_job_report(job, "block_index", json_integer(out->block));
@@ -78,7 +72,9 @@ df_status df_fixture_for_stage(const df_fixture *block, const char *stage, df_fi
 {
     df_job *job = block->job;
     void *inputs[DF_MAX_FIXTURE_INPUTS], *operands[DF_MAX_FIXTURE_INPUTS];
-    df_graph graph = df_fixture_graph(block, block->dit, &job->options);
+    df_graph graph = df_graph_new(df_dit_main_block.weights(block->dit, block->block),
+                                  df_dit_main_block.weight_count);
+    df_fixture_build(block, block->dit, &job->options, &graph);
     df_excerpt_operands(&graph, stage);
     assert(graph.output_count <= DF_MAX_FIXTURE_INPUTS);
     *out = *block;
@@ -92,7 +88,7 @@ df_status df_fixture_for_stage(const df_fixture *block, const char *stage, df_fi
         operands[i] = (void *)out->inputs[i].data;
     }
     if (status == DF_OK)
-        status = df_evaluate(job->engine.device, job->engine.options, &graph, inputs, operands,
+        status = df_evaluate(job->pipeline.device, job->pipeline.engine, &graph, inputs, operands,
                              job->err);
     df_graph_free(&graph);
     return status;
@@ -105,14 +101,12 @@ df_attention_method df_fixture_attention(const df_fixture *s, const df_options *
     return df_policy_is_sparse(&policy, s->step, s->block) ? policy.chosen : policy.dense;
 }
 
-df_graph df_fixture_graph(const df_fixture *s, const df_dit *dit, const df_options *options)
+void df_fixture_build(const df_fixture *s, const df_dit *dit, const df_options *options,
+                      df_graph *graph)
 {
-    const df_dit_part *part = &df_dit_main_block;
     const df_dit_problem problem =
         df_denoiser_problem(options, dit, s->packing, df_fixture_attention(s, options));
-    df_graph graph = df_graph_new(part->weights(dit, s->block), part->weight_count);
-    part->build(&graph, &problem);
+    df_dit_main_block.build(graph, &problem);
     if (s->stage)
-        df_excerpt_stage(&graph, s->stage);
-    return graph;
+        df_excerpt_stage(graph, s->stage);
 }

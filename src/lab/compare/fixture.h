@@ -4,7 +4,7 @@
 #define DF_LAB_COMPARE_FIXTURE_H
 
 #include "base/hash.h"
-#include "stages/denoise/denoiser.h"
+#include "tasks/job.h"
 
 #define DF_MAX_FIXTURE_INPUTS 8
 
@@ -20,13 +20,14 @@ typedef struct df_fixture {
 } df_fixture;
 
 /* Runs the job's workload up to its block or step, and reports what that is. All lives in the job's
- * arena, and its engine is left open and empty. */
+ * arena, and its stage is left open and empty. */
 df_status df_fixture_take(df_job *job, bool whole_step, df_fixture *out);
 /* Runs a block's fixture on up to `stage`. */
 df_status df_fixture_for_stage(const df_fixture *block, const char *stage, df_fixture *out);
 /* The attention that `options` give this block at this step. */
 df_attention_method df_fixture_attention(const df_fixture *fixture, const df_options *options);
-/* The graph of the block or stage under `options`, on the weights of `dit`. */
-df_graph df_fixture_graph(const df_fixture *fixture, const df_dit *dit, const df_options *options);
+/* Builds the block or stage under `options`, in a new graph on the block's weights of `dit`. */
+void df_fixture_build(const df_fixture *fixture, const df_dit *dit, const df_options *options,
+                      df_graph *graph);
 
 #endif

@@ -19,9 +19,8 @@ typedef struct state {
     df_side side;
     df_search *search;
     int rounds, stages_done;
-    void *scratch; /* on the device, where plans need more than the default */
-    int64_t scratch_bytes;
-    void *results[2]; /* on the host: the default's, and a candidate's */
+    df_device_array scratch; /* where plans need more than the default */
+    uint8_t *results[2];     /* on the host: the default's, and a candidate's */
     candidate candidates[MAX_CANDIDATES];
     int count;
 } state;
@@ -34,10 +33,11 @@ static bool is_wanted(const state *s, const df_node *node)
 
 static void reserve(state *s)
 {
-    df_engine *engine = &s->side.job.engine;
+    df_stage *stage = s->side.job.stage;
+    const df_engine *engine = &stage->engine;
     const df_device *device = engine->device;
     const df_graph *g = &s->side.program->graph;
-    int64_t result_bytes = 0;
+    int64_t result_bytes = 0, scratch_bytes = 0;
     for (const df_node *node = g->nodes; node < g->nodes + g->count; node++) {
         if (!is_wanted(s, node))
             continue;
@@ -50,22 +50,22 @@ static void reserve(state *s)
         for (int i = 0; (planned.plan = device->backend->plan_at(i)) != NULL; i++) {
             const int64_t bytes = device->backend->scratch_bytes(device, g, &planned, rows);
             if (bytes != usual)
-                s->scratch_bytes = df_max(s->scratch_bytes, df_max(bytes, usual));
+                scratch_bytes = df_max(scratch_bytes, df_max(bytes, usual));
         }
     }
-    df_engine_reserve(engine, DF_ON_DEVICE, s->scratch_bytes, &s->scratch);
+    df_stage_reserve(stage, DF_U8, scratch_bytes, &s->scratch);
     for (int i = 0; i < 2; i++)
-        df_engine_reserve(engine, DF_ON_HOST, result_bytes, &s->results[i]);
-    df_engine_count(engine, sizeof *s);
+        df_stage_reserve_host(stage, result_bytes, &s->results[i]);
+    df_stage_count(stage, sizeof *s);
 }
 
 static df_status run(state *s, df_launch launch, const candidate *c, double *seconds, df_error *err)
 {
-    df_device *device = s->side.job.engine.device;
+    df_device *device = s->side.job.pipeline.device;
     launch.node = &c->node;
-    if (s->scratch_bytes >= launch.scratch_bytes && s->scratch_bytes > 0) {
-        launch.scratch = s->scratch;
-        launch.scratch_bytes = s->scratch_bytes;
+    if (s->scratch.count >= launch.scratch_bytes && s->scratch.count > 0) {
+        launch.scratch = s->scratch.data;
+        launch.scratch_bytes = s->scratch.count;
     }
     device->backend->record(device, 0);
     DF_TRY_IN(device->backend->launch(device, &launch, err), err, "the plan %s",
@@ -77,7 +77,7 @@ static df_status run(state *s, df_launch launch, const candidate *c, double *sec
 
 static void list_candidates(state *s, df_launch launch)
 {
-    df_device *device = s->side.job.engine.device;
+    df_device *device = s->side.job.pipeline.device;
     df_node node = *launch.node;
     launch.node = &node;
     s->candidates[0] = (candidate){node};
@@ -91,15 +91,16 @@ static void list_candidates(state *s, df_launch launch)
  * the one before. */
 static df_status check(state *s, const df_launch *launch, int index, df_error *err)
 {
-    df_engine *engine = &s->side.job.engine;
+    df_stage *stage = s->side.job.stage;
     const df_layout *layout = &launch->out.layout;
     const int64_t bytes = df_layout_bytes(layout), count = df_shape_count(&layout->shape);
+    const df_device_array out = {launch->out.data, layout->dtype, count};
     candidate *c = &s->candidates[index];
     void *result = s->results[index > 0];
     memset(result, 0xff, (size_t)bytes);
-    DF_TRY(df_engine_upload(engine, launch->out.data, result, bytes, err));
+    DF_TRY(df_stage_upload(stage, out, result));
     DF_TRY(run(s, *launch, c, &c->seconds[0], err));
-    DF_TRY(df_engine_download(engine, result, launch->out.data, bytes, err));
+    DF_TRY(df_stage_download(stage, result, out));
     const int64_t rows = layout->shape.dims[0];
     df_difference_add(&c->error, (df_array){s->results[0], layout->dtype, count},
                       (df_array){result, layout->dtype, count}, count / rows, 0, rows, 0);
@@ -173,7 +174,7 @@ static df_status try_plans(state *s, const df_launch *launch, df_error *err)
 static df_status on_launch(void *user, const df_launch *launch, df_error *err)
 {
     state *s = user;
-    df_device *device = s->side.job.engine.device;
+    df_device *device = s->side.job.pipeline.device;
     if (is_wanted(s, launch->node) && launch->first_row == 0 &&
         df_layout_is_dense(&launch->out.layout))
         DF_TRY(try_plans(s, launch, err));
@@ -187,7 +188,7 @@ static df_status search_block(state *s, const df_fixture *block)
     DF_TRY(df_side_compile(&s->side));
     reserve(s);
     DF_TRY(df_side_allocate(&s->side));
-    const bool gpu = s->side.job.engine.device->backend->own_memory;
+    const bool gpu = s->side.job.pipeline.device->backend->own_memory;
     s->rounds = df_options_given(o, "iterations") ? (int)o->iterations : gpu ? 10 : 3;
     s->side.progress = (df_progress){"trying plans"};
     return df_side_run(&s->side, &(df_hooks){s, .launch = on_launch});

@@ -23,74 +23,90 @@ df_status df_side_open(const df_fixture *fixture, const char *name, const char *
 {
     df_job *job = &out->job;
     *out = (df_side){.fixture = fixture, name, {out, on_progress, on_note}, {"preparing"}};
-    job->observer = &out->observer;
-    job->err = fixture->job->err;
-    job->report = json_pack("{s:o}", "options", df_json_text(words));
+    DF_TRY(df_job_enter(job, &out->observer, json_pack("{s:o}", "options", df_json_text(words)),
+                        fixture->job->err));
     DF_TRY(df_side_options(&fixture->job->options, words, &job->options, job->err));
     DF_TRY(df_job_protect(fixture->job, job->options.kernel_plugin));
     if (plans)
-        job->chosen = (df_chosen_kernels){.tuning = {json_incref(plans->entries)}, true};
-    DF_TRY(df_job_open_engine(job));
+        job->pipeline.kernels = (df_chosen_kernels){.tuning = {json_incref(plans->entries)}, true};
+    DF_TRY(df_job_use_device(job));
 
     /* Or the first side's weights would stay on a GPU, and leave the second's to be streamed. */
-    df_engine *e = &job->engine;
+    df_engine_options *e = &job->pipeline.engine;
     if (!job->options.max_memory)
-        e->options.budget = (e->options.budget - e->memory.host) / sharers + e->memory.host;
+        e->budget = (e->budget - e->driver_bytes) / sharers + e->driver_bytes;
     if (!job->options.max_vram)
-        e->options.device_budget /= sharers;
+        e->device_budget /= sharers;
+    df_engine_rebudget(&job->stage->engine, *e);
     return DF_OK;
 }
 
-static df_status bind_model(df_side *side, const df_dit **out)
+static df_status bind_model(df_side *side)
 {
     df_job *job = &side->job;
     const df_fixture *s = side->fixture;
-    *out = s->dit;
-    if (job->options.qkv_layout == s->job->options.qkv_layout)
-        return DF_OK;
-    df_dit *own = df_arena_new(&job->arena, df_dit, 1);
-    *out = own;
-    return own ? df_job_rebind_dit(s->job, job, own) : df_out_of_memory(job->err);
+    df_dit *own = NULL;
+    if (job->options.qkv_layout != s->job->options.qkv_layout)
+        DF_TRY(df_opened_dit_rebind(s->job->pipeline.models.dit,
+                                    (df_qkv_order)job->options.qkv_layout, job->observer,
+                                    &job->arena, &own, job->err));
+    side->dit = own ? own : s->dit;
+    return DF_OK;
 }
 
-static void reserve(df_side *side)
+static void build(df_graph *graph, void *user, int block)
 {
-    df_engine *engine = &side->job.engine;
-    const df_fixture *s = side->fixture;
+    (void)block;
+    const df_side *side = user;
+    df_fixture_build(side->fixture, side->dit, &side->job.options, graph);
+}
+
+static df_status choose_kernels(void *user, df_program *program)
+{
+    df_job *job = &((df_side *)user)->job;
+    return df_chosen_apply(&job->pipeline.kernels, &job->options, program, &job->stage->context);
+}
+
+static void reserve_results(df_side *side)
+{
+    df_stage *stage = side->job.stage;
     const df_graph *g = &side->program->graph;
-    for (int i = 0; i < g->input_count; i++)
-        df_engine_reserve(engine, DF_ON_DEVICE, s->inputs[i].size, &side->inputs[i]);
     assert(g->output_count <= DF_MAX_RESULTS);
     for (int i = 0; i < g->output_count; i++) {
         const df_layout *layout = &g->nodes[g->outputs[i]].layout;
-        const int64_t bytes = df_layout_bytes(layout), rows = s->packing->rows;
-        if (i > 0 || !g->in_place)
-            df_engine_reserve(engine, DF_ON_DEVICE, bytes, &side->outputs[i]);
+        const int64_t count = df_shape_count(&layout->shape), rows = side->fixture->packing->rows;
         if (layout->dtype == DF_I32) {
-            df_engine_reserve(engine, DF_ON_HOST, bytes, &side->exact_pairs);
+            df_stage_reserve_host(stage, count, &side->exact_pairs);
             continue;
         }
-        side->results[side->result_count++] = (df_result){NULL, 0, rows, bytes / 4 / rows};
-        df_engine_reserve(engine, DF_ON_HOST, bytes, &side->results[i].values);
+        side->results[side->result_count++] = (df_result){NULL, 0, rows, count / rows};
+        df_stage_reserve_host(stage, count, &side->results[i].values);
     }
 }
 
 df_status df_side_compile(df_side *side)
 {
     df_job *job = &side->job;
-    df_engine *engine = &job->engine;
+    df_chosen_kernels *kernels = &job->pipeline.kernels;
     const df_fixture *s = side->fixture;
-    const df_dit *dit = NULL;
-    DF_TRY(bind_model(side, &dit));
+    DF_TRY(bind_model(side));
     if (s->whole_step)
-        return df_denoiser_plan(job, dit, s->packing->request, &side->denoiser);
+        return df_denoiser_plan(
+            job->stage, (df_denoiser_setup){&job->options, kernels, side->dit, s->packing->request},
+            &side->denoiser);
 
-    df_graph graph = df_fixture_graph(s, dit, &job->options);
-    DF_TRY(df_engine_add(engine, &graph, &side->program, job->err));
-    DF_TRY(df_chosen_apply(&job->chosen, &job->options, engine, job->err));
-    DF_TRY(df_chosen_announce(&job->chosen, &job->options, engine, job->err));
-    df_engine_expect(engine, side->program, side->program->graph.weights, 2);
-    reserve(side);
+    const df_stack_spec spec = {df_dit_main_block.weights(side->dit, s->block),
+                                df_dit_main_block.weight_count,
+                                1,
+                                .runs = 2,
+                                build,
+                                side,
+                                .compiled = choose_kernels};
+    DF_TRY(df_stage_add(job->stage, spec, &side->stack));
+    DF_TRY(df_chosen_announce(kernels, &job->options, &job->stage->context));
+    DF_TRY(df_stage_reserve_call(job->stage, &side->stack, NULL, &side->call));
+    side->program = side->stack.programs[0];
+    reserve_results(side);
     if (df_fixture_attention(s, &job->options).mode != (df_attention_mode)job->options.attention)
         df_note(job->observer, DF_NOTE_WARNING,
                 "block %d is dense at step %d; choose a later one, or lower "
@@ -103,7 +119,7 @@ df_status df_side_compile(df_side *side)
 static df_status start_denoiser(df_side *side)
 {
     df_denoiser *d = &side->denoiser;
-    DF_TRY(df_denoiser_allocate(d));
+    DF_TRY(df_pipeline_allocate_denoiser(&side->job.pipeline, d));
     int64_t first = d->packing.rows;
     for (df_stream s = 0; s < DF_STREAM_COUNT && d->packing.target_rows[s]; s++) {
         first -= d->packing.target_rows[s];
@@ -115,19 +131,16 @@ static df_status start_denoiser(df_side *side)
 
 static df_status upload(df_side *side, int input)
 {
-    const df_bytes *from = &side->fixture->inputs[input];
-    return df_engine_upload(&side->job.engine, side->inputs[input], from->data, from->size,
-                            side->job.err);
+    return df_stage_upload(side->job.stage, side->call.inputs[input],
+                           side->fixture->inputs[input].data);
 }
 
 df_status df_side_allocate(df_side *side)
 {
     if (side->fixture->whole_step)
         return start_denoiser(side);
-    DF_TRY(df_engine_fit(&side->job.engine, side->job.err));
-    DF_TRY(df_job_allocate(&side->job));
-    if (side->program->graph.in_place)
-        side->outputs[0] = side->inputs[0];
+    DF_TRY(df_job_fit(&side->job));
+    DF_TRY(df_pipeline_allocate(&side->job.pipeline));
     for (int i = 0; i < side->program->graph.input_count; i++)
         DF_TRY(upload(side, i));
     return DF_OK;
@@ -135,13 +148,13 @@ df_status df_side_allocate(df_side *side)
 
 static void start_clock(void *user)
 {
-    df_device *device = ((df_side *)user)->job.engine.device;
+    df_device *device = ((df_side *)user)->job.pipeline.device;
     device->backend->record(device, 0);
 }
 
 static double read_clock(df_side *side)
 {
-    df_device *device = side->job.engine.device;
+    df_device *device = side->job.pipeline.device;
     device->backend->record(device, 1);
     return device->backend->seconds_between(device, 0, 1);
 }
@@ -185,16 +198,15 @@ df_status df_side_run(df_side *side, const df_hooks *hooks)
 {
     if (side->fixture->whole_step)
         return run_step(side);
-    const df_graph *g = &side->program->graph;
+    df_block_call call = side->call;
     const bool by_launch = side->fixture->stage != NULL;
     const df_hooks own = {side, by_launch ? start_clock : NULL, after_launch};
-    if (g->in_place)
+    call.hooks = hooks ? hooks : &own;
+    if (side->program->graph.in_place)
         DF_TRY(upload(side, 0));
     side->seconds = 0;
     start_clock(side);
-    DF_TRY(df_engine_run(&side->job.engine, side->program,
-                         (df_bindings){side->inputs, side->outputs, g->weights},
-                         hooks ? hooks : &own, side->job.err));
+    DF_TRY(df_stage_run(side->job.stage, call, 0));
     if (!by_launch)
         side->seconds = read_clock(side);
     return DF_OK;
@@ -202,16 +214,12 @@ df_status df_side_run(df_side *side, const df_hooks *hooks)
 
 df_status df_side_collect(df_side *side)
 {
-    for (int i = 0; i < side->result_count && side->program; i++) {
-        const df_result *r = &side->results[i];
-        DF_TRY(df_engine_download(&side->job.engine, r->values, side->outputs[i],
-                                  4 * r->rows * r->width, side->job.err));
-    }
-    if (!side->exact_pairs)
-        return DF_OK;
-    return df_engine_download(&side->job.engine, side->exact_pairs,
-                              side->outputs[side->result_count], 4 * side->fixture->dit->size.heads,
-                              side->job.err);
+    for (int i = 0; side->program && i < side->program->graph.output_count; i++)
+        DF_TRY(df_stage_download(side->job.stage,
+                                 i < side->result_count ? (void *)side->results[i].values
+                                                        : side->exact_pairs,
+                                 df_call_result(&side->call, i)));
+    return DF_OK;
 }
 
 void df_side_report(df_side *side)
@@ -221,8 +229,8 @@ void df_side_report(df_side *side)
     if (side->exact_pairs)
         df_sparsity_add(&sparsity, side->exact_pairs, s->dit->size.heads, s->packing->rows,
                         s->packing->rows);
-    df_sparsity_report(&side->job, &sparsity);
-    df_job_report_engine(&side->job);
+    df_sparsity_report(&sparsity, &side->job.options, side->job.observer, side->job.report);
+    df_report_add_environment(&side->job.pipeline);
 }
 
 void df_side_close(df_side *side)

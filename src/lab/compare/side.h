@@ -15,8 +15,10 @@ typedef struct df_side {
     df_observer observer;
     df_progress progress; /* that is reported while it runs */
 
-    const df_program *program; /* of a block or a stage */
-    void *inputs[DF_MAX_FIXTURE_INPUTS], *outputs[DF_MAX_RESULTS];
+    const df_dit *dit;
+    df_stack stack; /* of a block or a stage */
+    df_block_call call;
+    const df_program *program;
     df_denoiser denoiser; /* of a step */
     df_result results[DF_MAX_RESULTS];
     int result_count;

@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "lab/compare/side.h"
+#include "options/identity.h"
 
 /* Takes the next word off `*text`, in place, without the quotes around any part of it. `*out` is
  * NULL at the end. */
@@ -22,40 +23,16 @@ static df_status next_word(char **text, char **out, df_error *err)
     return quote ? df_bad_input(err, "a quote is not closed") : DF_OK;
 }
 
-static const df_option_info *find(df_task task, const char *name)
+static df_status set_option(const df_argument *argument, df_options *options, df_error *err)
 {
-    const df_option_info *info = NULL;
-    for (size_t i = 0; (info = df_option_at(task, i)) != NULL; i++)
-        if (strcmp(name, info->name) == 0)
-            break;
-    return info;
-}
-
-/* A side takes what `denoise` does, but for what would change its inputs. */
-static bool is_for_both(df_task task, const char *name)
-{
-    static const char both[] =
-        " steps sampler sigmas shift-video shift-audio json lora lora-alpha lora-allow-unused ";
-    return strcmp(name, "diffusion-model") == 0 ||
-           (find(task, name) &&
-            (!find(DF_TASK_DENOISE, name) || strstr(both, df_format(" %s ", name).text)));
-}
-
-static df_status set_option(char *word, char **rest, df_options *options, df_error *err)
-{
-    if (!df_starts_with(word, "--"))
-        return df_bad_input(err, "'%.200s' is not an option; write such as '--fusion off'", word);
-    const char *name = word + 2;
-    char *value = strchr(word, '=');
-    if (value)
-        *value++ = 0;
-    if (is_for_both(options->task, name))
+    const char *name = argument->name;
+    if (!name[0])
+        return df_bad_input(err, "'%.200s' is not an option; write such as '--fusion off'",
+                            argument->value);
+    if (!df_option_suits_one_side(name, options->task))
         return df_bad_input(
             err, "--%s must be the same for both sides; give it outside --a and --b", name);
-    const df_option_info *info = find(options->task, name);
-    if (!value && info && info->value)
-        DF_TRY(next_word(rest, &value, err));
-    return df_options_set(options, name, value, err);
+    return df_options_set(options, name, argument->value, err);
 }
 
 df_status df_side_options(const df_options *shared, const char *words, df_options *out,
@@ -66,13 +43,19 @@ df_status df_side_options(const df_options *shared, const char *words, df_option
     /* The fixed sides of other tasks use options that those tasks do not take. */
     if (shared->task == DF_TASK_COMPARE_FINALISTS || shared->task == DF_TASK_TUNE)
         out->task = DF_TASK_COMPARE_BLOCK;
-    char *rest = df_arena_printf(&out->strings, "%s", words), *word = NULL;
-    if (!rest)
+    char *rest = df_arena_printf(&out->strings, "%s", words);
+    char **list = df_arena_new(&out->strings, char *, (int64_t)strlen(words) + 1);
+    if (!rest || !list)
         return df_out_of_memory(err);
-    for (;;) {
-        DF_TRY(next_word(&rest, &word, err));
-        if (!word)
-            return df_attention_check_options(out, err);
-        DF_TRY(set_option(word, &rest, out, err));
+    int count = 0;
+    do
+        DF_TRY(next_word(&rest, &list[count], err));
+    while (list[count] && ++count);
+
+    df_argument argument;
+    for (int i = 0; i < count; i += argument.words) {
+        DF_TRY(df_argument_read((const char *const *)list + i, count - i, &argument, err));
+        DF_TRY(set_option(&argument, out, err));
     }
+    return df_options_check_attention(out, err);
 }

@@ -2,7 +2,7 @@
 #include <string.h>
 
 #include "base/file.h"
-#include "ditfuse/tasks.h"
+#include "ditfuse/lab.h"
 #include "lab/compare/comparison.h"
 #include "lab/compare/search.h"
 
@@ -31,7 +31,7 @@ static df_status confirm(const df_fixture *block, const df_tuning *plans, bool *
  * the default. */
 static df_status store(const df_job *job, const df_search *search, bool confirmed)
 {
-    const df_device *device = job->engine.device;
+    const df_device *device = job->pipeline.device;
     df_tuning all;
     df_tuning_load(device, job->observer, &all);
     df_status status = df_tuning_merge(&all, search->tuning, confirmed, job->err);
@@ -48,7 +48,7 @@ static df_status tune_with(df_job *job, df_search *search)
     bool confirmed = false;
     job->options.tuned = 0;
     DF_TRY(df_fixture_take(job, false, &block));
-    DF_TRY_IN(df_tuning_path(job->engine.device, path, job->err), job->err, "cannot store plans");
+    DF_TRY_IN(df_tuning_path(job->pipeline.device, path, job->err), job->err, "cannot store plans");
     DF_TRY(df_output_check(path, job->err));
     DF_TRY(df_search_plans(&block, search));
     df_job_report(job, "kernels", json_incref(search->kernels));
@@ -74,5 +74,6 @@ df_status df_tune(const char *model, const df_options *options, const df_observe
                   char **report, df_error *err)
 {
     return df_job_run(
-        (df_call){DF_TASK_TUNE, {model}, NULL, 0, false, options, observer, report, err}, tune);
+        (df_task_call){DF_TASK_TUNE, {model}, NULL, 0, false, options, observer, report, err},
+        tune);
 }

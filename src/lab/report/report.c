@@ -4,7 +4,7 @@
 
 #include "base/buffer.h"
 #include "base/c_locale.h"
-#include "ditfuse/tasks.h"
+#include "ditfuse/lab.h"
 #include "lab/report/sections.h"
 #include "tasks/job.h"
 
@@ -123,6 +123,6 @@ df_status df_report(const char *input, const char *output, const df_options *opt
                     const df_observer *observer, char **report, df_error *err)
 {
     return df_job_run(
-        (df_call){DF_TASK_REPORT, {input}, output, 1, true, options, observer, report, err},
+        (df_task_call){DF_TASK_REPORT, {input}, output, 1, true, options, observer, report, err},
         write_report);
 }

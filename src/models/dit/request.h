@@ -2,6 +2,7 @@
 #ifndef DF_MODELS_DIT_REQUEST_H
 #define DF_MODELS_DIT_REQUEST_H
 
+#include "ditfuse/transformer.h"
 #include "formats/checkpoint.h"
 #include "formats/writer.h"
 #include "models/dit/sampler.h"
@@ -18,13 +19,6 @@ typedef struct df_media {
     df_array video, audio; /* the target's are its noise */
     df_array video_noise;  /* a condition's */
 } df_media;
-
-typedef enum df_condition_kind {
-    DF_CONDITION_FIRST_FRAME,
-    DF_CONDITION_LAST_FRAME,
-    DF_CONDITION_IMAGE,
-    DF_CONDITION_CLIP /* video, audio or both */
-} df_condition_kind;
 
 typedef struct df_condition {
     df_condition_kind kind;

@@ -82,7 +82,7 @@ static void add_reading(df_estimate *e, const df_engine *engine)
 {
     df_stage_load *load = &e->load;
     tally t = {0};
-    df_read_order_visit(&engine->reads, count_array, &t);
+    df_read_order_visit(&engine->reads, &engine->residency, count_array, &t);
     if (!is_new_model(e, t.opening.of[0].data))
         return;
     for (int i = 0; i < t.opening.count; i++)
@@ -97,8 +97,9 @@ static void add_reading(df_estimate *e, const df_engine *engine)
         load->disk_rate = df_page_cache_read_rate(t.missing.of, t.missing.count);
 }
 
-void df_estimate_add(df_estimate *estimate, const df_engine *engine)
+void df_estimate_add(void *user, const df_engine *engine)
 {
+    df_estimate *estimate = user;
     if (estimate->opening)
         add_reading(estimate, engine);
     estimate->load.compute_seconds += compute_seconds(estimate, engine);

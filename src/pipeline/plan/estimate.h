@@ -17,8 +17,8 @@ typedef struct df_estimate {
     const void *models[DF_ESTIMATE_MODELS];
 } df_estimate;
 
-/* `engine` is fitted, and not allocated. Where many of its weights are not in the page cache, some
+/* For a df_stage_context's `fitted`. Where many of its weights are not in the page cache, some
  * are read to measure the disk. */
-void df_estimate_add(df_estimate *estimate, const df_engine *engine);
+void df_estimate_add(void *estimate, const df_engine *engine);
 
 #endif

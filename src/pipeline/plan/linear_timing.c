@@ -1,5 +1,6 @@
 #include "pipeline/plan/linear_timing.h"
 
+#include <inttypes.h>
 #include <math.h>
 #include <string.h>
 
@@ -7,6 +8,7 @@
 #include "graph/build.h"
 #include "graph/ops.h"
 #include "graph/passes.h"
+#include "runtime/stage.h"
 
 /* Of an engine's linears. For less, timing them is not worth the wait. */
 #define LEAST_SECONDS 0.1
@@ -17,11 +19,12 @@
 #define LEAST_ROWS 576
 #define FILL_BYTE 0x3c /* makes floats of about 0.01 */
 
+/* A prompt's length changes the rows a little, and their rate hardly at all. */
 static bool same_shape(const df_linear_shape *a, const df_linear_shape *b)
 {
     return a->format == b->format && a->operand == b->operand && a->gathered == b->gathered &&
-           a->rows == b->rows && a->outputs == b->outputs && a->depth == b->depth &&
-           a->taps == b->taps;
+           8 * imaxabs(a->rows - b->rows) <= a->rows && a->outputs == b->outputs &&
+           a->depth == b->depth && a->taps == b->taps;
 }
 
 static int taps_of(const df_graph *graph, const df_node *linear)
@@ -80,29 +83,27 @@ static df_status after_launch(void *user, const df_program *program, const df_no
 }
 
 /* Any convolution is timed as one along a line, and a plain linear is that with one tap. */
-static df_status time_piece(df_engine *engine, const df_weight *weight, int64_t rows,
-                            const df_linear_shape *s, double *rate, df_error *err)
+static df_status time_piece(df_stage *stage, const df_weight *weight, int64_t rows,
+                            const df_linear_shape *s, double *rate)
 {
     const int taps = s->taps;
     const df_shape in = DF_SHAPE(rows + taps - 1, weight->cols / taps);
-    const df_program *program = NULL;
-    void *x = NULL, *y = NULL;
     df_graph g = df_graph_new(weight, 1);
+    df_stack stack;
+    df_block_call call;
     df_graph_output(&g, df_convolve(&g, df_input(&g, DF_F32, in), 0, (df_window){{{taps}}}));
-    DF_TRY(df_engine_add(engine, &g, &program, err));
-    df_engine_reserve(engine, DF_ON_DEVICE, 4 * df_shape_count(&in), &x);
-    df_engine_reserve(engine, DF_ON_DEVICE, 4 * rows * weight->rows, &y);
-    DF_TRY(df_engine_fit(engine, err));
-    DF_TRY(df_engine_allocate(engine, err));
-    memset(x, FILL_BYTE, (size_t)(4 * df_shape_count(&in)));
-    memset(y, 0, (size_t)(4 * rows * weight->rows)); /* which takes its page faults */
-    const df_bindings bindings = {&x, &y, weight};
-    if (s->timed == 0) /* the weights may still be on the disk */
-        DF_TRY(df_engine_run(engine, program, bindings, NULL, err));
+    DF_TRY(df_stage_add_graph(stage, &g, 1, &stack));
+    DF_TRY(df_stage_reserve_call(stage, &stack, NULL, &call));
+    DF_TRY(df_stage_start(stage));
+    memset(call.inputs->data, FILL_BYTE, (size_t)(4 * call.inputs->count));
+    memset(call.outputs->data, 0,
+           (size_t)(4 * call.outputs->count)); /* which takes its page faults */
+    if (s->timed == 0)                         /* the weights may still be on the disk */
+        DF_TRY(df_stage_run(stage, call, 0));
     stopwatch watch = {0};
-    DF_TRY(df_engine_run(engine, program, bindings,
-                         &(df_hooks){&watch, before_launch, after_launch}, err));
-    *rate = program->operations / watch.seconds;
+    call.hooks = &(df_hooks){&watch, before_launch, after_launch};
+    DF_TRY(df_stage_run(stage, call, 0));
+    *rate = stack.operations / watch.seconds;
     return DF_OK;
 }
 
@@ -129,13 +130,13 @@ static double time_shape(const df_linear_shape *s, const df_engine *planned)
     options.compile = (df_compile_options){s->operand == DF_OPERAND_FLOAT ? DF_PRECISION_F32
                                                                           : DF_PRECISION_NATIVE,
                                            options.compile.fusions & ~(unsigned)DF_FUSE_REGIONS};
-    df_engine engine;
-    df_error ignored;
+    options.usage = NULL;
+    df_stage stage;
     double rate = 0;
-    df_engine_borrow(options, planned->device, &engine);
-    df_engine_count(&engine, df_host_resident_memory());
-    (void)time_piece(&engine, &weight, rows, s, &rate, &ignored);
-    df_engine_close(&engine);
+    df_stage_open(&(df_stage_context){planned->device, options, df_host_resident_memory()},
+                  "timing", &stage);
+    (void)time_piece(&stage, &weight, rows, s, &rate);
+    df_stage_close(&stage);
     return rate;
 }
 
@@ -150,10 +151,13 @@ static double rate_of(const df_linear_shape *s)
 
 bool df_linear_timing_next_round(df_linear_timing *timing)
 {
-    bool any = false;
-    for (int i = 0; i < timing->count; i++)
-        any |= timing->shapes[i].timed > 0;
-    return any && ++timing->round < DF_TIMING_ROUNDS;
+    const bool more = timing->has_timed && ++timing->round < DF_TIMING_ROUNDS;
+    timing->has_timed = false;
+    if (!more)
+        timing->round = 0;
+    if (!more && timing->count == DF_MOST_LINEAR_SHAPES)
+        timing->count = 0;
+    return more;
 }
 
 double df_linear_timing_sum(df_linear_timing *timing, const df_engine *engine)
@@ -166,6 +170,7 @@ double df_linear_timing_sum(df_linear_timing *timing, const df_engine *engine)
             s->assumed_seconds >= LEAST_SHARE * assumed) {
             s->rates[s->timed] = time_shape(s, engine);
             s->timed++;
+            timing->has_timed = true;
         }
         seconds += rate_of(s) > 0 ? s->operations / rate_of(s) : s->assumed_seconds;
         s->example = NULL;

@@ -26,10 +26,11 @@ typedef struct df_linear_shape {
     int timed;                          /* how many of them there are */
 } df_linear_shape;
 
-/* Zeroed, it is empty. Rates are kept from one engine to the next. */
+/* Zeroed, it is empty. Rates are kept from one engine, and one clip, to the next. */
 typedef struct df_linear_timing {
     df_linear_shape shapes[DF_MOST_LINEAR_SHAPES];
     int count, round;
+    bool has_timed; /* in this round */
 } df_linear_timing;
 
 /* Adds `runs` of a linear of the fitted `engine`, which take `assumed_seconds` unless they are

@@ -1,35 +1,33 @@
-/* Fitting a production to its budgets. */
+/* Fitting a clip to its budgets. */
 #include "pipeline/plan/plan.h"
 
 #include <inttypes.h>
 #include <stdlib.h>
 
-#define SLACK_BYTES (16 * DF_KIB) /* for the few names that the job adds once it runs */
+#define SLACK_BYTES (16 * DF_KIB) /* for the few names that the clip adds once it runs */
 
 /* On failure, `least` holds what the stage needs, if it was memory that it lacked. */
-static df_status plan_once(df_clip *p, int64_t least[2])
+static df_status plan_once(df_clip *c, int64_t least[2])
 {
-    df_job *job = p->job;
-    job->promised_bytes =
-        df_clip_bytes(p) + SLACK_BYTES + (p->tokenizer ? df_tokenizer_heap_bytes(p->tokenizer) : 0);
+    c->promised_bytes = df_clip_bytes(c) + SLACK_BYTES;
     for (df_clip_stage stage = 0; stage < DF_STAGE_COUNT; stage++) {
-        if (!df_clip_has(p, stage))
+        if (!df_clip_has(c, stage))
             continue;
-        const df_status status = df_clip_plan(p, stage, NULL);
-        least[DF_ON_HOST] = p->costs[stage].least_bytes[DF_ON_HOST];
-        least[DF_ON_DEVICE] = p->costs[stage].least_bytes[DF_ON_DEVICE];
+        const df_status status = df_clip_plan_stage(c, stage, NULL);
+        least[DF_ON_HOST] = c->costs[stage].least_bytes[DF_ON_HOST];
+        least[DF_ON_DEVICE] = c->costs[stage].least_bytes[DF_ON_DEVICE];
         DF_TRY(status);
     }
     return DF_OK;
 }
 
 /* Kernels stay loaded, so those of a later stage count against an earlier one too. */
-static df_status plan_all(df_clip *p, int64_t least[2])
+static df_status plan_all(df_clip *c, int64_t least[2])
 {
-    const df_kernel_counts *kernels = &p->job->engine.device->generated;
+    const df_kernel_counts *kernels = &c->pipeline->device->generated;
     const int before = kernels->compiled + kernels->cached;
-    DF_TRY(plan_once(p, least));
-    return kernels->compiled + kernels->cached == before ? DF_OK : plan_once(p, least);
+    DF_TRY(plan_once(c, least));
+    return kernels->compiled + kernels->cached == before ? DF_OK : plan_once(c, least);
 }
 
 static bool lacked_memory(const int64_t least[2])
@@ -38,14 +36,14 @@ static bool lacked_memory(const int64_t least[2])
 }
 
 /* Raises the budgets, a refusal at a time, until every stage fits. */
-static df_status find_least(df_clip *p, int64_t needed[2])
+static df_status find_least(df_clip *c, int64_t needed[2])
 {
-    df_engine_options *options = &p->job->engine.options;
+    df_engine_options *options = &c->pipeline->engine;
     const df_engine_options given = *options;
     int64_t least[2] = {0};
     df_status status;
     options->hypothetical_budget = true;
-    while ((status = plan_all(p, least)) != DF_OK && lacked_memory(least)) {
+    while ((status = plan_all(c, least)) != DF_OK && lacked_memory(least)) {
         for (int where = 0; where < 2; where++)
             needed[where] = df_max(needed[where], least[where]);
         options->budget = df_max(options->budget, least[DF_ON_HOST]);
@@ -55,13 +53,14 @@ static df_status find_least(df_clip *p, int64_t needed[2])
     return status;
 }
 
-static bool fits(const df_clip *p, df_clip *trial, int64_t width, int64_t height, int64_t frames)
+static bool fits(const df_clip *c, df_clip *trial, int64_t width, int64_t height, int64_t frames)
 {
     df_arena arena = {0};
     int64_t least[2];
-    *trial = *p;
+    *trial = *c;
     df_scene_resize(&trial->scene, width, height, frames);
-    const bool fitting = df_clip_prepare(trial, &arena) == DF_OK && plan_all(trial, least) == DF_OK;
+    const bool fitting =
+        df_clip_tokenize(trial, &arena) == DF_OK && plan_all(trial, least) == DF_OK;
     df_arena_free(&arena);
     return fitting;
 }
@@ -75,15 +74,15 @@ static void smaller(const df_scene *s, bool shorter, int64_t index, int64_t size
     size[2] = shorter ? 17 * index + 5 : s->frames;
 }
 
-static void suggest(const df_clip *p, df_clip *trial, bool shorter, df_text *advice)
+static void suggest(const df_clip *c, df_clip *trial, bool shorter, df_text *advice)
 {
-    const df_scene *s = &p->scene;
+    const df_scene *s = &c->scene;
     int64_t size[3], good = -1,
                      bad = shorter ? s->frames / 17 : df_max(s->width, s->height) / 32 - 1;
     while (bad - good > 1) {
         const int64_t middle = good < 0 ? 0 : (good + bad) / 2;
         smaller(s, shorter, middle, size);
-        *(fits(p, trial, size[0], size[1], size[2]) ? &good : &bad) = middle;
+        *(fits(c, trial, size[0], size[1], size[2]) ? &good : &bad) = middle;
     }
     if (good < 0)
         return;
@@ -100,26 +99,28 @@ static df_text shortage(const char *memory, const char *flag, int64_t budget, in
                      memory, flag, df_format_bytes(budget).text, df_div_up(needed, DF_MIB));
 }
 
-df_status df_plan_fit(df_clip *p)
+df_status df_plan_fit(df_clip *c)
 {
-    df_job *job = p->job;
-    int64_t least[2] = {0}, needed[2] = {0};
-    const df_status status = plan_all(p, least);
+    int64_t least[2] = {0};
+    const df_status status = plan_all(c, least);
     if (status == DF_OK || !lacked_memory(least))
         return status;
-    DF_TRY(find_least(p, needed));
+    /* It stands even if another program frees memory in the meantime, and nothing else is refused.
+     */
+    int64_t needed[2] = {least[DF_ON_HOST], least[DF_ON_DEVICE]};
+    DF_TRY(find_least(c, needed));
 
     df_text advice = {""};
-    df_clip *trial = p->first_stage == DF_STAGE_TEXT ? malloc(sizeof *trial) : NULL;
+    df_clip *trial = c->first_stage == DF_STAGE_TEXT ? malloc(sizeof *trial) : NULL;
     if (trial) {
-        suggest(p, trial, true, &advice);
-        suggest(p, trial, false, &advice);
+        suggest(c, trial, true, &advice);
+        suggest(c, trial, false, &advice);
     }
     free(trial);
-    const df_engine_options *o = &job->engine.options;
+    const df_engine_options *o = &c->pipeline->engine;
     const bool host = needed[DF_ON_HOST] > 0, device = needed[DF_ON_DEVICE] > 0;
-    return df_bad_input(
-        job->err, "%s%s%s%s%s",
+    return df_over_budget(
+        c->pipeline->call.err, "%s%s%s%s%s",
         host ? shortage("memory", "--max-memory", o->budget, needed[DF_ON_HOST]).text : "",
         host && device ? "; " : "",
         device ? shortage("GPU memory", "--max-vram", o->device_budget, needed[DF_ON_DEVICE]).text
@@ -127,10 +128,10 @@ df_status df_plan_fit(df_clip *p)
         advice.text, advice.text[0] ? " would fit" : "");
 }
 
-df_cost df_plan_total(const df_clip *p)
+df_cost df_plan_total(const df_clip *c)
 {
     df_cost total = {0};
-    for (const df_cost *cost = p->costs; cost < p->costs + DF_STAGE_COUNT; cost++) {
+    for (const df_cost *cost = c->costs; cost < c->costs + DF_STAGE_COUNT; cost++) {
         total.host_bytes = df_max(total.host_bytes, cost->host_bytes);
         total.device_bytes = df_max(total.device_bytes, cost->device_bytes);
         total.operations += cost->operations;

@@ -9,11 +9,11 @@
 
 /* Normalised `latents` [2, 32, length] to a `waveform` [2, 800 * length] within [-1, 1]. A value
  * that is not finite is an error; clamping and silence are noted. */
-df_status df_decode_audio(const df_stage_context *setting, const df_audio_vae *vae, int64_t length,
+df_status df_decode_audio(const df_stage_context *context, const df_audio_vae *vae, int64_t length,
                           const float *latents, float *waveform);
 
 /* Sound, padded with silence, to normalised `latents` [2, 32, ceil(samples / 800)]. */
-df_status df_encode_audio(const df_stage_context *setting, const df_audio_vae *vae, df_sound sound,
+df_status df_encode_audio(const df_stage_context *context, const df_audio_vae *vae, df_sound sound,
                           float *latents);
 
 #endif

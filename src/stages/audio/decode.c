@@ -4,6 +4,7 @@
 #include <math.h>
 
 #include "models/audio/graphs.h"
+#include "stages/audio/parts.h"
 #include "stages/audio/windows.h"
 
 /* At H3's widths both windows hold about as many values, and a clip of 56 frames fills the second:
@@ -13,80 +14,81 @@
 #define SILENCE 1e-4f /* -80 dB */
 
 typedef struct decoder {
-    df_audio_runner runner;
-    df_windows fine;
-    int64_t coarse_size, coarse_reach;
-    int64_t group;         /* fine windows for each coarse one */
-    int64_t feature_bytes; /* of a latent, between the two parts */
+    const df_audio_vae *vae;
+    df_stage stage;
+    df_audio_stack coarse, fine;
+    df_windows windows; /* of the fine part */
+    int64_t coarse_reach;
+    int64_t group;    /* fine windows for each coarse one */
+    int64_t features; /* of a latent, between the two parts */
     float *rows;
-    char *latents, *features, *samples;
+    df_device_array latents, between, samples;
 } decoder;
 
 static df_status plan(decoder *d, int64_t length)
 {
-    df_audio_runner *r = &d->runner;
-    d->fine = df_windows_over(length, df_audio_reach(r->vae, DF_AUDIO_FINE), FINE_LATENTS);
-    d->coarse_reach = df_audio_reach(r->vae, DF_AUDIO_COARSE);
-    d->coarse_size = length;
-    d->group = d->fine.count;
-    if (length > COARSE_LATENTS && d->fine.count > 1) {
-        const int64_t step = d->fine.size - 2 * d->fine.reach;
-        const int64_t least = d->fine.size + 2 * d->coarse_reach;
+    df_stage *stage = &d->stage;
+    const df_windows *w = &d->windows;
+    d->windows = df_windows_over(length, df_audio_reach(d->vae, DF_AUDIO_FINE), FINE_LATENTS);
+    d->coarse = (df_audio_stack){d->vae, DF_AUDIO_COARSE, length};
+    d->fine = (df_audio_stack){d->vae, DF_AUDIO_FINE, w->size};
+    d->coarse_reach = df_audio_reach(d->vae, DF_AUDIO_COARSE);
+    d->group = w->count;
+    if (length > COARSE_LATENTS && w->count > 1) {
+        const int64_t step = w->size - 2 * w->reach;
+        const int64_t least = w->size + 2 * d->coarse_reach;
         d->group = 1 + df_max(COARSE_LATENTS - least, 0) / step;
-        d->coarse_size = df_min(least + (d->group - 1) * step, length);
+        d->coarse.length = df_min(least + (d->group - 1) * step, length);
     }
-    d->feature_bytes = 4 * r->vae->size.decoder[1] * df_audio_decoder_rates[0];
+    d->features = d->vae->size.decoder[1] * df_audio_decoder_rates[0];
 
-    const int64_t latent_bytes = 4 * d->coarse_size * DF_AUDIO_CHANNELS;
-    df_engine_reserve(&r->engine, DF_ON_HOST, latent_bytes, &d->rows);
-    df_engine_reserve(&r->engine, DF_ON_DEVICE, latent_bytes, &d->latents);
-    df_engine_reserve(&r->engine, DF_ON_DEVICE, d->coarse_size * d->feature_bytes, &d->features);
-    df_engine_reserve(&r->engine, DF_ON_DEVICE, 4 * d->fine.size * DF_SAMPLES_PER_LATENT,
-                      &d->samples);
-    DF_TRY(df_audio_runner_add(r, DF_AUDIO_COARSE, d->coarse_size,
-                               DF_STEREO * df_div_up(d->fine.count, d->group)));
-    DF_TRY(df_audio_runner_add(r, DF_AUDIO_FINE, d->fine.size, DF_STEREO * d->fine.count));
-    return df_audio_runner_fit(r);
+    df_stage_reserve_host(stage, d->coarse.length * DF_AUDIO_CHANNELS, &d->rows);
+    df_stage_reserve(stage, DF_F32, d->coarse.length * DF_AUDIO_CHANNELS, &d->latents);
+    df_stage_reserve(stage, DF_F32, d->coarse.length * d->features, &d->between);
+    df_stage_reserve(stage, DF_F32, w->size * DF_SAMPLES_PER_LATENT, &d->samples);
+    DF_TRY(df_audio_stack_add(stage, &d->coarse, DF_STEREO * df_div_up(w->count, d->group)));
+    DF_TRY(df_audio_stack_add(stage, &d->fine, DF_STEREO * w->count));
+    return df_stage_start(stage);
 }
 
 static df_status run_coarse(decoder *d, const float *latents)
 {
-    df_audio_runner *r = &d->runner;
-    for (int64_t t = 0; t < d->coarse_size; t++)
+    for (int64_t t = 0; t < d->coarse.length; t++)
         for (int c = 0; c < DF_AUDIO_CHANNELS; c++)
             d->rows[t * DF_AUDIO_CHANNELS + c] =
-                latents[c * d->fine.length + t] * r->vae->deviation[c] + r->vae->mean[c];
-    DF_TRY(df_engine_upload(&r->engine, d->latents, d->rows, 4 * d->coarse_size * DF_AUDIO_CHANNELS,
-                            r->setting->err));
-    return df_audio_runner_run(r, DF_AUDIO_COARSE, d->latents, d->features);
+                latents[c * d->windows.length + t] * d->vae->deviation[c] + d->vae->mean[c];
+    DF_TRY(df_stage_upload(&d->stage, d->latents, d->rows));
+    return df_stage_run(&d->stage, (df_block_call){&d->coarse.stack, &d->latents, &d->between}, 0);
 }
 
 static df_status decode_channel(decoder *d, const float *latents, float *waveform)
 {
-    df_audio_runner *r = &d->runner;
+    const df_windows *w = &d->windows;
     int64_t start = 0; /* of the coarse window */
-    for (int64_t i = 0; i < d->fine.count; i++) {
-        const df_excerpt e = df_windows_at(&d->fine, i);
+    for (int64_t i = 0; i < w->count; i++) {
+        const df_excerpt e = df_windows_at(w, i);
         if (i % d->group == 0) {
-            start = df_min(df_max(e.start - d->coarse_reach, 0), d->fine.length - d->coarse_size);
+            start = df_min(df_max(e.start - d->coarse_reach, 0), w->length - d->coarse.length);
             DF_TRY(run_coarse(d, latents + start));
         }
-        DF_TRY(df_audio_runner_run(r, DF_AUDIO_FINE,
-                                   d->features + (e.start - start) * d->feature_bytes, d->samples));
-        DF_TRY(df_engine_download(&r->engine, waveform + e.first * DF_SAMPLES_PER_LATENT,
-                                  d->samples + 4 * (e.first - e.start) * DF_SAMPLES_PER_LATENT,
-                                  4 * (e.end - e.first) * DF_SAMPLES_PER_LATENT, r->setting->err));
+        df_device_array window =
+            df_device_slice(d->between, (e.start - start) * d->features, w->size * d->features);
+        DF_TRY(df_stage_run(&d->stage, (df_block_call){&d->fine.stack, &window, &d->samples}, 0));
+        DF_TRY(df_stage_download(&d->stage, waveform + e.first * DF_SAMPLES_PER_LATENT,
+                                 df_device_slice(d->samples,
+                                                 (e.first - e.start) * DF_SAMPLES_PER_LATENT,
+                                                 (e.end - e.first) * DF_SAMPLES_PER_LATENT)));
     }
     return DF_OK;
 }
 
 /* A clamp would turn an infinity into a sample like any other. */
-static df_status finish(const df_stage_context *setting, const df_audio_vae *vae, float *waveform,
+static df_status finish(const df_stage_context *context, const df_audio_vae *vae, float *waveform,
                         int64_t samples)
 {
     const int64_t count = DF_STEREO * samples, bad = df_audio_non_finite(waveform, count);
     if (bad >= 0)
-        return df_failed(setting->err,
+        return df_failed(context->err,
                          "the decoded audio is not finite at %.2f s of the %s channel; if %s is "
                          "damaged, download it again",
                          (double)(bad % samples) / DF_SAMPLE_RATE, bad < samples ? "left" : "right",
@@ -99,39 +101,41 @@ static df_status finish(const df_stage_context *setting, const df_audio_vae *vae
         audible |= fabsf(waveform[i] - waveform[i < samples ? 0 : samples]) > SILENCE;
     }
     if (clamped > 0)
-        df_note(setting->observer, 100 * clamped > count ? DF_NOTE_WARNING : DF_NOTE_INFO,
+        df_note(context->observer, 100 * clamped > count ? DF_NOTE_WARNING : DF_NOTE_INFO,
                 "%" PRId64 " of %" PRId64 " audio samples were beyond full scale, and were clamped",
                 clamped, count);
     if (!audible)
-        df_note(setting->observer, DF_NOTE_WARNING, "the decoded audio is silent");
+        df_note(context->observer, DF_NOTE_WARNING, "the decoded audio is silent");
     return DF_OK;
 }
 
 static df_status decode(decoder *d, int64_t length, const float *latents, float *waveform)
 {
-    const df_stage_context *setting = d->runner.setting;
+    const df_stage_context *context = &d->stage.context;
     const int64_t values = DF_AUDIO_CHANNELS * length, samples = DF_SAMPLES_PER_LATENT * length;
-    const int64_t bad = setting->plan_only ? -1 : df_audio_non_finite(latents, DF_STEREO * values);
+    const int64_t bad = context->plan_only ? -1 : df_audio_non_finite(latents, DF_STEREO * values);
     if (bad >= 0)
-        return df_bad_input(setting->err,
+        return df_bad_input(context->err,
                             "audio latent %" PRId64 " is not finite; denoise the clip again",
                             bad % length);
     DF_TRY(plan(d, length));
-    if (setting->plan_only)
+    if (context->plan_only)
         return DF_OK;
+    df_audio_stack_derive(&d->coarse);
+    df_audio_stack_derive(&d->fine);
     for (int64_t channel = 0; channel < DF_STEREO; channel++)
         DF_TRY(decode_channel(d, latents + channel * values, waveform + channel * samples));
-    return finish(setting, d->runner.vae, waveform, samples);
+    return finish(context, d->vae, waveform, samples);
 }
 
-df_status df_decode_audio(const df_stage_context *setting, const df_audio_vae *vae, int64_t length,
+df_status df_decode_audio(const df_stage_context *context, const df_audio_vae *vae, int64_t length,
                           const float *latents, float *waveform)
 {
     if (length < 1)
-        return df_bad_input(setting->err, "there are no audio latents to decode");
-    decoder d = {0};
-    df_audio_runner_open(setting, vae, "decoding audio", &d.runner);
+        return df_bad_input(context->err, "there are no audio latents to decode");
+    decoder d = {vae};
+    df_audio_stage_open(context, "decoding audio", &d.stage);
     const df_status status = decode(&d, length, latents, waveform);
-    df_engine_close(&d.runner.engine);
+    df_stage_close(&d.stage);
     return status;
 }

@@ -2,15 +2,7 @@
 
 #include <inttypes.h>
 
-#define STEPS_PER_DENSE_STEP 5
-
-df_status df_attention_check_options(const df_options *options, df_error *err)
-{
-    if (df_attention_is_sparse((df_attention_mode)options->attention))
-        return DF_OK;
-    return df_options_refuse(options, "sparse-tau sparse-rule dense-steps dense-blocks",
-                             "without --attention sol or sol-int8", err);
-}
+#include "options/table.h"
 
 df_attention_policy df_attention_policy_of(const df_options *o, int64_t prefix_rows, int steps)
 {
@@ -20,7 +12,7 @@ df_attention_policy df_attention_policy_of(const df_options *o, int64_t prefix_r
     return (df_attention_policy){
         {mode, (df_sparse_rule)o->sparse_rule, (float)o->sparse_tau, .prefix_rows = prefix_rows},
         {df_attention_modes[mode].dense},
-        o->dense_steps < 0 ? df_div_up(steps, STEPS_PER_DENSE_STEP) : o->dense_steps,
+        df_options_dense_steps(o, steps),
         o->dense_blocks,
     };
 }
@@ -36,22 +28,13 @@ static const char *rule_name(const df_attention_policy *policy)
     return policy->chosen.rule == DF_RULE_EXACT ? "exact" : "diag";
 }
 
-void df_policy_add_settings(const df_attention_policy *policy, json_t *object)
-{
-    if (df_attention_is_sparse(policy->chosen.mode))
-        json_object_update_new(object, json_pack("{s:f, s:s, s:I, s:I}", "sparse_tau",
-                                                 (double)policy->chosen.tau, "sparse_rule",
-                                                 rule_name(policy), "dense_steps",
-                                                 (json_int_t)policy->dense_steps, "dense_blocks",
-                                                 (json_int_t)policy->dense_blocks));
-}
-
 void df_policy_note(const df_attention_policy *policy, int steps, int blocks,
                     const df_observer *observer)
 {
     if (!df_attention_is_sparse(policy->chosen.mode))
         return;
-    const char *dense = policy->dense.mode == DF_ATTENTION_EXACT ? "exact" : "int8";
+    const df_text name = df_word_at(DF_ATTENTION_NAMES, (int)policy->dense.mode);
+    const char *dense = name.text;
     if (df_policy_is_sparse(policy, steps - 1, blocks - 1))
         df_note(observer, DF_NOTE_INFO,
                 "attention: sparse at tau %g (%s) after %" PRId64 " rows; %s in the first %" PRId64
@@ -79,12 +62,13 @@ double df_sparsity_density(const df_sparsity *sparsity)
     return sparsity->pairs ? (double)sparsity->exact_pairs / (double)sparsity->pairs : 1;
 }
 
-void df_sparsity_report(df_job *job, const df_sparsity *sparsity)
+void df_sparsity_report(const df_sparsity *sparsity, const df_options *options,
+                        const df_observer *observer, json_t *report)
 {
-    if (!df_attention_is_sparse((df_attention_mode)job->options.attention))
+    if (!df_attention_is_sparse((df_attention_mode)options->attention))
         return;
-    df_job_report(job, "sparse_calls", json_integer(sparsity->calls));
-    df_job_report(job, "density", json_real(df_sparsity_density(sparsity)));
-    df_note(job->observer, DF_NOTE_INFO, "attention: %" PRId64 " sparse call%s, density %.3f",
+    df_json_set(report, "sparse_calls", json_integer(sparsity->calls));
+    df_json_set(report, "density", json_real(df_sparsity_density(sparsity)));
+    df_note(observer, DF_NOTE_INFO, "attention: %" PRId64 " sparse call%s, density %.3f",
             sparsity->calls, sparsity->calls == 1 ? "" : "s", df_sparsity_density(sparsity));
 }

@@ -3,7 +3,7 @@
 #define DF_STAGES_DENOISE_ATTENTION_POLICY_H
 
 #include "graph/attention.h"
-#include "tasks/job.h"
+#include "options/options.h"
 
 /* With a mode that is not sparse, both methods are that mode. */
 typedef struct df_attention_policy {
@@ -12,13 +12,9 @@ typedef struct df_attention_policy {
     int64_t dense_steps, dense_blocks;
 } df_attention_policy;
 
-/* Refuses the sparse options with any other mode. */
-df_status df_attention_check_options(const df_options *options, df_error *err);
 df_attention_policy df_attention_policy_of(const df_options *options, int64_t prefix_rows,
                                            int steps);
 bool df_policy_is_sparse(const df_attention_policy *policy, int step, int block);
-/* Adds to `object` the options that a sparse mode's result depends on. */
-void df_policy_add_settings(const df_attention_policy *policy, json_t *object);
 /* Says what will run where, and warns if a sparse mode will never be used. */
 void df_policy_note(const df_attention_policy *policy, int steps, int blocks,
                     const df_observer *observer);
@@ -33,7 +29,8 @@ void df_sparsity_add(df_sparsity *sparsity, const int32_t *exact_pairs, int64_t 
                      int64_t queries, int64_t keys);
 /* 1 if there was no sparse call. */
 double df_sparsity_density(const df_sparsity *sparsity);
-/* Reports and notes `sparse_calls` and `density`, if the job's mode is sparse. */
-void df_sparsity_report(df_job *job, const df_sparsity *sparsity);
+/* Reports and notes `sparse_calls` and `density`, if the options' mode is sparse. */
+void df_sparsity_report(const df_sparsity *sparsity, const df_options *options,
+                        const df_observer *observer, json_t *report);
 
 #endif

@@ -33,16 +33,31 @@ static void apply_plans(df_chosen_kernels *chosen, unsigned stages, df_program *
     }
 }
 
-df_status df_chosen_apply(df_chosen_kernels *chosen, const df_options *options, df_engine *engine,
-                          df_error *err)
+df_status df_chosen_open(df_chosen_kernels *chosen, const df_options *options, df_error *err)
 {
-    df_program *program = df_engine_latest(engine);
-    if (options->kernel_plugin && !chosen->plugin.handle)
-        DF_TRY(df_plugin_open(options->kernel_plugin, &chosen->plugin, err));
+    if (!options->kernel_plugin || chosen->plugin.handle)
+        return DF_OK;
+    const df_status status = df_plugin_open(options->kernel_plugin, &chosen->plugin, err);
+    if (status != DF_OK)
+        df_plugin_close(&chosen->plugin);
+    return status;
+}
+
+void df_chosen_reset(df_chosen_kernels *chosen)
+{
+    df_tuning_free(&chosen->tuning);
+    *chosen = (df_chosen_kernels){chosen->plugin};
+    chosen->plugin.used = 0;
+}
+
+df_status df_chosen_apply(df_chosen_kernels *chosen, const df_options *options, df_program *program,
+                          const df_stage_context *context)
+{
+    DF_TRY(df_chosen_open(chosen, options, context->err));
     if (options->kernel_plugin)
-        DF_TRY(df_plugin_apply(&chosen->plugin, program, err));
+        DF_TRY(df_plugin_apply(&chosen->plugin, program, context->err));
     if (options->tuned && !chosen->tuning_loaded)
-        df_tuning_load(engine->device, engine->options.compile.observer, &chosen->tuning);
+        df_tuning_load(context->device, context->observer, &chosen->tuning);
     chosen->tuning_loaded |= options->tuned != 0;
     apply_plans(chosen, options->tuned, program);
     return DF_OK;
@@ -64,12 +79,13 @@ static df_text plans_text(const df_chosen_kernels *chosen, const df_device *devi
 }
 
 df_status df_chosen_announce(df_chosen_kernels *chosen, const df_options *options,
-                             const df_engine *engine, df_error *err)
+                             const df_stage_context *context)
 {
+    df_error *err = context->err;
     /* A job may compile its programs several times. */
-    const df_observer *observer = chosen->announced ? NULL : engine->options.compile.observer;
+    const df_observer *observer = chosen->announced ? NULL : context->observer;
     chosen->announced = true;
-    const df_text plans = plans_text(chosen, engine->device, false);
+    const df_text plans = plans_text(chosen, context->device, false);
     const bool any = options->tuned == DF_TUNED_ALL;
     for (int stage = 0; stage < DF_TUNED_STAGES && options->needs_plans; stage++)
         if (any ? !plans.text[0] : options->tuned >> stage & 1 && !chosen->used[stage])
@@ -79,7 +95,7 @@ df_status df_chosen_announce(df_chosen_kernels *chosen, const df_options *option
                 "`ditfuse tune` with the same size and options",
                 any ? "any kernel" : df_word_at(DF_TUNED_WORDS, stage).text);
     if (chosen->plugin.handle) {
-        DF_TRY(df_plugin_check_use(&chosen->plugin, engine->device, observer, err));
+        DF_TRY(df_plugin_check_use(&chosen->plugin, context->device, observer, err));
         df_note(observer, DF_NOTE_INFO, "plug-in: %.100s (%s) runs %s", chosen->plugin.plugin->name,
                 chosen->plugin.path, df_plugin_ops(&chosen->plugin).text);
     }

@@ -14,6 +14,12 @@ typedef struct df_row_share {
     df_packing sizes;
 } df_row_share;
 
+typedef struct df_rank_load {
+    int64_t rows, heads;
+    int64_t host_bytes, device_bytes, activation_bytes; /* planned */
+    int64_t block_sent_bytes, step_sent_bytes;
+} df_rank_load;
+
 df_status df_row_share_of(const df_packing *packing, const df_team *team, df_row_share *out,
                           df_error *err);
 /* Turns all rows' indices, from df_packing_indices, into those for `sizes`, in place. */

@@ -1,5 +1,5 @@
 /* The vision tower runs for each keyframe or reference, and then the language model for all. Each
- * of those passes has an engine of its own, since their shapes differ. */
+ * of those passes is a stage of its own, since their shapes differ. */
 #include "stages/text/encode.h"
 
 #include <inttypes.h>
@@ -11,7 +11,7 @@
 #define RESIZE_TAP_BYTES 128 /* for each pixel along a side, at the most */
 
 typedef struct encoding {
-    const df_stage_context *setting;
+    const df_stage_context *context;
     const df_text_encoder *encoder;
     const df_sequence *sequence;
     /* [tokens, width]: the embeddings, which become the result, and DeepStack's terms, which are
@@ -23,90 +23,84 @@ typedef struct encoding {
 
 typedef struct pass {
     const encoding *encoding;
-    df_engine engine;
+    df_stage stage;
     df_text_problem problem;
-    const df_program **programs[DF_VISION_MERGER + 1];
-    df_meter meter;
+    df_text_unit compiling;
+    df_stack units[DF_VISION_MERGER + 1];
+    const df_token_grid *grid; /* that the tower is reading */
 
-    /* On the device. The sines follow the cosines. */
-    void *x, *tap, *pixels, *corners, *shares;
-    char *rotations;
-    int64_t rotation_bytes; /* of either */
-    /* On the host. */
+    df_device_array x, tap, pixels, corners, shares;
+    df_device_array rotations; /* the cosines, and then the sines */
     float *staging;
     uint8_t *host_pixels;
 } pass;
 
-static bool adds_tap(const pass *p, df_text_unit unit, int index)
+static bool layer_adds_tap(const pass *p, int layer)
 {
-    return unit == DF_TEXT_LAYER && index > 0 && index <= p->encoding->tap_count;
+    return layer > 0 && layer <= p->encoding->tap_count;
 }
 
-/* Units whose weights are of the same kinds share a program. Each will run `runs` times. */
-static df_status compile(pass *p, df_text_unit unit, int64_t runs)
+static int adds_tap(void *user, int index)
 {
-    const df_stage_context *setting = p->encoding->setting;
-    const df_text_encoder *encoder = p->encoding->encoder;
-    const int count = df_text_unit_count(&encoder->size, unit);
-    const df_program **programs = p->programs[unit] =
-        df_arena_new(&p->engine.arena, const df_program *, count);
-    if (!programs)
-        return df_out_of_memory(setting->err);
-    for (int i = 0; i < count; i++) {
-        const df_weight *weights = encoder->units[unit][i].weights;
-        p->problem.adds_tap = adds_tap(p, unit, i);
-        for (int earlier = 0; earlier < i && !programs[i]; earlier++)
-            if (adds_tap(p, unit, earlier) == p->problem.adds_tap &&
-                df_program_accepts(programs[earlier], weights))
-                programs[i] = programs[earlier];
-        if (!programs[i]) {
-            df_graph graph = df_graph_new(weights, df_text_weights_of(&encoder->size, unit).count);
-            df_build_text_unit(&graph, unit, &p->problem);
-            DF_TRY(df_engine_add(&p->engine, &graph, &programs[i], setting->err));
-        }
-        df_stage_expect(setting, &p->engine, programs[i], weights, runs);
-        p->meter.total += (double)runs * programs[i]->operations;
-    }
-    return DF_OK;
+    const pass *p = user;
+    return p->compiling == DF_TEXT_LAYER && layer_adds_tap(p, index);
 }
 
-static df_status run(pass *p, df_text_unit unit, int index, void *const *inputs, void *output)
+static void build(df_graph *graph, void *user, int index)
+{
+    pass *p = user;
+    p->problem.adds_tap = adds_tap(p, index);
+    df_build_text_unit(graph, p->compiling, &p->problem);
+}
+
+static df_status add_unit(pass *p, df_text_unit unit, int64_t runs)
 {
     const df_text_encoder *encoder = p->encoding->encoder;
-    const df_text_row *row = &encoder->units[unit][index];
-    const df_hooks hooks = df_meter_hooks(&p->meter);
-    df_engine_prefetch(&p->engine, p->programs[unit][index], row->weights);
-    return df_engine_run(&p->engine, p->programs[unit][index],
-                         (df_bindings){inputs, &output, row->weights}, &hooks,
-                         p->encoding->setting->err);
+    const df_stack_spec spec = {.weights = (const df_weight *)encoder->units[unit],
+                                .weight_count = df_text_weights_of(&encoder->size, unit).count,
+                                .count = df_text_unit_count(&encoder->size, unit),
+                                .stride = sizeof(df_text_row),
+                                .runs = runs,
+                                .build = build,
+                                .user = p,
+                                .variant = adds_tap};
+    p->compiling = unit;
+    return df_stage_add(&p->stage, spec, &p->units[unit]);
 }
 
-/* A layer or a block. */
-static df_status advance(pass *p, df_text_unit unit, int index)
+/* Runs all the layers, or all the tower's blocks, on `x`. */
+static df_status run_stack(pass *p, df_text_unit unit, df_block_hook *hook)
 {
-    return run(p, unit, index,
-               (void *const[]){p->x, p->rotations, p->rotations + p->rotation_bytes, p->tap}, p->x);
-}
-
-static df_status upload(pass *p, void *to, const void *from, int64_t bytes)
-{
-    return df_engine_upload(&p->engine, to, from, bytes, p->encoding->setting->err);
+    const int64_t half = p->rotations.count / 2;
+    const df_block_call call = {&p->units[unit],
+                                DF_ARRAYS(p->x, df_device_slice(p->rotations, 0, half),
+                                          df_device_slice(p->rotations, half, half), p->tap)};
+    return df_stage_run_blocks(&p->stage, call, 0, p->units[unit].spec.count, hook, p);
 }
 
 static void reserve_rotations(pass *p, int64_t rows, int64_t head)
 {
-    p->rotation_bytes = 4 * rows * (head / 2);
-    df_engine_reserve(&p->engine, DF_ON_DEVICE, 2 * p->rotation_bytes, &p->rotations);
-    df_engine_reserve(&p->engine, DF_ON_HOST, 2 * p->rotation_bytes, &p->staging);
+    df_stage_reserve(&p->stage, DF_F32, rows * head, &p->rotations);
+    df_stage_reserve_host(&p->stage, rows * head, &p->staging);
 }
 
 /* Runs a tap or the merger into the grid's rows of `to`. */
-static df_status merge(pass *p, df_text_unit unit, int index, const df_token_grid *grid, float *to)
+static df_status merge(pass *p, df_text_unit unit, int index, float *to)
 {
-    const int64_t width = p->encoding->encoder->width;
-    DF_TRY(run(p, unit, index, &p->x, p->tap));
-    return df_engine_download(&p->engine, to + grid->first * width, p->tap,
-                              4 * grid->rows * grid->cols * width, p->encoding->setting->err);
+    DF_TRY(df_stage_run(&p->stage, (df_block_call){&p->units[unit], &p->x, &p->tap}, index));
+    return df_stage_download(&p->stage, to + p->grid->first * p->encoding->encoder->width, p->tap);
+}
+
+static df_status take_taps(void *user, int done, int next, df_block_call *call)
+{
+    (void)next;
+    (void)call;
+    pass *p = user;
+    const encoding *e = p->encoding;
+    for (int tap = 0; tap < e->encoder->size.tap_count; tap++)
+        if (e->encoder->size.taps[tap] == done)
+            DF_TRY(merge(p, DF_VISION_TAP, tap, e->taps + tap * e->values));
+    return DF_OK;
 }
 
 static int64_t frame_bytes(const df_token_grid *grid)
@@ -114,101 +108,108 @@ static int64_t frame_bytes(const df_token_grid *grid)
     return 3 * grid->rows * grid->cols * DF_VISION_CELL * DF_VISION_CELL;
 }
 
-static df_status look(pass *p, const df_token_grid *grid)
+static df_status read_grid(pass *p)
 {
     const encoding *e = p->encoding;
-    const df_text_size *size = &e->encoder->size;
+    const df_token_grid *grid = p->grid;
     const df_pictures *all = &e->sequence->shown[grid->shown].pictures;
     for (int i = 0; i < 2; i++) {
         const df_pictures frame = {1, all->height, all->width,
                                    all->rgb + grid->frames[i] * all->height * all->width * 3};
         if (i == 0 || grid->frames[1] != grid->frames[0])
             DF_TRY(df_resize(frame, DF_FILTER_BICUBIC, grid->cols * DF_VISION_CELL,
-                             grid->rows * DF_VISION_CELL, p->host_pixels, e->setting->err));
-        DF_TRY(upload(p, (char *)p->pixels + i * frame_bytes(grid), p->host_pixels,
-                      frame_bytes(grid)));
+                             grid->rows * DF_VISION_CELL, p->host_pixels, e->context->err));
+        DF_TRY(df_stage_upload(&p->stage,
+                               df_device_slice(p->pixels, i * frame_bytes(grid), frame_bytes(grid)),
+                               p->host_pixels));
     }
-    DF_TRY(run(p, DF_VISION_INPUT, 0, (void *const[]){p->pixels, p->corners, p->shares}, p->x));
-    for (int block = 0, tap = 0; block < size->vision_blocks; block++) {
-        DF_TRY(advance(p, DF_VISION_BLOCK, block));
-        for (; tap < size->tap_count && size->taps[tap] == block; tap++)
-            DF_TRY(merge(p, DF_VISION_TAP, tap, grid, e->taps + tap * e->values));
-    }
-    return merge(p, DF_VISION_MERGER, 0, grid, e->stream);
+    const df_block_call embed = {&p->units[DF_VISION_INPUT],
+                                 DF_ARRAYS(p->pixels, p->corners, p->shares), &p->x};
+    DF_TRY(df_stage_run(&p->stage, embed, 0));
+    DF_TRY(run_stack(p, DF_VISION_BLOCK, take_taps));
+    return merge(p, DF_VISION_MERGER, 0, e->stream);
 }
 
 /* The grids are those of one image or video. */
 static df_status run_tower(pass *p, const df_token_grid *grids, int count)
 {
     const encoding *e = p->encoding;
+    df_stage *stage = &p->stage;
     const df_pictures *source = &e->sequence->shown[grids->shown].pictures;
-    const int64_t patches = 4 * grids->rows * grids->cols, corner_bytes = 16 * patches;
+    const int64_t tokens = grids->rows * grids->cols, patches = 4 * tokens;
     const int64_t width = grids->cols * DF_VISION_CELL, height = grids->rows * DF_VISION_CELL;
     p->problem.rows = grids->rows;
     p->problem.cols = grids->cols;
     for (df_text_unit unit = DF_VISION_INPUT; unit <= DF_VISION_MERGER; unit++)
-        DF_TRY(compile(p, unit, count));
+        DF_TRY(add_unit(p, unit, count));
     reserve_rotations(p, patches, DF_VISION_HEAD);
-    df_engine_reserve(&p->engine, DF_ON_DEVICE, 4 * patches * e->encoder->size.vision_width, &p->x);
-    df_engine_reserve(&p->engine, DF_ON_DEVICE, patches * e->encoder->width, &p->tap);
-    df_engine_reserve(&p->engine, DF_ON_DEVICE, corner_bytes, &p->corners);
-    df_engine_reserve(&p->engine, DF_ON_DEVICE, corner_bytes, &p->shares);
-    df_engine_reserve(&p->engine, DF_ON_DEVICE, 2 * frame_bytes(grids), &p->pixels);
-    df_engine_reserve(&p->engine, DF_ON_HOST, frame_bytes(grids), &p->host_pixels);
-    df_engine_count(&p->engine, 3 * source->height * width +
-                                    RESIZE_TAP_BYTES * (df_max(width, source->width) +
-                                                        df_max(height, source->height)));
-    DF_TRY(df_stage_fit(e->setting, &p->engine));
-    if (e->setting->plan_only)
+    df_stage_reserve(stage, DF_F32, patches * e->encoder->size.vision_width, &p->x);
+    df_stage_reserve(stage, DF_F32, tokens * e->encoder->width, &p->tap);
+    df_stage_reserve(stage, DF_I32, 4 * patches, &p->corners);
+    df_stage_reserve(stage, DF_F32, 4 * patches, &p->shares);
+    df_stage_reserve(stage, DF_U8, 2 * frame_bytes(grids), &p->pixels);
+    df_stage_reserve_host(stage, frame_bytes(grids), &p->host_pixels);
+    df_stage_count(stage, 3 * source->height * width +
+                              RESIZE_TAP_BYTES *
+                                  (df_max(width, source->width) + df_max(height, source->height)));
+    DF_TRY(df_stage_start(stage));
+    if (e->context->plan_only)
         return DF_OK;
 
-    float *shares = p->staging + 4 * patches;
+    float *shares = p->staging + p->corners.count;
     df_vision_corners(&p->problem, (int32_t *)p->staging, shares);
-    DF_TRY(upload(p, p->corners, p->staging, corner_bytes));
-    DF_TRY(upload(p, p->shares, shares, corner_bytes));
+    DF_TRY(df_stage_upload(stage, p->corners, p->staging));
+    DF_TRY(df_stage_upload(stage, p->shares, shares));
     df_vision_rotations(&p->problem, p->staging);
-    DF_TRY(upload(p, p->rotations, p->staging, 2 * p->rotation_bytes));
-    for (int i = 0; i < count; i++)
-        DF_TRY(look(p, &grids[i]));
+    DF_TRY(df_stage_upload(stage, p->rotations, p->staging));
+    for (p->grid = grids; p->grid < grids + count; p->grid++)
+        DF_TRY(read_grid(p));
     return DF_OK;
+}
+
+static df_status give_tap(void *user, int done, int next, df_block_call *call)
+{
+    (void)done;
+    (void)call;
+    pass *p = user;
+    const encoding *e = p->encoding;
+    return layer_adds_tap(p, next)
+               ? df_stage_upload(&p->stage, p->tap, e->taps + (next - 1) * e->values)
+               : DF_OK;
 }
 
 static df_status run_language_model(pass *p)
 {
     const encoding *e = p->encoding;
-    const int64_t bytes = 4 * e->values;
-    DF_TRY(compile(p, DF_TEXT_LAYER, 1));
+    df_stage *stage = &p->stage;
+    DF_TRY(add_unit(p, DF_TEXT_LAYER, 1));
     reserve_rotations(p, e->sequence->count, DF_TEXT_HEAD);
-    df_engine_reserve(&p->engine, DF_ON_DEVICE, bytes, &p->x);
+    df_stage_reserve(stage, DF_F32, e->values, &p->x);
     if (e->tap_count > 0)
-        df_engine_reserve(&p->engine, DF_ON_DEVICE, bytes, &p->tap);
-    DF_TRY(df_stage_fit(e->setting, &p->engine));
-    if (e->setting->plan_only)
+        df_stage_reserve(stage, DF_F32, e->values, &p->tap);
+    DF_TRY(df_stage_start(stage));
+    if (e->context->plan_only)
         return DF_OK;
 
     df_text_rotations(e->sequence, p->staging);
-    DF_TRY(upload(p, p->rotations, p->staging, 2 * p->rotation_bytes));
-    DF_TRY(upload(p, p->x, e->stream, bytes));
-    for (int layer = 0; layer < e->encoder->size.layers; layer++) {
-        if (adds_tap(p, DF_TEXT_LAYER, layer))
-            DF_TRY(upload(p, p->tap, e->taps + (layer - 1) * e->values, bytes));
-        DF_TRY(advance(p, DF_TEXT_LAYER, layer));
-    }
-    return df_engine_download(&p->engine, e->stream, p->x, bytes, e->setting->err);
+    DF_TRY(df_stage_upload(stage, p->rotations, p->staging));
+    DF_TRY(df_stage_upload(stage, p->x, e->stream));
+    DF_TRY(run_stack(p, DF_TEXT_LAYER, give_tap));
+    return df_stage_download(stage, e->stream, p->x);
 }
 
 /* The tower's on `count` grids, or without any the language model's. */
-static df_status run_pass(const encoding *e, df_progress progress, const df_token_grid *grids,
+static df_status run_pass(const encoding *e, const char *name, const df_token_grid *grids,
                           int count)
 {
-    pass p = {e, .problem = {&e->encoder->size, e->sequence->count},
-              .meter = {e->setting->observer, progress}};
-    df_stage_open(e->setting, &p.engine);
+    pass p = {e, .problem = {&e->encoder->size, e->sequence->count}};
+    df_stage_context context = *e->context;
     if (count) /* the language model comes between the tower and the next stage */
-        p.engine.reads.following = NULL;
-    df_engine_count(&p.engine, 4 * e->values * e->tap_count);
+        context.following = NULL;
+    df_stage_open(&context, name, &p.stage);
+    df_stage_count(&p.stage, 4 * e->values * e->tap_count);
     const df_status status = count ? run_tower(&p, grids, count) : run_language_model(&p);
-    df_engine_close(&p.engine);
+    df_stage_close(&p.stage);
     return status;
 }
 
@@ -219,9 +220,9 @@ static df_status run_passes(const encoding *e)
     for (int first = 0, end = 0; first < total; first = end) {
         while (end < total && grids[end].shown == grids[first].shown)
             end++;
-        DF_TRY(run_pass(e, (df_progress){"reading pictures"}, grids + first, end - first));
+        DF_TRY(run_pass(e, "reading pictures", grids + first, end - first));
     }
-    return run_pass(e, (df_progress){"encoding text"}, NULL, 0);
+    return run_pass(e, "encoding text", NULL, 0);
 }
 
 /* Only the rows that are wanted leave the disk. */
@@ -238,21 +239,21 @@ static void embed(const encoding *e)
     }
 }
 
-df_status df_encode_text(const df_stage_context *setting, const df_text_encoder *encoder,
+df_status df_encode_text(const df_stage_context *context, const df_text_encoder *encoder,
                          const df_sequence *sequence, float *out)
 {
-    DF_TRY(df_text_encoder_check(encoder, sequence, setting->err));
-    encoding e = {setting,
+    DF_TRY(df_text_encoder_check(encoder, sequence, context->err));
+    encoding e = {context,
                   encoder,
                   sequence,
                   out,
                   .tap_count = sequence->grid_count ? encoder->size.tap_count : 0,
                   .values = sequence->count * encoder->width};
-    if (setting->plan_only)
+    if (context->plan_only)
         return run_passes(&e);
     e.taps = calloc((size_t)(e.tap_count * e.values + 1), sizeof *e.taps);
     if (!e.taps)
-        return df_out_of_memory(setting->err);
+        return df_out_of_memory(context->err);
     embed(&e);
     const df_status status = run_passes(&e);
     free(e.taps);
@@ -261,7 +262,7 @@ df_status df_encode_text(const df_stage_context *setting, const df_text_encoder 
     if (bad < 0)
         return DF_OK;
     return df_failed(
-        setting->err,
+        context->err,
         "%s: the text encoder gave a non-finite value (NaN or infinity) for token %" PRId64
         "; the file is probably damaged, so fetch it again",
         encoder->checkpoint->path, bad / encoder->width);

@@ -12,11 +12,11 @@ typedef df_status df_frame_sink(void *user, const uint8_t *rgb, df_error *err);
 /* Decodes `latents` [24, T, h, w] to frames of 16 w by 16 h: 17n + 5 of them for T = 5n + 2, and
  * one for T = 1. Memory does not grow with T. A non-finite value fails the stage before its frame
  * is given out, and frames of one flat colour get a warning. */
-df_status df_decode_video(const df_stage_context *setting, const df_video_vae *vae,
+df_status df_decode_video(const df_stage_context *context, const df_video_vae *vae,
                           df_latent_size size, const float *latents, df_frame_sink *sink,
                           void *user);
 /* The same without the conversion to pixels: `rgb` points to floats, as the network gives them. */
-df_status df_decode_video_raw(const df_stage_context *setting, const df_video_vae *vae,
+df_status df_decode_video_raw(const df_stage_context *context, const df_video_vae *vae,
                               df_latent_size size, const float *latents, df_frame_sink *sink,
                               void *user);
 
@@ -24,10 +24,10 @@ df_status df_decode_video_raw(const df_stage_context *setting, const df_video_va
 df_latent_size df_encoded_size(df_pictures pictures);
 /* Encodes one image or 17m + 5 frames, with sides that are multiples of 32, to `latents` [24, T, h,
  * w]. Planning already refuses a VAE without a sound encoder. */
-df_status df_encode_pictures(const df_stage_context *setting, const df_video_vae *vae,
+df_status df_encode_pictures(const df_stage_context *context, const df_video_vae *vae,
                              df_pictures pictures, float *latents);
 /* The same up to the means and log-variances that the latents are drawn from, [48, T, h, w]. */
-df_status df_encode_moments(const df_stage_context *setting, const df_video_vae *vae,
+df_status df_encode_moments(const df_stage_context *context, const df_video_vae *vae,
                             df_pictures pictures, float *moments);
 
 #endif

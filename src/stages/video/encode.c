@@ -11,17 +11,17 @@
 
 /* Clips of one length. */
 typedef struct encoding {
-    const df_stage_context *setting;
+    const df_stage_context *context;
     const df_video_vae *vae;
     df_pictures pictures;
     float *moments;
     int64_t first_clip, clips, frames;
 
-    df_engine engine;
+    df_stage stage;
     df_stitcher stitcher;
     df_weight *weights;
-    const df_program *network, *stitch;
-    void *pixels, *stitched;
+    df_stack network, stitch;
+    df_device_array pixels, stitched;
     float *staging;
 } encoding;
 
@@ -49,10 +49,12 @@ static df_status check(const df_video_vae *vae, df_pictures p, df_error *err)
     return DF_OK;
 }
 
-static int64_t pixel_bytes(const encoding *e)
+static void build(df_graph *graph, void *user, int block)
 {
+    (void)block;
+    const encoding *e = user;
     const df_latent_size tile = e->stitcher.shape.size;
-    return 4 * e->frames * tile.height * tile.width * DF_VAE_PATCH_VALUES;
+    df_build_encoder(graph, &e->vae->size, e->frames, tile.height * SIDE, tile.width * SIDE);
 }
 
 static df_status plan(encoding *e)
@@ -61,29 +63,27 @@ static df_status plan(encoding *e)
     const df_latent_size tile = {df_encoded_frames(e->frames), df_min(canvas.height, DF_TILE_SIDE),
                                  df_min(canvas.width, DF_TILE_SIDE)};
     const int count = df_encoder_weight_count(e->vae);
-    df_engine *engine = &e->engine;
-    df_error *err = e->setting->err;
-    /* No published file quantises the encoder, and it is a small part of a job. */
-    if (engine->options.compile.precision > DF_PRECISION_BF16)
-        engine->options.compile.precision = DF_PRECISION_BF16;
-    e->weights = df_arena_new(&engine->arena, df_weight, count);
+    df_stage *stage = &e->stage;
+    e->weights = df_arena_new(&stage->engine.arena, df_weight, count);
     if (!e->weights)
-        return df_out_of_memory(err);
+        return df_out_of_memory(e->context->err);
     df_encoder_weights(e->vae, e->frames, e->weights);
-    df_stitcher_plan(engine, (df_tile_shape){tile, DF_VAE_MOMENTS, 1}, canvas, 1, &e->stitcher);
+    df_stitcher_plan(stage, (df_tile_shape){tile, DF_VAE_MOMENTS, 1}, canvas, 1, &e->stitcher);
 
-    df_graph graph = df_graph_new(e->weights, count);
-    df_build_encoder(&graph, &e->vae->size, e->frames, tile.height * SIDE, tile.width * SIDE);
-    DF_TRY(df_engine_add(engine, &graph, &e->network, err));
-    df_stage_expect(e->setting, engine, e->network, e->weights, e->clips * e->stitcher.tiles);
-    graph = df_graph_new(NULL, 0);
+    const int64_t runs = e->clips * e->stitcher.tiles;
+    const df_stack_spec network = {
+        e->weights, count, 1, .runs = runs, .build = build, .user = e, .identity = e->vae->encoder};
+    DF_TRY(df_stage_add(stage, network, &e->network));
+    df_graph graph = df_graph_new(NULL, 0);
     df_graph_output(&graph, df_stitch(&graph, &e->stitcher.shape));
-    DF_TRY(df_engine_add(engine, &graph, &e->stitch, err));
+    DF_TRY(df_stage_add_graph(stage, &graph, runs, &e->stitch));
 
-    df_engine_reserve(engine, DF_ON_DEVICE, pixel_bytes(e), &e->pixels);
-    df_engine_reserve(engine, DF_ON_DEVICE, e->stitcher.slot_bytes, &e->stitched);
-    df_engine_reserve(engine, DF_ON_HOST, pixel_bytes(e), &e->staging);
-    return df_stage_fit(e->setting, engine);
+    const df_shape result = df_tile_result(&e->stitcher.shape);
+    df_stage_reserve(stage, DF_F32, e->frames * tile.height * tile.width * DF_VAE_PATCH_VALUES,
+                     &e->pixels);
+    df_stage_reserve(stage, DF_F32, df_shape_count(&result), &e->stitched);
+    df_stage_reserve_host(stage, e->pixels.count, &e->staging);
+    return df_stage_start(stage);
 }
 
 static void cut_tile(const encoding *e, int64_t clip, df_tile_place place)
@@ -114,62 +114,59 @@ static void paste_tile(const encoding *e, int64_t clip, df_tile_place place)
         }
 }
 
-static df_status encode_tile(encoding *e, int64_t tile, const df_hooks *hooks)
+static df_status encode_tile(encoding *e, int64_t tile)
 {
-    df_engine *engine = &e->engine;
-    df_error *err = e->setting->err;
+    df_stage *stage = &e->stage;
     const df_tile_place place = df_stitcher_place(&e->stitcher, tile);
-    const df_shape shape = df_tile_result(&e->stitcher.shape);
     const int64_t clip = e->first_clip + tile / e->stitcher.tiles;
-    void *inputs[DF_STITCH_INPUTS], *result = df_stitcher_slot(&e->stitcher, tile);
-    df_engine_prefetch(engine, e->network, e->weights);
+    df_device_array inputs[DF_STITCH_INPUTS], result = df_stitcher_slot(&e->stitcher, tile);
     cut_tile(e, clip, place);
-    DF_TRY(df_engine_upload(engine, e->pixels, e->staging, pixel_bytes(e), err));
-    DF_TRY(df_engine_run(engine, e->network, (df_bindings){&e->pixels, &result, e->weights}, hooks,
-                         err));
-    DF_TRY(df_stitcher_bind(&e->stitcher, tile, inputs, err));
-    DF_TRY(df_engine_run(engine, e->stitch, (df_bindings){inputs, &e->stitched}, hooks, err));
-    DF_TRY(df_engine_download(engine, e->staging, e->stitched, 4 * df_shape_count(&shape), err));
+    DF_TRY(df_stage_upload(stage, e->pixels, e->staging));
+    DF_TRY(df_stage_run(stage, (df_block_call){&e->network, &e->pixels, &result}, 0));
+    DF_TRY(df_stitcher_bind(&e->stitcher, tile, inputs));
+    DF_TRY(df_stage_run(stage, (df_block_call){&e->stitch, inputs, &e->stitched}, 0));
+    DF_TRY(df_stage_download(stage, e->staging, e->stitched));
     paste_tile(e, clip, place);
     return DF_OK;
 }
 
 static df_status run(encoding *e)
 {
-    const int64_t tiles = e->clips * e->stitcher.tiles;
-    const double each_frame =
-        e->network->operations * (double)e->stitcher.tiles / (double)e->frames;
-    df_meter meter = {e->setting->observer,
-                      {e->pictures.count == 1 ? "encoding image" : "encoding video"},
-                      each_frame * (double)(e->first_clip * DF_CLIP_FRAMES),
-                      each_frame * (double)e->pictures.count};
-    const df_hooks hooks = df_meter_hooks(&meter);
-    for (int64_t tile = 0; tile < tiles; tile++)
-        DF_TRY(encode_tile(e, tile, &hooks));
+    const double each_frame = e->network.operations * (double)e->stitcher.tiles / (double)e->frames;
+    df_progress progress = e->stage.progress;
+    progress.fraction = (double)(e->first_clip * DF_CLIP_FRAMES) / (double)e->pictures.count;
+    DF_TRY(df_stage_begin(&e->stage, progress, each_frame * (double)e->pictures.count));
+    for (int64_t tile = 0; tile < e->clips * e->stitcher.tiles; tile++)
+        DF_TRY(encode_tile(e, tile));
     return DF_OK;
 }
 
 static df_status encode_clips(encoding *e)
 {
-    df_stage_open(e->setting, &e->engine);
+    df_stage_context context = *e->context;
+    /* No published file quantises the encoder, and it is a small part of a job. */
+    if (context.engine.compile.precision > DF_PRECISION_BF16)
+        context.engine.compile.precision = DF_PRECISION_BF16;
+    df_stage_open(&context, e->pictures.count == 1 ? "encoding image" : "encoding video",
+                  &e->stage);
     df_status status = plan(e);
-    if (status == DF_OK && !e->setting->plan_only)
+    if (status == DF_OK && !context.plan_only)
         status = run(e);
-    df_engine_close(&e->engine);
+    df_stage_close(&e->stage);
     return status;
 }
 
 /* The reference pads the last clip to its full length and then drops what the padding gave. The
  * encoder is causal, so that work is left out. */
-df_status df_encode_moments(const df_stage_context *setting, const df_video_vae *vae,
+df_status df_encode_moments(const df_stage_context *context, const df_video_vae *vae,
                             df_pictures pictures, float *moments)
 {
     const int64_t whole = pictures.count / DF_CLIP_FRAMES, rest = pictures.count % DF_CLIP_FRAMES;
-    DF_TRY(check(vae, pictures, setting->err));
+    DF_TRY(check(vae, pictures, context->err));
     if (whole > 0)
         DF_TRY(
-            encode_clips(&(encoding){setting, vae, pictures, moments, 0, whole, DF_CLIP_FRAMES}));
-    return encode_clips(&(encoding){setting, vae, pictures, moments, whole, 1, rest});
+            encode_clips(&(encoding){context, vae, pictures, moments, 0, whole, DF_CLIP_FRAMES}));
+    return encode_clips(&(encoding){context, vae, pictures, moments, whole, 1, rest});
 }
 
 static df_status draw(const df_video_vae *vae, const float *moments, int64_t count, float *latents,
@@ -184,23 +181,23 @@ static df_status draw(const df_video_vae *vae, const float *moments, int64_t cou
         vae->checkpoint->path);
 }
 
-df_status df_encode_pictures(const df_stage_context *setting, const df_video_vae *vae,
+df_status df_encode_pictures(const df_stage_context *context, const df_video_vae *vae,
                              df_pictures pictures, float *latents)
 {
-    DF_TRY(check(vae, pictures, setting->err));
+    DF_TRY(check(vae, pictures, context->err));
     const df_latent_size size = df_encoded_size(pictures);
     const int64_t count = size.frames * size.height * size.width,
                   bytes = count * 4 * DF_VAE_MOMENTS;
-    df_stage_context inner = *setting;
+    df_stage_context inner = *context;
     inner.held_bytes += bytes;
-    if (setting->plan_only)
+    if (context->plan_only)
         return df_encode_moments(&inner, vae, pictures, NULL);
 
     float *moments = calloc((size_t)bytes, 1);
     df_status status = moments ? df_encode_moments(&inner, vae, pictures, moments)
-                               : df_out_of_memory(setting->err);
+                               : df_out_of_memory(context->err);
     if (status == DF_OK)
-        status = draw(vae, moments, count, latents, setting->err);
+        status = draw(vae, moments, count, latents, context->err);
     free(moments);
     return status;
 }

@@ -4,16 +4,15 @@
 #define DF_STAGES_VIDEO_STITCHER_H
 
 #include "models/video/tiles.h"
-#include "runtime/engine.h"
+#include "runtime/stage.h"
 
 typedef struct df_stitcher {
-    df_engine *engine;
+    df_stage *stage;
     df_tile_shape shape;
     int64_t height, width; /* of the canvas, in latent pixels */
     int64_t columns, tiles;
-    int64_t slots, slot_bytes;
-    char *results;
-    void *sources[DF_NEIGHBOURS], *shares[DF_NEIGHBOURS];
+    int64_t slots, slot_values;
+    df_device_array results, sources[DF_NEIGHBOURS], shares[DF_NEIGHBOURS];
     int32_t *host_sources;
     float *host_shares;
 } df_stitcher;
@@ -24,13 +23,13 @@ typedef struct df_tile_place {
 
 /* Reserves its buffers, so `out` must stay where it is. Up to `batch` results may arrive before the
  * first of them is stitched. */
-void df_stitcher_plan(df_engine *engine, df_tile_shape shape, df_latent_size canvas, int batch,
+void df_stitcher_plan(df_stage *stage, df_tile_shape shape, df_latent_size canvas, int batch,
                       df_stitcher *out);
 
 df_tile_place df_stitcher_place(const df_stitcher *s, int64_t tile);
-/* The device buffer that must receive the tile's result. */
-void *df_stitcher_slot(const df_stitcher *s, int64_t tile);
+/* The array that must receive the tile's result. */
+df_device_array df_stitcher_slot(const df_stitcher *s, int64_t tile);
 /* Sets the first DF_STITCH_INPUTS of `inputs` for df_stitch. They last until the next call. */
-df_status df_stitcher_bind(const df_stitcher *s, int64_t tile, void **inputs, df_error *err);
+df_status df_stitcher_bind(const df_stitcher *s, int64_t tile, df_device_array *inputs);
 
 #endif

@@ -2,66 +2,57 @@
 
 #include <string.h>
 
-typedef void build_fn(df_graph *g, const df_decoder_problem *p);
-
-/* Compiles `*program` unless there is one already. */
-static df_status add(const df_stage_context *setting, df_tile_decoder *d, build_fn *build,
-                     const df_weight *weights, int count, int64_t runs, const df_program **program)
+static void build_embed(df_graph *graph, void *problem, int block)
 {
-    if (!*program) {
-        df_graph graph = df_graph_new(weights, count);
-        build(&graph, &d->problem);
-        DF_TRY(df_engine_add(d->engine, &graph, program, setting->err));
-    }
-    df_stage_expect(setting, d->engine, *program, weights, runs);
-    d->operations += (*program)->operations;
-    return DF_OK;
+    (void)block;
+    df_build_decoder_embed(graph, problem);
 }
 
-static int64_t latent_bytes(df_latent_size tile)
+static void build_block(df_graph *graph, void *problem, int block)
 {
-    return 4 * tile.frames * tile.height * tile.width * DF_VIDEO_CHANNELS;
+    (void)block;
+    df_build_decoder_block(graph, problem);
 }
 
-df_status df_tile_decoder_plan(const df_stage_context *setting, df_engine *engine,
-                               df_decoder_problem problem, int64_t runs, df_tile_decoder *out)
+static void build_head(df_graph *graph, void *problem, int block)
+{
+    (void)block;
+    df_build_decoder_head(graph, problem);
+}
+
+df_status df_tile_decoder_add(df_stage *stage, df_decoder_problem problem, int64_t runs,
+                              df_tile_decoder *out)
 {
     const df_video_vae *vae = problem.vae;
-    *out = (df_tile_decoder){
-        engine, problem,
-        .blocks = df_arena_new(&engine->arena, const df_program *, vae->size.blocks)};
-    if (!out->blocks)
-        return df_out_of_memory(setting->err);
-    DF_TRY(add(setting, out, df_build_decoder_embed, vae->decoder, DF_VAE_DECODER_LAYERS, runs,
-               &out->embed));
-    for (int b = 0; b < vae->size.blocks; b++) {
-        for (int earlier = 0; earlier < b && !out->blocks[b]; earlier++)
-            if (df_program_accepts(out->blocks[earlier], vae->blocks[b]))
-                out->blocks[b] = out->blocks[earlier];
-        DF_TRY(add(setting, out, df_build_decoder_block, vae->blocks[b], DF_VAE_BLOCK_LAYERS, runs,
-                   &out->blocks[b]));
-    }
-    DF_TRY(add(setting, out, df_build_decoder_head, vae->decoder, DF_VAE_DECODER_LAYERS, runs,
-               &out->head));
+    *out = (df_tile_decoder){stage, problem};
+    df_stack_spec outer = {vae->decoder, DF_VAE_DECODER_LAYERS, 1,
+                           .runs = runs, .build = build_embed,  .user = &out->problem};
+    const df_stack_spec blocks = {
+        *vae->blocks, DF_VAE_BLOCK_LAYERS, vae->size.blocks, sizeof *vae->blocks,
+        runs,         build_block,         &out->problem,    .stem = DF_VAE_BLOCK_STEM};
+    DF_TRY(df_stage_add(stage, outer, &out->embed));
+    DF_TRY(df_stage_add(stage, blocks, &out->blocks));
+    outer.build = build_head;
+    DF_TRY(df_stage_add(stage, outer, &out->head));
 
-    const int64_t rows = df_decoder_rows(problem.tile);
-    const int64_t table_bytes = 4 * df_decoder_table_count(problem.tile);
-    df_engine_reserve(engine, DF_ON_DEVICE, latent_bytes(problem.tile), &out->latents);
-    df_engine_reserve(engine, DF_ON_DEVICE, 4 * rows * vae->size.width, &out->x);
-    df_engine_reserve(engine, DF_ON_DEVICE, table_bytes, &out->table);
-    df_engine_reserve(engine, DF_ON_DEVICE, 4 * rows, &out->zeros);
+    const df_latent_size tile = problem.tile;
+    const int64_t rows = df_decoder_rows(tile);
+    df_stage_reserve(stage, DF_F32, tile.frames * tile.height * tile.width * DF_VIDEO_CHANNELS,
+                     &out->latents);
+    df_stage_reserve(stage, DF_F32, rows * vae->size.width, &out->x);
+    df_stage_reserve(stage, DF_F32, df_decoder_table_count(tile), &out->table);
+    df_stage_reserve(stage, DF_I32, rows, &out->zeros);
     /* The table is the largest of what is uploaded. */
-    df_engine_reserve(engine, DF_ON_HOST, table_bytes, &out->staging);
+    df_stage_reserve_host(stage, out->table.count, &out->staging);
     return DF_OK;
 }
 
-df_status df_tile_decoder_start(const df_tile_decoder *d, df_error *err)
+df_status df_tile_decoder_start(const df_tile_decoder *d)
 {
-    const df_latent_size tile = d->problem.tile;
-    memset(d->staging, 0, (size_t)(4 * df_decoder_rows(tile)));
-    DF_TRY(df_engine_upload(d->engine, d->zeros, d->staging, 4 * df_decoder_rows(tile), err));
-    df_decoder_table(tile, d->staging);
-    return df_engine_upload(d->engine, d->table, d->staging, 4 * df_decoder_table_count(tile), err);
+    memset(d->staging, 0, (size_t)d->zeros.count * sizeof(int32_t));
+    DF_TRY(df_stage_upload(d->stage, d->zeros, d->staging));
+    df_decoder_table(d->problem.tile, d->staging);
+    return df_stage_upload(d->stage, d->table, d->staging);
 }
 
 static void cut_tile(const df_tile_decoder *d, const float *latents, df_latent_size size,
@@ -81,28 +72,13 @@ static void cut_tile(const df_tile_decoder *d, const float *latents, df_latent_s
         }
 }
 
-static df_status run(const df_tile_decoder *d, const df_program *program, df_bindings bindings,
-                     const df_hooks *hooks, df_error *err)
+df_status df_tile_decoder_run(df_tile_decoder *d, const float *latents, df_latent_size size,
+                              df_latent_size origin, df_device_array result)
 {
-    df_engine_prefetch(d->engine, program, bindings.weights);
-    return df_engine_run(d->engine, program, bindings, hooks, err);
-}
-
-df_status df_tile_decoder_run(const df_tile_decoder *d, const float *latents, df_latent_size size,
-                              df_latent_size origin, void *result, const df_hooks *hooks,
-                              df_error *err)
-{
-    const df_video_vae *vae = d->problem.vae;
-    void *const inputs[] = {d->x, d->table, d->zeros};
+    const df_block_call blocks = {&d->blocks, DF_ARRAYS(d->x, d->table, d->zeros)};
     cut_tile(d, latents, size, origin);
-    DF_TRY(df_engine_upload(d->engine, d->latents, d->staging, latent_bytes(d->problem.tile), err));
-    DF_TRY(run(d, d->embed, (df_bindings){&d->latents, &d->x, vae->decoder}, hooks, err));
-    for (int b = 0; b < vae->size.blocks; b++) {
-        const df_status status =
-            run(d, d->blocks[b], (df_bindings){inputs, &d->x, vae->blocks[b]}, hooks, err);
-        if (status == DF_FAILED)
-            df_error_prefix(err, DF_VAE_BLOCK_STEM "%d", b);
-        DF_TRY(status);
-    }
-    return run(d, d->head, (df_bindings){&d->x, &result, vae->decoder}, hooks, err);
+    DF_TRY(df_stage_upload(d->stage, d->latents, d->staging));
+    DF_TRY(df_stage_run(d->stage, (df_block_call){&d->embed, &d->latents, &d->x}, 0));
+    DF_TRY(df_stage_run_blocks(d->stage, blocks, 0, d->blocks.spec.count, NULL, NULL));
+    return df_stage_run(d->stage, (df_block_call){&d->head, &d->x, &result}, 0);
 }

@@ -1,0 +1,41 @@
+/* Pictures and sound in the caller's memory. A call reads them only while it runs. */
+#ifndef DITFUSE_MEDIA_H
+#define DITFUSE_MEDIA_H
+
+#include <stdint.h>
+
+#define DF_FRAME_RATE 24
+#define DF_SAMPLE_RATE 32000 /* of a clip's sound */
+
+/* An image, or frames at DF_FRAME_RATE. */
+typedef struct df_pictures {
+    int64_t count, height, width;
+    const uint8_t *rgb; /* [count, height, width, 3], sRGB */
+} df_pictures;
+
+typedef struct df_audio {
+    int channels; /* 1 or 2, left first */
+    int rate;     /* samples a second */
+    int64_t samples;
+    const float *values; /* [channels, samples]; full scale is 1 */
+} df_audio;
+
+/* A file, or else what is in memory. Either is scaled and cut in the same way. */
+typedef struct df_source {
+    const char *path;
+    df_pictures pictures;
+    df_audio audio;
+} df_source;
+
+typedef enum df_reference_kind {
+    DF_REFERENCE_IMAGE,
+    DF_REFERENCE_VIDEO, /* with or without audio */
+    DF_REFERENCE_AUDIO
+} df_reference_kind;
+
+typedef struct df_reference {
+    df_reference_kind kind;
+    df_source source;
+} df_reference;
+
+#endif

@@ -1,0 +1,41 @@
+/* Bringing decoded pictures and sound to the sizes that the model takes. `name` says in notes and
+ * errors whose they are. What these give lives in the arena. */
+#ifndef DF_MEDIA_FIT_H
+#define DF_MEDIA_FIT_H
+
+#include "base/arena.h"
+#include "base/error.h"
+#include "models/media.h"
+
+#define DF_MAX_PIXELS 180000000 /* about where Pillow stops too */
+#define DF_MIN_FILM_FRAMES 5
+#define DF_MIN_SAMPLE_RATE 1000
+#define DF_MAX_SAMPLE_RATE 768000
+
+typedef struct df_fitter {
+    const char *name;
+    df_arena *arena;
+    const df_observer *observer;
+    df_error *err;
+} df_fitter;
+
+/* A still, stretched to that size or, with `cover`, scaled to cover it and cropped. */
+df_status df_fit_picture(df_fitter fitter, df_pictures picture, int64_t width, int64_t height,
+                         bool cover, df_pictures *out);
+/* The size that the next gives to a picture of this size. */
+void df_image_reference_size(int64_t *width, int64_t *height);
+/* A still with a short side of 2048. */
+df_status df_fit_image_reference(df_fitter fitter, df_pictures picture, df_pictures *out);
+
+/* Sets the sides of `out` to the default canvas of that aspect ratio. */
+df_status df_film_reference_size(df_fitter fitter, int64_t width, int64_t height, df_pictures *out);
+/* Refuses too few frames, and says how many of `available` are used. */
+df_status df_check_film_reference(df_fitter fitter, df_pictures film, int64_t available);
+
+/* How many samples at `rate` a reference of `max_frames` frames may have. */
+int64_t df_sound_reference_limit(int64_t max_frames, int64_t rate);
+/* Checks and resamples pairs of left and right. */
+df_status df_fit_sound(df_fitter fitter, const float *pairs, int64_t samples, int64_t rate,
+                       df_sound *out);
+
+#endif

@@ -1,0 +1,202 @@
+#include "options/identity.h"
+
+#include <string.h>
+
+#include "options/table.h"
+
+#define EACH_OPTION(o)                                                                             \
+    for (const df_option *o = df_option_table; (o) < df_option_table + df_option_count; (o)++)
+
+static df_text key_of(const df_option *option)
+{
+    df_text key = df_format("%s", option->info.name);
+    for (char *c = key.text; (c = strchr(c, '-')) != NULL;)
+        *c = '_';
+    return key;
+}
+
+static json_t *value_of(const df_option *option, const df_options *options)
+{
+    const df_option_type *type = option->type;
+    return type->describe ? type->describe(option, options, df_option_field(option, options))
+                          : NULL;
+}
+
+static bool is_sparse(const df_options *options)
+{
+    return df_attention_is_sparse((df_attention_mode)options->attention);
+}
+
+static bool is_in_effect(const df_option *option, const df_options *options,
+                         const df_options *defaults)
+{
+    if (option->flags & DF_ONLY_SPARSE)
+        return is_sparse(options);
+    json_t *value = value_of(option, options), *usual = value_of(option, defaults);
+    const bool differs = value && !json_equal(value, usual);
+    json_decref(value);
+    json_decref(usual);
+    return differs;
+}
+
+/* Without memory the object becomes NULL, since one that lacks a key would pass for another. */
+static void add(json_t **object, const char *key, json_t *value)
+{
+    if (json_object_set_new(*object, key, value) != 0) {
+        json_decref(*object);
+        *object = NULL;
+    }
+}
+
+json_t *df_options_identity(const df_options *options, unsigned with, unsigned without)
+{
+    const df_options defaults = df_options_default(options->task);
+    json_t *identity = json_object();
+    for (int late = 0; late < 2; late++)
+        EACH_OPTION (o) {
+            const bool always = o->flags & DF_ALWAYS_RECORDED;
+            if ((o->flags & with) == with && !(o->flags & without) && always == !late &&
+                (always || is_in_effect(o, options, &defaults)))
+                add(&identity, key_of(o).text, value_of(o, options));
+        }
+    return identity;
+}
+
+json_t *df_options_describe(const df_options *options, unsigned flag)
+{
+    json_t *all = json_object();
+    EACH_OPTION (o) {
+        const bool unused =
+            o->flags & DF_ONLY_SPARSE && !(is_sparse(options) && o->tasks >> options->task & 1);
+        if (o->flags & flag && !unused)
+            add(&all, key_of(o).text, value_of(o, options));
+    }
+    return all;
+}
+
+json_t *df_options_shared_by_ranks(const df_options *options)
+{
+    json_t *shared = json_object();
+    EACH_OPTION (o) {
+        json_t *value = o->flags & DF_LOCAL ? NULL : value_of(o, options);
+        if (value)
+            add(&shared, df_format("--%s", o->info.name).text, value);
+    }
+    return shared;
+}
+
+/* No option that names a file has such a flag, so a saved file cannot name an output or a plug-in.
+ */
+df_status df_options_adopt(df_options *options, const json_t *identity, unsigned flag,
+                           df_error *err)
+{
+    df_options changed = *options;
+    EACH_OPTION (o) {
+        const json_t *value = json_object_get(identity, key_of(o).text);
+        char number[64] = "";
+        if (!value || options->given[o - df_option_table] ||
+            !(o->flags & flag || o->type == &df_steps_type))
+            continue;
+        if (json_is_number(value))
+            json_dumpb(value, number, sizeof number - 1, JSON_ENCODE_ANY);
+        const char *text = json_is_string(value) ? json_string_value(value) : number;
+        DF_TRY_IN(o->type->parse(o, text, &changed, (char *)&changed + o->offset, err), err,
+                  "--%s %.200s", o->info.name, text);
+    }
+    *options = changed;
+    return DF_OK;
+}
+
+/* A side takes what `denoise` does, but for what would change its inputs or its weights. */
+bool df_option_suits_one_side(const char *name, df_task task)
+{
+    const df_option *o = df_option_named(name);
+    if (!o || !(o->tasks >> task & 1))
+        return strcmp(name, "diffusion-model") != 0;
+    const bool changes_inputs = o->flags & DF_CHANGES_RESULT && !(o->flags & DF_CHANGES_BLOCK);
+    return o->tasks >> DF_TASK_DENOISE & 1 && !changes_inputs &&
+           !(o->flags & (DF_ADAPTS_MODEL | DF_WRITES_FILE));
+}
+
+df_status df_options_check_attention(const df_options *options, df_error *err)
+{
+    df_text modes = {""};
+    for (df_attention_mode m = 0; m < DF_ATTENTION_MODES; m++)
+        if (df_attention_is_sparse(m))
+            modes = df_format("%.200s%s%.200s", modes.text, modes.text[0] ? " or " : "",
+                              df_word_at(DF_ATTENTION_NAMES, (int)m).text);
+    EACH_OPTION (o) {
+        if (o->flags & DF_ONLY_SPARSE && !is_sparse(options) && options->given[o - df_option_table])
+            return df_bad_input(err, "--%s does not apply without --attention %s", o->info.name,
+                                modes.text);
+    }
+    return DF_OK;
+}
+
+static const char *path_of(const df_option *option, const df_options *options, unsigned flag)
+{
+    return option->flags & flag ? *(const char *const *)df_option_field(option, options) : NULL;
+}
+
+df_status df_options_protect(const df_options *options, const char *output, const char *input,
+                             df_error *err)
+{
+    const char *clash = input && output && df_path_same_file(input, output) ? output : NULL;
+    EACH_OPTION (o) {
+        const char *path = path_of(o, options, DF_WRITES_FILE);
+        if (input && path && df_path_same_file(input, path))
+            clash = path;
+    }
+    return clash
+               ? df_bad_input(err, "the output %s would replace an input; name another file", clash)
+               : DF_OK;
+}
+
+df_status df_options_protect_checkpoint(const df_options *options, const char *output,
+                                        const df_checkpoint *input, df_error *err)
+{
+    char config[PATH_MAX];
+    for (int i = 0; i < input->file_count; i++)
+        DF_TRY(df_options_protect(options, output, input->files[i].path, err));
+    if (input->folder) {
+        snprintf(config, sizeof config, "%s/config.json", input->folder);
+        DF_TRY(df_options_protect(options, output, config, err));
+    }
+    return df_options_protect(options, output, input->index_path, err);
+}
+
+/* Against the outputs of the rows from `first` on. */
+static df_status check_output(const df_options *options, const char *flag, const char *path,
+                              const df_option *first, df_error *err)
+{
+    DF_TRY(df_output_check(path, err));
+    for (const df_option *o = first; o < df_option_table + df_option_count; o++) {
+        const char *other = path_of(o, options, DF_WRITES_FILE);
+        if (other && df_path_same_file(path, other))
+            return df_bad_input(err, "--%s and %s both name %s", o->info.name, flag, path);
+    }
+    return DF_OK;
+}
+
+df_status df_options_check_files(const df_options *options, const char *output, df_error *err)
+{
+    EACH_OPTION (o) {
+        const char *path = path_of(o, options, DF_WRITES_FILE);
+        if (path)
+            DF_TRY(check_output(options, df_format("--%s", o->info.name).text, path, o + 1, err));
+        DF_TRY(df_options_protect(options, output, path_of(o, options, DF_READS_FILE), err));
+    }
+    for (int i = 0; i < options->reference_count; i++)
+        DF_TRY(df_options_protect(options, output, options->references[i].source.path, err));
+    return output ? check_output(options, "-o", output, df_option_table, err) : DF_OK;
+}
+
+void df_options_change_outputs(df_options *options,
+                               const char *(*change)(void *user, const char *path), void *user)
+{
+    EACH_OPTION (o) {
+        const char *path = path_of(o, options, DF_WRITES_FILE);
+        if (path)
+            *(const char **)((char *)options + o->offset) = change(user, path);
+    }
+}

@@ -1,0 +1,230 @@
+/* The order in which a clip is made, and what is said when it cannot be finished. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "graph/ops.h"
+#include "media/clip_writer.h"
+#include "pipeline/plan/plan.h"
+#include "pipeline/ranks.h"
+#include "pipeline/seed.h"
+
+/* Generous, for the check that the disk has room. */
+#define MP4_PIXELS_PER_BYTE 16
+
+df_status df_clip_check_output(const df_pipeline *p, bool has_callbacks)
+{
+    const df_call *call = &p->call;
+    if (!df_pipeline_leads(p))
+        return DF_OK;
+    if (call->output)
+        return df_clip_file_check(call->output, call->err);
+    if (!call->options->resume && (has_callbacks || call->options->dry_run))
+        return DF_OK;
+    if (call->options->task == DF_TASK_GENERATE)
+        return df_bad_input(call->err, "generate needs -o FILE, an .mp4 or a .safetensors");
+    return df_bad_input(call->err, call->options->resume
+                                       ? "a clip can be resumed only if it has an output file"
+                                       : "a clip needs a sink, with a path or a callback");
+}
+
+df_status df_clip_set_up(df_pipeline *p, const char *folder, const char *prompt, df_arena *arena,
+                         df_scene *out)
+{
+    const df_call *call = &p->call;
+    const unsigned wanted =
+        DF_WANT_ALL_PARTS | (call->options->reference_count ? DF_WANT_REFERENCES : 0);
+    DF_TRY(df_scene_load(call->options, prompt, &p->observer, arena, out, call->err));
+    if (!p->models.dit)
+        DF_TRY(df_models_open(&p->models, folder, wanted, call->options, &p->observer, call->err));
+    return df_pipeline_use_device(p, NULL);
+}
+
+df_status df_clip_begin(df_clip *c)
+{
+    df_pipeline *p = c->pipeline;
+    const df_call *call = &p->call;
+    const bool references = call->options->reference_count > 0;
+    c->dit = references ? p->models.reference_dit : p->models.dit;
+    if (!c->dit) {
+        df_error_copy(call->err, &p->models.reference_problem);
+        return DF_BAD_INPUT;
+    }
+    if (!c->follows_another)
+        df_warn_of_dit_task(c->dit->file.path, references, &p->observer);
+    DF_TRY(df_models_protect(&p->models, call->options, call->output, call->err));
+    df_models_report(&p->models, c->dit, call->report);
+
+    /* What an earlier clip chose would show in this one's settings. */
+    df_device_forget_attention(p->device);
+    df_chosen_reset(&p->kernels);
+    DF_TRY(df_chosen_open(&p->kernels, call->options, call->err));
+
+    DF_TRY(df_clip_tokenize(c, &c->arena));
+    df_json_set(call->report, "text_tokens", json_integer(c->sequence.count));
+    return p->team ? df_ranks_compare(p, df_clip_facts(c)) : DF_OK;
+}
+
+static bool fits_target(const df_clip *c, const df_media *media)
+{
+    return df_media_values(media, DF_STREAM_VIDEO) ==
+               df_media_values(&c->request.target, DF_STREAM_VIDEO) &&
+           df_media_values(media, DF_STREAM_AUDIO) ==
+               df_media_values(&c->request.target, DF_STREAM_AUDIO);
+}
+
+/* Before the plan, which leaves out what a resumed run has done. */
+static df_status open_state(df_clip *c)
+{
+    df_pipeline *p = c->pipeline;
+    df_saved_state *state = &c->sampling.state;
+    const df_latents *resumed = &state->resumed;
+    DF_TRY(df_state_open(p, state));
+    DF_TRY(df_choose_seed(p, df_state_seed(state)));
+    df_json_set(p->call.report, "seed",
+                json_string(df_format("%" PRIu64, p->call.options->seed).text));
+    if (resumed->step == 0 || resumed->step < resumed->steps)
+        return DF_OK;
+    c->first_stage = DF_STAGE_AUDIO;
+    if (fits_target(c, &resumed->media))
+        c->result = resumed->media;
+    return DF_OK;
+}
+
+/* After the plan, which chooses the kernels that the settings name. */
+static df_status settle(df_clip *c)
+{
+    df_saved_state *state = &c->sampling.state;
+    const bool sampled = c->first_stage > DF_STAGE_DENOISE && df_pipeline_leads(c->pipeline);
+    DF_TRY(df_state_settle(state, df_clip_settings_json(c)));
+    if (sampled && !c->result.video.data)
+        return df_bad_input(c->pipeline->call.err,
+                            "cannot resume: %s does not match its own settings", state->path);
+    c->settings = sampled ? state->resumed.settings : state->settings;
+    return DF_OK;
+}
+
+static df_status save_latents(const df_clip *c)
+{
+    const df_call *call = &c->pipeline->call;
+    df_writer writer = {0};
+    df_latents_write(&(df_latents){c->result, .settings = c->settings}, &writer);
+    const df_status status =
+        df_writer_save_as(&writer, call->options->save_latents, NULL, call->err);
+    df_writer_free(&writer);
+    return status;
+}
+
+static df_status make_latents(df_clip *c)
+{
+    const df_call *call = &c->pipeline->call;
+    const int64_t pixels = c->scene.width * c->scene.height * c->scene.frames;
+    const bool raw = call->output && df_ends_with(call->output, ".safetensors");
+    DF_TRY(df_state_begin(&c->sampling.state, df_sampling_state_bytes(&c->request.target),
+                          raw ? 3 * pixels : pixels / MP4_PIXELS_PER_BYTE));
+    DF_TRY(df_clip_allocate(c));
+    DF_TRY(df_clip_run(c, DF_STAGE_TEXT, DF_STAGE_AUDIO));
+    return call->options->save_latents ? save_latents(c) : DF_OK;
+}
+
+static void add_option(df_error *command, const char *flag, const char *value)
+{
+    df_error_append(command, " %s %s", flag, df_shell_word(value).text);
+}
+
+/* Passes on `status`, with the command that finishes the job. */
+static df_status advise_decode(const df_clip *c, df_status status)
+{
+    const df_call *call = &c->pipeline->call;
+    const df_models *models = &c->pipeline->models;
+    const df_options *o = call->options;
+    const df_saved_state *state = &c->sampling.state;
+    const char *latents =
+        state->path && state->step == state->steps ? state->path : o->save_latents;
+    if (!latents || !call->output)
+        return status;
+    df_error command = {"ditfuse decode"};
+    const bool named = o->models.video_vae || o->models.audio_vae;
+    add_option(&command, named ? "--vae" : "-d", named ? models->paths.video_vae : models->folder);
+    if (named)
+        add_option(&command, "--audio-vae", models->paths.audio_vae);
+    if (strcmp(o->device, "auto") != 0)
+        add_option(&command, "--device", o->device);
+    if (o->precision != DF_PRECISION_AUTO)
+        add_option(&command, "--precision", df_options_word(o, "precision").text);
+    if (o->fusions != DF_FUSE_ALL)
+        add_option(&command, "--fusion", df_fusions_text(o->fusions).text);
+    add_option(&command, "--latents", latents);
+    add_option(&command, "-o", call->output);
+    df_error_append(call->err, ". The latents are safe; add --resume, or finish with: %s",
+                    command.message);
+    return status == DF_BAD_INPUT ? DF_FAILED : status;
+}
+
+df_status df_clip_generate(df_clip *c)
+{
+    const df_options *o = c->pipeline->call.options;
+    DF_TRY(open_state(c));
+    DF_TRY(df_plan_fit(c));
+    /* The settings sample the weights, which a dry run does only to check a state. */
+    if (!o->dry_run || o->resume)
+        DF_TRY(settle(c));
+    DF_TRY(df_plan_announce(c));
+    if (o->dry_run)
+        return DF_OK;
+
+    DF_TRY(df_state_advise(&c->sampling.state, make_latents(c)));
+    const df_status status = df_clip_run(c, DF_STAGE_AUDIO, DF_STAGE_COUNT);
+    if (status != DF_OK)
+        return advise_decode(c, status);
+    df_plan_report_outcome(c);
+    return DF_OK;
+}
+
+static df_status make_one(df_pipeline *p, const char *folder, const char *prompt, df_sink sink,
+                          df_arena *arena, df_clip **out)
+{
+    const df_call *call = &p->call;
+    df_scene scene;
+    DF_TRY(df_clip_check_output(p, sink.begin || sink.frame));
+    DF_TRY(df_scene_load_prompt(call->options, prompt, &p->observer, arena, &prompt, call->err));
+    DF_TRY(df_clip_set_up(p, folder, prompt, arena, &scene));
+    df_clip *c = *out = df_clip_new(p, &scene, arena->bytes);
+    if (!c)
+        return df_out_of_memory(call->err);
+    c->sink = sink;
+    DF_TRY(df_clip_begin(c));
+    DF_TRY(df_clip_generate(c));
+    if (!call->options->dry_run)
+        df_state_remove(&c->sampling.state);
+    return DF_OK;
+}
+
+df_status df_clip_make(df_pipeline *p, const char *folder, const char *prompt, df_sink sink)
+{
+    df_arena arena = {0};
+    df_clip *clip = NULL;
+    const df_status status = make_one(p, folder, prompt, sink, &arena, &clip);
+    df_clip_free(clip);
+    df_arena_free(&arena);
+    return status;
+}
+
+df_status df_clip_decode(df_clip *c, const df_latents *latents)
+{
+    const df_latent_size size = latents->media.size;
+    c->first_stage = DF_STAGE_AUDIO;
+    c->request.target = c->result = latents->media;
+    c->settings = latents->settings;
+    c->scene.width = size.width * DF_PIXELS_PER_LATENT;
+    c->scene.height = size.height * DF_PIXELS_PER_LATENT;
+    c->scene.frames = size.frames == 1 ? 1 : size.frames / 5 * 17 + 5;
+    df_models_report(&c->pipeline->models, NULL, c->pipeline->call.report);
+    DF_TRY(df_plan_fit(c));
+    DF_TRY(df_plan_announce(c));
+    if (c->pipeline->call.options->dry_run)
+        return DF_OK;
+    DF_TRY(df_clip_allocate(c));
+    DF_TRY(df_clip_run(c, DF_STAGE_AUDIO, DF_STAGE_COUNT));
+    df_plan_report_outcome(c);
+    return DF_OK;
+}

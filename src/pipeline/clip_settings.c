@@ -1,0 +1,68 @@
+/* What tells one clip from another. Saved files hold this, so keys keep their names and order. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "formats/fingerprint.h"
+#include "pipeline/clip.h"
+
+static json_t *digest_json(df_digest digest)
+{
+    return json_string(df_digest_text(&digest).text);
+}
+
+static json_t *fingerprint_json(const df_clip *c, df_encoder which)
+{
+    return digest_json(df_checkpoint_fingerprint(&c->pipeline->models.files[which]));
+}
+
+static json_t *file_name_json(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return df_json_text(slash && slash[1] ? slash + 1 : path);
+}
+
+static json_t *tokens_json(const df_sequence *sequence)
+{
+    return digest_json(
+        df_digest_add((df_digest){{0}}, sequence->ids, sequence->count * (int64_t)sizeof(int32_t)));
+}
+
+static json_t *inputs_json(const df_scene *s)
+{
+    df_digest inputs = {{0}};
+    for (int i = 0; i < s->count; i++) {
+        inputs = df_digest_add_text(inputs, df_format("%d", s->kinds[i]).text);
+        inputs = df_sound_digest(df_pictures_digest(inputs, s->shown[i].pictures), s->sounds[i]);
+    }
+    return digest_json(inputs);
+}
+
+json_t *df_clip_settings_json(const df_clip *c)
+{
+    const df_pipeline *p = c->pipeline;
+    const df_scene *s = &c->scene;
+    json_t *all = json_pack(
+        "{s:o, s:s, s:I, s:I, s:I, s:o, s:o, s:{s:o, s:o}}", "prompt", df_json_text(s->prompt),
+        "seed", df_format("%" PRIu64, p->call.options->seed).text, "width", (json_int_t)s->width,
+        "height", (json_int_t)s->height, "frames", (json_int_t)s->frames, "tokens",
+        tokens_json(&c->sequence), "llm", fingerprint_json(c, DF_TEXT_ENCODER), DF_SETTINGS_NOTES,
+        "diffusion_model", file_name_json(c->dit->file.path), "llm",
+        file_name_json(p->models.paths.text_encoder));
+    bool failed = json_object_update_new(all, df_sampling_settings(p, c->dit)) != 0;
+    /* A VAE matters only as far as it encodes, so a bad decoder can be replaced. */
+    for (int i = 0; i < s->count; i++)
+        if (s->sounds[i].samples && !json_object_get(all, "audio_vae"))
+            failed |= json_object_set_new(all, "audio_vae", fingerprint_json(c, DF_AUDIO_VAE));
+    if (s->count)
+        failed |= json_object_set_new(all, "keyframes_or_references", inputs_json(s)) ||
+                  json_object_set_new(all, "vae", fingerprint_json(c, DF_VIDEO_VAE));
+    if (failed)
+        json_decref(all);
+    return failed ? NULL : all;
+}
+
+json_t *df_clip_facts(const df_clip *c)
+{
+    return json_pack("{s:o, s:o}", "its keyframes or references", inputs_json(&c->scene),
+                     "its prompt or tokenizer", tokens_json(&c->sequence));
+}

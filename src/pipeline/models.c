@@ -1,0 +1,175 @@
+#include "pipeline/models.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "formats/fingerprint.h"
+#include "options/identity.h"
+
+static df_status open_dit(df_models *m, const char *path, const df_options *options,
+                          bool refiner_optional, const df_observer *observer, df_opened_dit **out,
+                          df_error *err)
+{
+    df_opened_dit *opened = df_arena_new(&m->arena, df_opened_dit, 1);
+    if (!opened)
+        return df_out_of_memory(err);
+    const df_status status =
+        df_opened_dit_open(path, options, refiner_optional, observer, opened, err);
+    if (status == DF_OK)
+        *out = opened;
+    else
+        df_opened_dit_close(opened);
+    return status;
+}
+
+df_status df_models_open_dit(df_models *m, const char *path, const df_options *options,
+                             bool refiner_optional, const df_observer *observer, df_error *err)
+{
+    DF_TRY(open_dit(m, path, options, refiner_optional, observer, &m->dit, err));
+    m->reference_dit = m->dit;
+    return DF_OK;
+}
+
+static df_status open_file(df_models *m, df_encoder which, const char *path,
+                           const df_observer *observer, df_error *err)
+{
+    DF_TRY(df_checkpoint_open_needed(path, df_text_encoder_needs, observer, &m->files[which], err));
+    m->stamps[which] = df_checkpoint_stamp(&m->files[which]);
+    return DF_OK;
+}
+
+static df_status check_makes_clips(const df_dit *dit, df_error *err)
+{
+    if (!dit->heads.count)
+        return DF_OK;
+    return df_bad_input(err,
+                        "%s is MiniMax-H3-Image, whose VAE is not supported; `denoise` runs it",
+                        dit->checkpoint->path);
+}
+
+static df_status check_width(const df_models *m, const df_dit *dit, df_error *err)
+{
+    if (m->text_encoder->width == dit->size.text_dim)
+        return DF_OK;
+    return df_bad_input(err,
+                        "the text encoder %s is %" PRId64 " wide, but the DiT %s takes %" PRId64
+                        "; they are not of one model",
+                        m->paths.text_encoder, m->text_encoder->width, dit->checkpoint->path,
+                        dit->size.text_dim);
+}
+
+static df_status open_dit_and_text(df_models *m, const df_options *options,
+                                   const df_observer *observer, df_error *err)
+{
+    DF_TRY(df_models_open_dit(m, m->paths.dit, options, false, observer, err));
+    DF_TRY(check_makes_clips(&m->dit->dit, err));
+    DF_TRY(open_file(m, DF_TEXT_ENCODER, m->paths.text_encoder, observer, err));
+    DF_TRY(df_text_encoder_open(&m->files[DF_TEXT_ENCODER], observer, &m->arena, &m->text_encoder,
+                                err));
+    DF_TRY(df_tokenizer_open(m->paths.tokenizer, &m->tokenizer, err));
+    return check_width(m, &m->dit->dit, err);
+}
+
+df_status df_models_open(df_models *m, const char *folder, unsigned wanted,
+                         const df_options *options, const df_observer *observer, df_error *err)
+{
+    m->folder = folder ? df_arena_printf(&m->arena, "%s", folder) : NULL;
+    if (folder && !m->folder)
+        return df_out_of_memory(err);
+    m->paths = options->models;
+    DF_TRY(df_discover(m->folder, wanted, observer, &m->arena, &m->paths, err));
+    if (wanted & DF_WANT_DIT)
+        DF_TRY(open_dit_and_text(m, options, observer, err));
+    DF_TRY(open_file(m, DF_VIDEO_VAE, m->paths.video_vae, observer, err));
+    DF_TRY(df_video_vae_open(&m->files[DF_VIDEO_VAE], observer, &m->arena, &m->video_vae, err));
+    if (wanted & DF_WANT_AUDIO) {
+        DF_TRY(open_file(m, DF_AUDIO_VAE, m->paths.audio_vae, observer, err));
+        DF_TRY(df_audio_vae_open(&m->files[DF_AUDIO_VAE], observer, &m->arena, &m->audio_vae, err));
+    }
+
+    bool synthetic = m->dit && df_checkpoint_metadata(&m->dit->file, "ditfuse.synthetic");
+    for (df_encoder i = 0; i < DF_ENCODER_COUNT; i++)
+        synthetic |= df_checkpoint_metadata(&m->files[i], "ditfuse.synthetic") != NULL;
+    if (synthetic)
+        df_note(observer, DF_NOTE_INFO, "the weights are random, so the clip will be noise");
+    return DF_OK;
+}
+
+static df_status open_for_references(df_models *m, const df_options *options,
+                                     const df_observer *observer, df_error *err)
+{
+    df_model_paths paths = options->models;
+    DF_TRY(df_discover(m->folder, DF_WANT_DIT | DF_WANT_REFERENCES, NULL, &m->arena, &paths, err));
+    if (df_path_same_file(paths.dit, m->paths.dit) || strcmp(paths.dit, m->paths.dit) == 0)
+        return DF_OK;
+    df_note(observer, DF_NOTE_INFO, "diffusion model for references: %s", paths.dit);
+    DF_TRY(open_dit(m, paths.dit, options, false, observer, &m->reference_dit, err));
+    DF_TRY(check_makes_clips(&m->reference_dit->dit, err));
+    return check_width(m, &m->reference_dit->dit, err);
+}
+
+static void close_reference_dit(df_models *m)
+{
+    if (m->reference_dit && m->reference_dit != m->dit)
+        df_opened_dit_close(m->reference_dit);
+    m->reference_dit = NULL;
+}
+
+void df_models_open_for_references(df_models *m, const df_options *options,
+                                   const df_observer *observer)
+{
+    if (open_for_references(m, options, observer, &m->reference_problem) != DF_OK)
+        close_reference_dit(m);
+}
+
+void df_models_close(df_models *m)
+{
+    close_reference_dit(m);
+    if (m->dit)
+        df_opened_dit_close(m->dit);
+    df_tokenizer_close(m->tokenizer);
+    for (df_encoder i = 0; i < DF_ENCODER_COUNT; i++)
+        df_checkpoint_close(&m->files[i]);
+    df_arena_free(&m->arena);
+    *m = (df_models){0};
+}
+
+df_status df_models_protect(const df_models *m, const df_options *options, const char *output,
+                            df_error *err)
+{
+    if (m->dit)
+        DF_TRY(df_opened_dit_protect(m->dit, options, output, err));
+    if (m->reference_dit && m->reference_dit != m->dit)
+        DF_TRY(df_opened_dit_protect(m->reference_dit, options, output, err));
+    for (df_encoder i = 0; i < DF_ENCODER_COUNT; i++)
+        DF_TRY(df_options_protect_checkpoint(options, output, &m->files[i], err));
+    return df_options_protect(options, output, m->paths.tokenizer, err);
+}
+
+void df_models_report(const df_models *m, const df_opened_dit *dit, json_t *report)
+{
+    const char *const files[][2] = {
+        {"diffusion_model", dit ? dit->file.path : NULL},
+        {"llm", m->paths.text_encoder},
+        {"tokenizer", m->paths.tokenizer},
+        {"vae", m->paths.video_vae},
+        {"audio_vae", m->paths.audio_vae},
+    };
+    json_t *chosen = json_object();
+    for (size_t i = 0; i < DF_COUNT(files); i++)
+        if (files[i][1])
+            json_object_set_new(chosen, files[i][0], df_json_text(files[i][1]));
+    if (dit)
+        df_opened_dit_report(dit, report);
+    df_json_set(report, "files", chosen);
+}
+
+int64_t df_models_heap_bytes(const df_models *m)
+{
+    int64_t bytes = m->arena.bytes + (m->tokenizer ? df_tokenizer_heap_bytes(m->tokenizer) : 0);
+    for (df_encoder i = 0; i < DF_ENCODER_COUNT; i++)
+        bytes += df_checkpoint_heap_bytes(&m->files[i]);
+    if (m->reference_dit && m->reference_dit != m->dit)
+        bytes += df_opened_dit_heap_bytes(m->reference_dit);
+    return bytes + (m->dit ? df_opened_dit_heap_bytes(m->dit) : 0);
+}

@@ -1,0 +1,194 @@
+#include "pipeline/opened_dit.h"
+
+#include <inttypes.h>
+#include <string.h>
+
+#include "formats/fingerprint.h"
+#include "models/text/encoder.h"
+#include "options/identity.h"
+
+static df_text formats_text(const df_dit *dit)
+{
+    df_text list = {""};
+    json_t *counts = df_dit_count_formats(dit), *count;
+    const char *name;
+    json_object_foreach(counts, name, count)
+    {
+        df_text_list_add(&list, df_format("%d %s", (int)json_integer_value(count), name).text);
+    }
+    json_decref(counts);
+    return list;
+}
+
+df_status df_attach_lora(df_dit *dit, struct df_opened_lora *lora, const df_options *options,
+                         const df_observer *observer, df_arena *arena, df_error *err)
+{
+    const df_lora_choice choice = lora->choice;
+    const df_lora_result *r = &lora->result;
+    DF_TRY(df_lora_attach(dit, &lora->file, choice, arena, &lora->result, err));
+    if (r->unused && !options->lora_allow_unused)
+        return df_bad_input(err,
+                            "%s: %" PRId64 " of its tensors cannot be applied: %.600s. "
+                            "--lora-allow-unused goes on without them",
+                            choice.path, r->unused, r->first_unused.message);
+    if (r->unused)
+        df_note(observer, DF_NOTE_WARNING, "%s: leaving out %" PRId64 " tensors: %.600s",
+                choice.path, r->unused, r->first_unused.message);
+    df_note(observer, DF_NOTE_INFO, "LoRA: %s: %d module%s bound, at scale %g%s (strength %g)",
+            choice.path, r->modules, r->modules == 1 ? "" : "s", r->least_scale,
+            r->most_scale > r->least_scale ? df_format(" to %g", r->most_scale).text : "",
+            choice.strength);
+    return DF_OK;
+}
+
+static df_status open_loras(df_opened_dit *d, const df_options *o, const df_observer *observer,
+                            df_error *err)
+{
+    if (o->lora_count == 0)
+        return df_options_refuse(o, "lora-alpha lora-allow-unused", "without --lora", err);
+    while (d->lora_count < o->lora_count) {
+        struct df_opened_lora *lora = &d->loras[d->lora_count];
+        lora->choice = o->loras[d->lora_count++];
+        lora->choice.alpha = lora->choice.alpha != 0 ? lora->choice.alpha : o->lora_alpha;
+        DF_TRY(df_checkpoint_open(lora->choice.path, observer, &lora->file, err));
+        DF_TRY(df_attach_lora(&d->dit, lora, o, observer, &d->arena, err));
+    }
+    return DF_OK;
+}
+
+df_status df_opened_dit_open(const char *path, const df_options *options, bool refiner_optional,
+                             const df_observer *observer, df_opened_dit *out, df_error *err)
+{
+    const df_dit_options binding = {(df_qkv_order)options->qkv_layout, refiner_optional};
+    const df_dit *dit = &out->dit;
+    const char *own_path = df_arena_printf(&out->arena, "%s", path);
+    if (!own_path)
+        return df_out_of_memory(err);
+    DF_TRY(df_checkpoint_open_needed(own_path, df_text_encoder_needs, observer, &out->file, err));
+    DF_TRY(df_dit_bind(&out->file, binding, observer, &out->arena, &out->dit, err));
+    df_note(observer, DF_NOTE_INFO,
+            "model: %s layout%s, %d blocks of width %" PRId64 "; QKV %s (%s); fc1 %s; linears: %s",
+            dit->layout, dit->size.table_rows ? ", pruned" : "", dit->size.blocks, dit->size.width,
+            df_qkv_order_name(dit->qkv.order), dit->qkv.reason,
+            dit->identity.diffusers ? "up then gate" : "gate then up", formats_text(dit).text);
+    return open_loras(out, options, observer, err);
+}
+
+void df_opened_dit_close(df_opened_dit *d)
+{
+    for (int i = 0; i < d->lora_count; i++)
+        df_checkpoint_close(&d->loras[i].file);
+    df_checkpoint_close(&d->file);
+    df_arena_free(&d->arena);
+    d->lora_count = 0;
+}
+
+df_status df_opened_dit_rebind(const df_opened_dit *d, df_qkv_order order,
+                               const df_observer *observer, df_arena *arena, df_dit **out,
+                               df_error *err)
+{
+    df_dit *dit = df_arena_new(arena, df_dit, 1);
+    df_lora_result result;
+    if (!dit)
+        return df_out_of_memory(err);
+    DF_TRY(df_dit_bind(&d->file, (df_dit_options){order, true}, observer, arena, dit, err));
+    for (int i = 0; i < d->lora_count; i++)
+        DF_TRY(df_lora_attach(dit, &d->loras[i].file, d->loras[i].choice, arena, &result, err));
+    *out = dit;
+    return DF_OK;
+}
+
+df_status df_opened_dit_follow(const df_opened_dit *opened, df_options *o, df_error *err)
+{
+    const df_dit *dit = &opened->dit;
+    const int steps = dit->heads.count;
+    const df_text when =
+        df_format("to MiniMax-H3-Image, whose heads are made for its own %d steps of Euler", steps);
+    if (steps == 0)
+        return DF_OK;
+    DF_TRY(df_options_refuse(o, "sigmas shift-video shift-audio", when.text, err));
+    DF_TRY(df_options_refuse(o, o->steps != steps ? "steps" : "", when.text, err));
+    DF_TRY(df_options_refuse(o, o->sampler ? "sampler" : "", when.text, err));
+    o->steps = steps;
+    o->sigma_count = steps + 1;
+    o->shift_video = o->shift_audio = 1;
+    memcpy(o->sigmas, dit->heads.sigmas, (size_t)o->sigma_count * sizeof *o->sigmas);
+    return DF_OK;
+}
+
+df_status df_opened_dit_protect(const df_opened_dit *d, const df_options *options,
+                                const char *output, df_error *err)
+{
+    for (int i = 0; i < d->lora_count; i++)
+        DF_TRY(df_options_protect_checkpoint(options, output, &d->loras[i].file, err));
+    DF_TRY(df_options_protect(options, output, d->dit.heads.file, err));
+    return df_options_protect_checkpoint(options, output, &d->file, err);
+}
+
+void df_opened_dit_report(const df_opened_dit *d, json_t *report)
+{
+    df_json_set(report, "model", df_dit_json(&d->dit));
+    if (d->lora_count == 0)
+        return;
+    json_t *list = json_array();
+    for (const struct df_opened_lora *l = d->loras; l < d->loras + d->lora_count; l++)
+        json_array_append_new(
+            list, json_pack("{s:o, s:f, s:i, s:f, s:f, s:I}", "path", df_json_text(l->choice.path),
+                            "strength", l->choice.strength, "modules", l->result.modules,
+                            "least_scale", l->result.least_scale, "most_scale",
+                            l->result.most_scale, "unused_tensors", (json_int_t)l->result.unused));
+    df_json_set(report, "loras", list);
+}
+
+json_t *df_opened_dit_lora_digest(const df_opened_dit *d)
+{
+    df_digest digest = {{0}};
+    for (int i = 0; i < d->lora_count; i++) {
+        const df_lora_choice choice = d->loras[i].choice;
+        const df_digest file = df_checkpoint_fingerprint(&d->loras[i].file);
+        const char *alpha = df_checkpoint_metadata(&d->loras[i].file, "alpha");
+        if (!alpha)
+            alpha = df_checkpoint_metadata(&d->loras[i].file, "lora_adapter_metadata");
+        const double factors[] = {choice.strength, choice.alpha};
+        digest = df_digest_add(df_digest_add(digest, &file, sizeof file), factors, sizeof factors);
+        digest = df_digest_add_text(digest, alpha ? alpha : "");
+    }
+    return json_string(df_digest_text(&digest).text);
+}
+
+int64_t df_opened_dit_heap_bytes(const df_opened_dit *d)
+{
+    int64_t bytes = d->arena.bytes + df_checkpoint_heap_bytes(&d->file);
+    for (int i = 0; i < d->lora_count; i++)
+        bytes += df_checkpoint_heap_bytes(&d->loras[i].file);
+    return bytes;
+}
+
+json_t *df_dit_json(const df_dit *dit)
+{
+    const df_dit_size *s = &dit->size;
+    return json_pack(
+        "{s:s, s:b, s:b, s:o, s:s, s:s, s:s, s:i, s:i, s:I, s:I, s:I, s:I, s:I, s:i, s:o}",
+        "layout", dit->layout, "pruned", s->table_rows != 0, "synthetic",
+        df_checkpoint_metadata(dit->checkpoint, "ditfuse.synthetic") != NULL, "prefix",
+        df_json_text(dit->identity.prefix.text), "qkv_order", df_qkv_order_name(dit->qkv.order),
+        "qkv_order_from", dit->qkv.reason, "fc1_order",
+        dit->identity.diffusers ? "up, gate" : "gate, up", "blocks", s->blocks, "refiner_blocks",
+        s->refiner_blocks, "hidden_size", (json_int_t)s->width, "heads", (json_int_t)s->heads,
+        "ffn_size", (json_int_t)s->ffn, "text_dim", (json_int_t)s->text_dim, "time_dim",
+        (json_int_t)s->time_dim, "step_heads", dit->heads.count, "formats",
+        df_dit_count_formats(dit));
+}
+
+void df_check_qkv_order(const df_dit *dit, const df_observer *observer)
+{
+    if (df_checkpoint_metadata(dit->checkpoint, "ditfuse.synthetic"))
+        return;
+    const df_qkv_order seen = df_qkv_order_from_values(&dit->blocks[0].layers[DF_BLOCK_QKV]);
+    if (seen != DF_QKV_AUTO && seen != dit->qkv.order)
+        df_note(observer, DF_NOTE_WARNING,
+                "qkv_proj is read as %s, but its values look %s; if the result is noise, pass "
+                "--qkv-layout %s",
+                df_qkv_order_name(dit->qkv.order), df_qkv_order_name(seen),
+                df_qkv_order_name(seen));
+}

@@ -1,0 +1,48 @@
+/* A DiT with its files and its LoRAs, and whatever it dictates about sampling. */
+#ifndef DF_PIPELINE_OPENED_DIT_H
+#define DF_PIPELINE_OPENED_DIT_H
+
+#include "options/options.h"
+
+/* Zeroed, it is closed. It must not move. */
+typedef struct df_opened_dit {
+    df_arena arena;
+    df_checkpoint file;
+    df_dit dit;
+    int lora_count;
+    struct df_opened_lora {
+        df_checkpoint file;
+        df_lora_choice choice;
+        df_lora_result result;
+    } loras[DF_MAX_LORAS];
+} df_opened_dit;
+
+/* Says what it found. Close `out` after a failure too. */
+df_status df_opened_dit_open(const char *path, const df_options *options, bool refiner_optional,
+                             const df_observer *observer, df_opened_dit *out, df_error *err);
+void df_opened_dit_close(df_opened_dit *opened);
+/* Binds the same files again, in `arena` and with another QKV order. */
+df_status df_opened_dit_rebind(const df_opened_dit *opened, df_qkv_order order,
+                               const df_observer *observer, df_arena *arena, df_dit **out,
+                               df_error *err);
+/* Attaches one more LoRA, whose `file` and `choice` are set, as the options allow. */
+df_status df_attach_lora(df_dit *dit, struct df_opened_lora *lora, const df_options *options,
+                         const df_observer *observer, df_arena *arena, df_error *err);
+
+/* A model with a head for each step sets the options of its schedule, and refuses others. */
+df_status df_opened_dit_follow(const df_opened_dit *opened, df_options *options, df_error *err);
+/* Refuses if an output would replace one of its files. */
+df_status df_opened_dit_protect(const df_opened_dit *opened, const df_options *options,
+                                const char *output, df_error *err);
+/* Adds `model`, and any `loras`. */
+void df_opened_dit_report(const df_opened_dit *opened, json_t *report);
+/* What tells its LoRAs and their scales from others. */
+json_t *df_opened_dit_lora_digest(const df_opened_dit *opened);
+int64_t df_opened_dit_heap_bytes(const df_opened_dit *opened);
+
+/* The layout, QKV order, sizes and formats. */
+json_t *df_dit_json(const df_dit *dit);
+/* Warns if block 0's values point to the other QKV order. */
+void df_check_qkv_order(const df_dit *dit, const df_observer *observer);
+
+#endif

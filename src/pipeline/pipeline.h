@@ -1,0 +1,89 @@
+/* What stays open between calls, and the frame of one call.
+ *
+ * A public pipeline and a resident transformer keep one for many calls. A file-to-file task has one
+ * for its one call. */
+#ifndef DF_PIPELINE_PIPELINE_H
+#define DF_PIPELINE_PIPELINE_H
+
+#include "base/lock.h"
+#include "ditfuse/pipeline.h"
+#include "pipeline/models.h"
+#include "pipeline/plan/linear_timing.h"
+#include "stages/denoise/denoiser.h"
+
+typedef struct df_call {
+    df_options *options;
+    const char *output; /* the file that it writes; NULL if none, or on a rank but the first */
+    const df_observer *observer;
+    df_error *err;
+    json_t *report;
+} df_call;
+
+/* The device's speed, measured for the first plan. Zeroed, nothing is. */
+typedef struct df_rates {
+    df_ceilings peak;
+    double upload; /* bytes a second; 0 if it was not measured */
+    df_linear_timing *linears;
+} df_rates;
+
+/* What a report says of a call's main stage. */
+typedef struct df_stage_summary {
+    bool taken;
+    df_text activations;
+    int64_t chunk_rows, resident_bytes, streamed_bytes;
+} df_stage_summary;
+
+/* It must not move. */
+struct df_pipeline {
+    df_options options; /* of df_pipeline_open or df_dit_open */
+    bool keeps_weights; /* beyond the stage that loaded them */
+    df_lock lock;
+    df_observer observer; /* passes on to the call's; all that outlives a call holds this one */
+
+    df_models models;
+    df_device *device;
+    df_text fresh_arithmetic; /* df_device_arithmetic, before any attention mode was used */
+    df_read_ahead *reader;
+    df_weight_store weights;
+    df_chosen_kernels kernels;
+    df_rates rates;
+
+    /* The rest is the current call's. `call.options` is NULL between calls. */
+    df_call call;
+    df_team *team;            /* NULL for one process */
+    df_engine_options engine; /* with its budgets, once it uses the device */
+    df_usage usage;
+    df_stage stage; /* the main one: the DiT's, or what the lab measures */
+    df_stage_summary summary;
+};
+
+void df_pipeline_init(df_pipeline *pipeline);
+/* Closes all that it has opened. */
+void df_pipeline_finish(df_pipeline *pipeline);
+
+/* Runs `work` as a call. That is: waits for any other, joins the ranks, checks the options and the
+ * files that they name, and at the end delivers the report and gives all ranks one status. */
+df_status df_pipeline_call(df_pipeline *pipeline, df_call call, char **report,
+                           df_status (*work)(df_pipeline *pipeline, void *user), void *user);
+/* Only the start and the end of that, for work within another pipeline's call. The first takes over
+ * `call.report`; call the second only if it succeeded. */
+df_status df_pipeline_enter(df_pipeline *pipeline, df_call call);
+void df_pipeline_leave(df_pipeline *pipeline);
+
+/* Whether this process writes the files. */
+static inline bool df_pipeline_leads(const df_pipeline *pipeline)
+{
+    return df_team_rank(pipeline->team) == 0;
+}
+
+/* Opens the device unless it is open, waits for its turn, finds the budgets and opens `stage`. With
+ * several ranks it checks that they have one job, so open the models and any `input` first. */
+df_status df_pipeline_use_device(df_pipeline *pipeline, const df_checkpoint *input);
+/* For a stage of this call. `held_bytes` is the caller's own host memory. */
+df_stage_context df_pipeline_context(df_pipeline *pipeline, int64_t held_bytes);
+/* Says what was chosen for the fitted main stage, and allocates its memory. */
+df_status df_pipeline_allocate(df_pipeline *pipeline);
+/* The same where that is a denoiser. */
+df_status df_pipeline_allocate_denoiser(df_pipeline *pipeline, const df_denoiser *denoiser);
+
+#endif

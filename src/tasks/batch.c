@@ -1,0 +1,366 @@
+/* All that can be refused is checked before the first clip: every name, and the plan for the
+ * longest prompt. Prompts are encoded together, into the disk cache, where each clip then finds its
+ * own. */
+#include "tasks/batch.h"
+
+#include <inttypes.h>
+#include <stdlib.h>
+#include <string.h>
+
+#include "base/cache.h"
+#include "media/prompt_file.h"
+#include "options/identity.h"
+#include "pipeline/plan/plan.h"
+#include "pipeline/ranks.h"
+#include "pipeline/seed.h"
+#include "tasks/batch_record.h"
+
+#define BYTES_PER_CLIP (4 * DF_KIB) /* of host memory, in the report and the record */
+
+typedef struct prompt {
+    const char *text;
+    int64_t tokens;
+    df_digest ids;
+} prompt;
+
+typedef struct batch {
+    df_job *job;
+    df_options unnumbered; /* as they were given, with the first seed */
+    df_scene scene;
+    prompt *prompts;
+    int prompt_count, each, total; /* `each` prompt has so many of the `total` clips */
+    df_digest shared;              /* of the settings that all clips have */
+    df_batch_record record;
+    int32_t *histories; /* each clip's df_clip_history */
+    int encoded;        /* prompts before this one need no encoding */
+    json_t *clips;      /* the report's */
+    df_arena names;     /* of the current clip's files */
+} batch;
+
+static df_status split_lines(batch *b, char *text)
+{
+    df_job *job = b->job;
+    int64_t lines = 1;
+    for (const char *c = text; (c = strchr(c, '\n')) != NULL; c++)
+        lines++;
+    b->prompts = df_arena_new(&job->arena, prompt, lines);
+    if (!b->prompts)
+        return df_out_of_memory(job->err);
+    for (char *rest = NULL, *line = strtok_r(text, "\n", &rest); line;
+         line = strtok_r(NULL, "\n", &rest))
+        if (line[strspn(line, " \t")])
+            b->prompts[b->prompt_count++].text = line;
+    return b->prompt_count ? DF_OK
+                           : df_bad_input(job->err, "%s holds no prompt; write one on each line",
+                                          job->options.prompts);
+}
+
+static df_status read_prompts(batch *b)
+{
+    df_job *job = b->job;
+    const df_options *o = &job->options;
+    const char *text = NULL;
+    if (o->prompts && (job->paths[1] || o->prompt_file))
+        return df_bad_input(job->err,
+                            "--prompts takes the place of -p and --prompt-file; give only one");
+    if (o->prompts) {
+        DF_TRY(df_read_prompt_file(o->prompts, &job->arena, &text, job->err));
+        return split_lines(b, (char *)text); /* which is the arena's */
+    }
+    b->prompts = df_arena_new(&job->arena, prompt, b->prompt_count = 1);
+    if (!b->prompts)
+        return df_out_of_memory(job->err);
+    return df_scene_load_prompt(o, job->paths[1], job->observer, &job->arena, &b->prompts[0].text,
+                                job->err);
+}
+
+static df_status count_clips(batch *b)
+{
+    df_job *job = b->job;
+    const int64_t each = df_max(job->options.count, 1), total = each * b->prompt_count;
+    if (total > DF_MAX_BATCH)
+        return df_bad_input(job->err, "that makes %" PRId64 " clips, and a batch has at most %d",
+                            total, DF_MAX_BATCH);
+    b->each = (int)each;
+    b->total = (int)total;
+    b->histories = df_arena_new(&job->arena, int32_t, total);
+    return b->histories ? DF_OK : df_out_of_memory(job->err);
+}
+
+typedef struct numbering {
+    df_arena *arena;
+    int number;
+    bool failed;
+} numbering;
+
+/* clip.mp4 becomes clip-001.mp4. */
+static const char *numbered(void *user, const char *path)
+{
+    numbering *n = user;
+    const char *slash = strrchr(path, '/'), *dot = strrchr(slash ? slash : path, '.');
+    const int stem = (int)(dot ? (size_t)(dot - path) : strlen(path));
+    const char *name = df_arena_printf(n->arena, "%.*s-%03d%s", stem, path, n->number, path + stem);
+    n->failed |= !name;
+    return name;
+}
+
+/* Gives the call the seed and the files of clip `index`, from 0. There is one report for all. */
+static df_status turn_to(batch *b, int index)
+{
+    df_job *job = b->job;
+    df_call *call = &job->pipeline.call;
+    numbering n = {&b->names, index + 1};
+    df_arena_free(&b->names);
+    job->options = b->unnumbered;
+    job->options.seed += (uint64_t)(index % b->each);
+    df_options_change_outputs(&job->options, numbered, &n);
+    job->options.json = b->unnumbered.json;
+    call->output = call->output ? numbered(&n, job->output) : NULL;
+    b->scene.prompt = b->prompts[index / b->each].text;
+    return n.failed ? df_out_of_memory(job->err) : DF_OK;
+}
+
+static df_digest settings_of(const batch *b, int index)
+{
+    const df_digest *ids = &b->prompts[index / b->each].ids;
+    const uint64_t seed = b->unnumbered.seed + (uint64_t)(index % b->each);
+    return df_digest_add(df_digest_add(b->shared, ids, sizeof *ids), &seed, sizeof seed);
+}
+
+/* Gives `work` a new clip of the current scene. */
+static df_status with_clip(batch *b, int index,
+                           df_status (*work)(batch *b, df_clip *clip, int index))
+{
+    df_job *job = b->job;
+    DF_TRY(turn_to(b, index));
+    df_clip *clip =
+        df_clip_new(&job->pipeline, &b->scene, job->arena.bytes + b->total * BYTES_PER_CLIP);
+    const df_status status = clip ? work(b, clip, index) : df_out_of_memory(job->err);
+    df_clip_free(clip);
+    return status;
+}
+
+static df_status tokenize(batch *b, df_clip *clip, int index)
+{
+    prompt *p = &b->prompts[index / b->each];
+    DF_TRY_IN(df_clip_tokenize(clip, &clip->arena), b->job->err, "prompt %d", index / b->each + 1);
+    p->tokens = clip->sequence.count;
+    p->ids = df_digest_add((df_digest){{0}}, clip->sequence.ids,
+                           p->tokens * (int64_t)sizeof *clip->sequence.ids);
+    return DF_OK;
+}
+
+/* Checks each clip's files, and lists it in the report. */
+static df_status list_clips(batch *b)
+{
+    df_job *job = b->job;
+    const df_pipeline *p = &job->pipeline;
+    b->clips = json_array();
+    df_job_report(job, "clips", json_incref(b->clips));
+    for (int i = 0; i < b->total; i++) {
+        DF_TRY(turn_to(b, i));
+        DF_TRY(df_options_check_files(&job->options, p->call.output, job->err));
+        DF_TRY(df_models_protect(&p->models, &job->options, p->call.output, job->err));
+        DF_TRY(df_job_protect(job, b->record.path));
+        if (json_array_append_new(b->clips,
+                                  json_pack("{s:o*, s:o, s:s}", "output",
+                                            p->call.output ? df_json_text(p->call.output) : NULL,
+                                            "prompt", df_json_text(b->scene.prompt), "seed",
+                                            df_format("%" PRIu64, job->options.seed).text)) != 0)
+            return df_out_of_memory(job->err);
+    }
+    return DF_OK;
+}
+
+static df_status digest_shared_settings(batch *b, const df_clip *clip)
+{
+    static const char *const others[] = {"prompt", "tokens", "seed", DF_SETTINGS_NOTES};
+    json_t *settings = df_clip_settings_json(clip);
+    for (size_t i = 0; i < DF_COUNT(others); i++)
+        json_object_del(settings, others[i]);
+    char *text = json_dumps(settings, JSON_COMPACT);
+    json_decref(settings);
+    if (!text)
+        return df_out_of_memory(b->job->err);
+    b->shared = df_digest_add_text((df_digest){{0}}, text);
+    free(text);
+    return DF_OK;
+}
+
+static df_status plan_longest(batch *b, df_clip *clip, int index)
+{
+    (void)index;
+    DF_TRY(df_clip_begin(clip));
+    if (!b->unnumbered.dry_run) /* which reads no weights */
+        DF_TRY(digest_shared_settings(b, clip));
+    DF_TRY(df_plan_fit(clip));
+    return df_plan_announce(clip);
+}
+
+static df_status plan(batch *b)
+{
+    df_pipeline *p = &b->job->pipeline;
+    df_digest all = {{0}};
+    int longest = 0;
+    for (int i = 0; i < b->prompt_count; i++) {
+        DF_TRY(with_clip(b, i * b->each, tokenize));
+        all = df_digest_add(all, &b->prompts[i].ids, sizeof all);
+        longest = b->prompts[i].tokens > b->prompts[longest].tokens ? i : longest;
+    }
+    if (p->team)
+        DF_TRY(df_ranks_compare(p, json_pack("{s:s}", "its prompts", df_digest_text(&all).text)));
+    DF_TRY(list_clips(b));
+    return with_clip(b, longest * b->each, plan_longest);
+}
+
+/* Finds what an earlier run of the command has done. A clip that is gone is made again. */
+static df_status look_back(batch *b)
+{
+    df_job *job = b->job;
+    int counts[DF_CLIP_DIFFERENT + 1] = {0};
+    for (int i = 0; i < b->total && b->record.path; i++) {
+        df_clip_history history = df_batch_record_find(&b->record, i + 1, settings_of(b, i));
+        DF_TRY(turn_to(b, i));
+        if (history == DF_CLIP_FINISHED && !df_path_exists(job->pipeline.call.output))
+            history = DF_CLIP_NEW;
+        b->histories[i] = (int32_t)history;
+        counts[history]++;
+    }
+    if (counts[DF_CLIP_DIFFERENT] && b->unnumbered.resume)
+        return df_bad_input(
+            job->err,
+            "cannot resume: by %s, %d of the clips had another prompt, seed, model or options. "
+            "Give the same ones, or leave out --resume to make those anew",
+            b->record.path, counts[DF_CLIP_DIFFERENT]);
+    if (counts[DF_CLIP_DIFFERENT])
+        df_note(
+            job->observer, DF_NOTE_WARNING,
+            "an interrupted batch had other settings for %d of these clips, so they are made anew",
+            counts[DF_CLIP_DIFFERENT]);
+    if (counts[DF_CLIP_FINISHED])
+        df_note(job->observer, DF_NOTE_INFO, "%d of the %d clips were finished before",
+                counts[DF_CLIP_FINISHED], b->total);
+    return df_team_broadcast(job->pipeline.team, b->histories,
+                             b->total * (int64_t)sizeof *b->histories, job->err);
+}
+
+/* Runs `work` with a report of its own, and passes on some of that to the clip's entry. */
+static df_status apart(batch *b, int index, df_status (*work)(batch *b, df_clip *clip, int index))
+{
+    static const char *const kept[] = {"text_tokens", "prompt_cached", "resumed_steps",
+                                       "stage_s",     "density",       "attention_error"};
+    df_call *call = &b->job->pipeline.call;
+    call->report = json_object();
+    const df_status status = with_clip(b, index, work);
+    for (size_t i = 0; i < DF_COUNT(kept); i++)
+        if (json_object_get(call->report, kept[i]))
+            json_object_set(json_array_get(b->clips, (size_t)index), kept[i],
+                            json_object_get(call->report, kept[i]));
+    json_decref(call->report);
+    call->report = b->job->report;
+    return status;
+}
+
+static df_status encode(batch *b, df_clip *clip, int index)
+{
+    df_note(b->job->observer, DF_NOTE_INFO, "prompt %d of %d", index / b->each + 1,
+            b->prompt_count);
+    DF_TRY(df_clip_tokenize(clip, &clip->arena));
+    clip->promised_bytes = df_clip_bytes(clip);
+    DF_TRY(df_clip_allocate(clip));
+    return df_clip_run(clip, DF_STAGE_TEXT, DF_STAGE_CONDITIONS);
+}
+
+/* From the prompt of clip `index` on, as many as the cache will surely keep until they are used. */
+static df_status encode_ahead(batch *b, int index)
+{
+    df_pipeline *p = &b->job->pipeline;
+    char folder[PATH_MAX];
+    if (index / b->each < b->encoded || b->prompt_count == 1)
+        return DF_OK;
+    int64_t room = df_cache_folder(DF_CACHE_ENCODING, folder, NULL) == DF_OK
+                       ? df_cache_limit(DF_CACHE_ENCODING) / 2
+                       : 0;
+    DF_TRY(df_team_broadcast(p->team, &room, sizeof room, p->call.err));
+    for (int i = index; i < b->total && room > 0; i++) {
+        const int number = i / b->each;
+        if (b->histories[i] == DF_CLIP_FINISHED || number < b->encoded)
+            continue;
+        DF_TRY(apart(b, i, encode));
+        room -= 4 * b->prompts[number].tokens * p->models.text_encoder->width;
+        b->encoded = number + 1;
+    }
+    return DF_OK;
+}
+
+static df_status make(batch *b, df_clip *clip, int index)
+{
+    df_job *job = b->job;
+    const char *output = job->pipeline.call.output;
+    const df_digest settings = settings_of(b, index);
+    df_note(job->observer, DF_NOTE_INFO, "clip %d of %d: %s, seed %" PRIu64, index + 1, b->total,
+            output ? output : "", job->options.seed);
+    job->options.resume |= b->histories[index] == DF_CLIP_BEGUN;
+    clip->follows_another = true;
+    DF_TRY(df_clip_begin(clip));
+    DF_TRY(df_batch_record_set(&b->record, index + 1, settings, false, job->err));
+    DF_TRY(df_clip_generate(clip));
+    DF_TRY(df_batch_record_set(&b->record, index + 1, settings, true, job->err));
+    df_state_remove(&clip->sampling.state);
+    return DF_OK;
+}
+
+static df_status make_all(batch *b)
+{
+    for (int i = 0; i < b->total; i++) {
+        const bool finished = b->histories[i] == DF_CLIP_FINISHED;
+        json_object_set_new(json_array_get(b->clips, (size_t)i), "finished_before",
+                            json_boolean(finished));
+        if (finished)
+            continue;
+        DF_TRY(encode_ahead(b, i));
+        DF_TRY_IN(apart(b, i, make), b->job->err, "clip %d of %d", i + 1, b->total);
+    }
+    df_batch_record_remove(&b->record);
+    return DF_OK;
+}
+
+static df_status run(batch *b)
+{
+    df_job *job = b->job;
+    df_pipeline *p = &job->pipeline;
+    DF_TRY(df_clip_check_output(p, false));
+    DF_TRY(read_prompts(b));
+    DF_TRY(count_clips(b));
+    if (p->call.output) {
+        const char *path = df_arena_printf(&job->arena, "%s.batch.json", job->output);
+        DF_TRY(path ? df_batch_record_open(path, &b->record, job->err)
+                    : df_out_of_memory(job->err));
+    }
+    p->keeps_weights = true;
+    DF_TRY(df_clip_set_up(p, job->paths[0], b->prompts[0].text, &job->arena, &b->scene));
+    DF_TRY(df_choose_seed(p, df_batch_record_seed(&b->record)));
+    df_batch_record_set_seed(&b->record, job->options.seed);
+    b->unnumbered = job->options;
+    DF_TRY(plan(b));
+    if (b->unnumbered.dry_run)
+        return DF_OK;
+    DF_TRY(look_back(b));
+    return make_all(b);
+}
+
+df_status df_batch_run(df_job *job)
+{
+    batch *b = df_arena_new(&job->arena, batch, 1);
+    if (!b)
+        return df_out_of_memory(job->err);
+    b->job = job;
+    b->unnumbered = job->options;
+    const df_status status = run(b);
+    job->options = b->unnumbered;
+    job->pipeline.call.output = NULL; /* its name is about to go */
+    json_decref(b->clips);
+    df_batch_record_close(&b->record);
+    df_arena_free(&b->names);
+    return status;
+}
