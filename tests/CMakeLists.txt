@@ -96,7 +96,7 @@ list(REMOVE_ITEM test_names backend_backward backend_fast_attention codegen_cuda
   codegen_on_host codegen_property codegen_vectorised function_gradients function_values graph_chain
   stages_attention_policy stages_audio_codec tasks_convert pipeline_determinism
   pipeline_generate pipeline_no_lost_work pipeline_ranks_cases pipeline_ranks_failures
-  stages_video_codec)
+  stages_video_codec options_identity)
 test_set(sanitized ${test_names})
 
 add_subdirectory(gpusim)
@@ -122,6 +122,8 @@ file(GENERATE OUTPUT ${object_list} CONTENT "\"$<JOIN:$<TARGET_OBJECTS:core>,\"\
 target_compile_definitions(test_layers_symbols PRIVATE
   DITFUSE_NM="${CMAKE_NM}" DITFUSE_OBJECT_LIST="${object_list}")
 
+add_dependencies(test_pipeline_resident example_pipeline)
+target_compile_definitions(test_pipeline_resident PRIVATE DITFUSE_EXAMPLE="$<TARGET_FILE:example_pipeline>")
 add_dependencies(test_function_api example_fuse)
 target_compile_definitions(test_function_api PRIVATE DITFUSE_EXAMPLE="$<TARGET_FILE:example_fuse>")
 
@@ -188,6 +190,7 @@ simulated(kernels CI 89 SMALL 80 86 90 100 120 121)
 simulated(jobs WHOLE 89)
 simulated(standard_clip WHOLE 89)
 simulated(spot CI 89)
+simulated(resident CI 89)
 simulated(host CI 89)
 simulated(scale WHOLE 120)
 simulated(attention CI 89 WHOLE 86)

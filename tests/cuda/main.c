@@ -106,7 +106,8 @@ int main(int argc, char **argv)
                                 &standard_clip_tests,
                                 &spot_check_tests,
                                 &host_tests,
-                                &scale_tests};
+                                &scale_tests,
+                                &resident_tests};
     struct CMUnitTest tests[512];
     size_t count = 0;
     for (size_t i = 0; i < (small ? 3 : DF_COUNT(lists)); i++)

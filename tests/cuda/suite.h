@@ -14,7 +14,8 @@ typedef struct test_list {
 extern const test_list kernel_tests, region_tests, case_tests, failure_tests, full_size_tests;
 extern const test_list attention_tests, attention_case_tests, attention_size_tests, format_tests;
 extern const test_list audio_tests, text_tests, video_tests, clip_tests, lab_tests, rank_tests;
-extern const test_list standard_clip_tests, spot_check_tests, host_tests, scale_tests;
+extern const test_list standard_clip_tests, spot_check_tests, host_tests, scale_tests,
+    resident_tests;
 
 /* Between with_gpu's setup and teardown: the device, and the paths that passed their self-tests. */
 extern df_device *gpu;
