@@ -7,7 +7,8 @@ def swiglu(gate, up):
     return gate * ditfuse.sigmoid(gate) * up
 """
 
-from ._clips import Cancelled, InputError, Progress, convert, decode, denoise, generate
+from ._calls import Progress
+from ._clips import convert, decode, denoise, generate
 from ._compile import Compiled, compile
 from ._elementwise import (
     abs,
@@ -61,8 +62,9 @@ from ._elementwise import (
     where,
 )
 from ._gradient import grad, value_and_grad, vjp
-from ._library import Error, GraphError
+from ._library import Cancelled, Error, GraphError, InputError, OutOfMemoryError
 from ._library import lib as _lib
+from ._pipeline import Clip, Pipeline
 from ._shapes import (
     broadcast_to,
     concatenate,
@@ -85,16 +87,25 @@ from ._shapes import (
     var,
 )
 from ._tracer import Tracer
+from ._transformer import Adapter, Condition, Memory, Preparation, Transformer
 
 __version__: str = _lib.df_version().decode()
 __all__ = [
+    "Adapter",
     "Cancelled",
+    "Clip",
     "Compiled",
+    "Condition",
     "Error",
     "GraphError",
     "InputError",
+    "Memory",
+    "OutOfMemoryError",
+    "Pipeline",
+    "Preparation",
     "Progress",
     "Tracer",
+    "Transformer",
     "abs",
     "absolute",
     "add",

@@ -15,6 +15,9 @@ TASK_COMPILE = 11
 TASK_GENERATE = 20
 TASK_DECODE = 21
 TASK_CONVERT = 25
+TASK_PIPELINE = 26
+TASK_CLIP = 27
+TASK_TRANSFORMER = 28
 BAD_INPUT = 2
 CANCELLED = 130
 NOTE_WARNING = 0
@@ -29,8 +32,28 @@ class GraphError(TypeError, ValueError):
     """An op was given operands, shapes, dtypes or indices that it does not take."""
 
 
+class InputError(Error, ValueError):
+    """A file, option or value was refused."""
+
+
+class OutOfMemoryError(Error, MemoryError):
+    """The work does not fit the host's or the GPU's memory, or the budget for it."""
+
+
+class Cancelled(Error):
+    """The progress callback asked to stop."""
+
+
 class Message(Structure):
-    _fields_ = [("text", ctypes.c_char * 1024)]
+    _fields_ = [("text", ctypes.c_char * 1023), ("out_of_memory", ctypes.c_bool)]
+
+    def check(self, status: int, refusal: type[Exception] = InputError) -> None:
+        if status == 0:
+            return
+        kind = {BAD_INPUT: refusal, CANCELLED: Cancelled}.get(status, Error)
+        # Under an MPI launcher, the library leaves the message with one rank.
+        text = self.text.decode(errors="replace") or "the job stopped; rank 0 has the reason"
+        raise (OutOfMemoryError if self.out_of_memory else kind)(text)
 
 
 class Layout(Structure):
@@ -64,7 +87,12 @@ class Progress(Structure):
         ("steps", c_int),
         ("fraction", c_double),
         ("rank", c_int),
+        ("plan", c_char_p),
     ]
+
+
+class OptionInfo(Structure):
+    _fields_ = [("name", c_char_p), ("value", c_char_p), ("help", c_char_p)]
 
 
 ProgressCallback = CFUNCTYPE(ctypes.c_bool, Pointer, POINTER(Progress))
@@ -85,6 +113,21 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "decode": _JOB,
     "denoise": _JOB,
     "convert": (_JOB[0], *_JOB[2:]),
+    "pipeline_open": (c_int, c_char_p, Pointer, POINTER(Observer), _OUT, _ERR),
+    "pipeline_generate": (c_int, Pointer, Pointer, Pointer, POINTER(Observer), _OUT, _ERR),
+    "pipeline_release": (c_int, Pointer, _ERR),
+    "pipeline_close": (None, Pointer),
+    "clip_save": (c_int, c_char_p, Pointer, Pointer, _ERR),
+    "dit_open": (c_int, c_char_p, Pointer, POINTER(Observer), _OUT, _ERR),
+    "dit_close": (None, Pointer),
+    "dit_set_adapters": (c_int, Pointer, Pointer, c_int, POINTER(Observer), _ERR),
+    "dit_prepare": (c_int, Pointer, Pointer, POINTER(Observer), _OUT, _ERR),
+    "dit_discard": (None, Pointer),
+    "dit_evaluate": (c_int, Pointer, Pointer, POINTER(Observer), _ERR),
+    "dit_measure": (c_int, Pointer, Pointer, Pointer, _ERR),
+    "dit_release": (c_int, Pointer, c_int64, _SIZES, _ERR),
+    "dit_set_budget": (c_int, Pointer, c_int64, _ERR),
+    "option_at": (POINTER(OptionInfo), c_int, ctypes.c_size_t),
     "report_free": (None, Pointer),
     "version": (c_char_p,),
     "options_new": (c_int, c_int, _OUT, _ERR),
@@ -140,12 +183,10 @@ def _load() -> ctypes.CDLL:
 lib = _load()
 
 
-def checked(function: Any, *arguments: object) -> None:
+def checked(function: Any, *arguments: object, refusal: type[Exception] = GraphError) -> None:
     """Calls a function that ends in a df_error, and raises what it reports."""
     message = Message()
-    status = function(*arguments, byref(message))
-    if status != 0:
-        raise (GraphError if status == BAD_INPUT else Error)(message.text.decode(errors="replace"))
+    message.check(function(*arguments, byref(message)), refusal)
 
 
 def made(function: Any, *arguments: object) -> Pointer:

@@ -1,10 +1,14 @@
+import io
 import os
 import signal
 from pathlib import Path
 
+import numpy as np
 import pytest
 
 import ditfuse as df
+from ditfuse._library import TASK_DENOISE
+from ditfuse._options import settings_of
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
 DIT = FIXTURES / "dit/comfy_pruned.safetensors"
@@ -90,7 +94,72 @@ def test_each_lora_of_a_list_is_an_option_of_its_own(tmp_path):
 
 
 def test_lora_alpha_is_for_every_lora_wherever_it_stands():
-    from ditfuse._clips import _settings
-
-    names = [name for name, _ in _settings({"lora": ["a", "b"], "lora_alpha": 8})]
+    names = [name for name, _ in settings_of(TASK_DENOISE, {"lora": ["a", "b"], "lora_alpha": 8})]
     assert names == ["lora-alpha", "lora", "lora"]
+
+
+@pytest.mark.parametrize(
+    ("options", "values"),
+    [
+        ({"lora": ("a", 0.5)}, [b"a:0.5"]),
+        ({"lora": ("a", "b")}, [b"a", b"b"]),
+        ({"lora": [(Path("a"), np.float32(2)), "b:3"]}, [b"a:2.0", b"b:3"]),
+        ({"sigmas": np.array([1, 0.5, 0])}, [b"1.0,0.5,0.0"]),
+        ({"fusion": ["on", "-qk_rope"], "steps": np.int64(3)}, [b"on,-qk_rope", b"3"]),
+        ({"resume": np.True_, "lora_allow_unused": np.False_}, [None]),
+    ],
+)
+def test_values_that_make_sense_are_taken(options, values):
+    assert [value for _, value in settings_of(TASK_DENOISE, options)] == values
+
+
+@pytest.mark.parametrize(
+    ("prompt", "options", "cause"),
+    [
+        (["a fox", "a wolf"], {}, "prompts=FILE"),
+        (b"a fox", {}, "the prompt must be a str, not bytes"),
+        (Path("prompt.txt"), {}, "the prompt must be a str"),
+        (7, {}, "the prompt must be a str"),
+        ("a", {"first_frame": io.BytesIO()}, "first_frame must be a path, a PIL image or an array"),
+        ("a", {"ref_image": [io.BytesIO()]}, "reference 1 must be"),
+        ("a", {"references": ["cat.png"]}, "each reference must be a pair"),
+        ("a", {"references": [("audio", np.zeros(9))]}, r"\(samples, rate\)"),
+        (None, {"prompt_file": io.StringIO("a")}, "prompt_file must be a path, not StringIO"),
+        ("a", {"save_latents": 3}, "save_latents must be a path, not int"),
+        ("a", {"vae": ["a", "b"]}, "vae must be a path, not list"),
+        ("a", {"lora": {"a": 1}}, "a lora must be"),
+        ("a", {"lora": [("a", "0.5")]}, "a lora must be"),
+        ("a", {"seed": [1, 2]}, "seed must be a str or a number, not list"),
+        ("a", {"steps": np.arange(3)}, "steps must be"),
+        ("a", {"sigmas": [[1, 0]]}, "each item of sigmas"),
+    ],
+)
+def test_no_other_value_becomes_text(tmp_path, prompt, options, cause):
+    with pytest.raises(TypeError, match=cause):
+        df.generate(prompt, tmp_path / "out.mp4", **SMALL, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_an_output_must_be_a_path():
+    with pytest.raises(TypeError, match="output must be a path, not BytesIO"):
+        df.denoise(DIT, REQUEST, io.BytesIO())
+
+
+@pytest.mark.parametrize("answer", [0, np.False_, "", []])
+def test_any_false_answer_but_none_cancels(tmp_path, answer):
+    with pytest.raises(df.Cancelled):
+        df.denoise(DIT, REQUEST, tmp_path / "out", progress=lambda _: answer)
+
+
+def test_a_lack_of_memory_is_not_bad_input(tmp_path):
+    with pytest.raises(df.OutOfMemoryError, match="the minimum for this job") as caught:
+        df.denoise(DIT, REQUEST, tmp_path / "out", max_memory="1M")
+    assert isinstance(caught.value, MemoryError)
+    assert not isinstance(caught.value, df.InputError)
+
+
+def test_a_batch_reports_its_clips_and_shows_its_plan(tmp_path):
+    seen = []
+    report = df.generate("a", tmp_path / "a.mp4", count=2, steps=1, progress=seen.append, **SMALL)
+    assert [Path(clip["output"]) for clip in report["clips"]] == sorted(tmp_path.iterdir())
+    assert [p.plan["plan"] for p in seen if p.plan] == [report["plan"]]
