@@ -80,7 +80,7 @@ typedef struct df_preparation df_preparation;
  * evaluated last holds activations on the device. */
 DF_API df_status df_dit_prepare(df_transformer *transformer, const df_dit_inputs *inputs,
                                 const df_observer *observer, df_preparation **out, df_error *err);
-/* Accepts NULL. */
+/* While the transformer or its GPU is busy, the memory goes with its next call. Accepts NULL. */
 DF_API void df_dit_discard(df_preparation *preparation);
 
 /* Evaluating */

@@ -60,6 +60,11 @@ def generate(
         return _run(_library.TASK_GENERATE, lib.df_generate, words, options, progress, first)
 
     # Only a pipeline takes pictures and sound from memory.
+    if options.get("count") or options.get("prompts"):
+        raise _library.InputError(
+            "a batch takes its keyframes and references as files; for those in memory, call a "
+            "Pipeline's generate for each clip"
+        )
     if output is None and not options.get("dry_run"):
         raise _library.InputError("generate needs an output; a Pipeline gives a clip as arrays")
     kept = options_of(_library.TASK_PIPELINE).keys() - options_of(_library.TASK_CLIP).keys()

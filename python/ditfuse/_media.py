@@ -147,13 +147,20 @@ def _set_sound(source: Source, name: str, value: Any) -> None:
     source.values = pointer_to(samples, ctypes.c_float)
 
 
+def _is_one_reference(kind: str, items: Any) -> bool:
+    """Whether a sequence is a sound's (samples, rate), or a film's pictures."""
+    if not items or is_path(items[0]) or isinstance(items[0], list | tuple):
+        return False
+    return kind == "audio" or (kind == "video" and getattr(items[0], "ndim", 3) < 4)
+
+
 def gather_references(references: Iterable[Reference], options: dict[str, object]) -> list[Any]:
     """Takes `ref_image` and its like out of `options`. They follow `references`."""
     gathered: list[Any] = list(references)
     for key in [key for key in options if key.replace("-", "_") in (f"ref_{k}" for k in KINDS)]:
         value = options.pop(key)
-        is_sound = isinstance(value, tuple) and value and is_array(value[0]) and key[4:] == "audio"
-        items = value if isinstance(value, list | tuple) and not is_sound else [value]
+        several = isinstance(value, list | tuple) and not _is_one_reference(key[4:], value)
+        items: Any = value if several else [value]
         gathered += [(key[4:], item) for item in items if item is not None and item is not False]
     for reference in gathered:
         if not isinstance(reference, list | tuple) or len(reference) not in (2, 3):

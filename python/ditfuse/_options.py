@@ -97,6 +97,9 @@ def settings_of(task: int, options: Mapping[str, object]) -> Iterator[Setting]:
     for key, value in sorted(options.items(), key=lambda item: item[0] != "lora_alpha"):
         name = key.replace("_", "-")
         is_flag = isinstance(value, bool | np.bool_)
+        takes = options_of(task).get(name, "")
+        if is_flag and not value and (takes == "LIST" or "off" in takes):
+            raise TypeError(f'{key} is not a flag, so it takes a str such as "off", not False')
         if value is None or (is_flag and not value):
             continue
         if is_flag or name not in options_of(task):  # which the library refuses by its name
@@ -106,7 +109,7 @@ def settings_of(task: int, options: Mapping[str, object]) -> Iterator[Setting]:
             loras: Any = value if several else [value]
             yield from ((name, _lora(lora)) for lora in loras)
         else:
-            yield name, _value(key, options_of(task)[name], value)
+            yield name, _value(key, takes, value)
 
 
 @contextmanager

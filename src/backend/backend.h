@@ -108,7 +108,7 @@ typedef struct df_weight_room {
 } df_weight_room;
 
 typedef struct df_memory_left {
-    int64_t device;   /* that a job can have, counting the next */
+    int64_t device;   /* that a job can have, counting the next; on a full card, less than that */
     int64_t overhead; /* that the device has taken there for itself */
     int64_t host;     /* the most that the process holds for the device's sake */
     int64_t

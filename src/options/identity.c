@@ -4,8 +4,10 @@
 
 #include "options/table.h"
 
-#define EACH_OPTION(o)                                                                             \
-    for (const df_option *o = df_option_table; (o) < df_option_table + df_option_count; (o)++)
+static const df_option *table_end(void)
+{
+    return df_option_table + df_option_count;
+}
 
 static df_text key_of(const df_option *option)
 {
@@ -53,7 +55,7 @@ json_t *df_options_identity(const df_options *options, unsigned with, unsigned w
     const df_options defaults = df_options_default(options->task);
     json_t *identity = json_object();
     for (int late = 0; late < 2; late++)
-        EACH_OPTION (o) {
+        for (const df_option *o = df_option_table; o < table_end(); o++) {
             const bool always = o->flags & DF_ALWAYS_RECORDED;
             if ((o->flags & with) == with && !(o->flags & without) && always == !late &&
                 (always || is_in_effect(o, options, &defaults)))
@@ -65,7 +67,7 @@ json_t *df_options_identity(const df_options *options, unsigned with, unsigned w
 json_t *df_options_describe(const df_options *options, unsigned flag)
 {
     json_t *all = json_object();
-    EACH_OPTION (o) {
+    for (const df_option *o = df_option_table; o < table_end(); o++) {
         const bool unused =
             o->flags & DF_ONLY_SPARSE && !(is_sparse(options) && o->tasks >> options->task & 1);
         if (o->flags & flag && !unused)
@@ -77,7 +79,7 @@ json_t *df_options_describe(const df_options *options, unsigned flag)
 json_t *df_options_shared_by_ranks(const df_options *options)
 {
     json_t *shared = json_object();
-    EACH_OPTION (o) {
+    for (const df_option *o = df_option_table; o < table_end(); o++) {
         json_t *value = o->flags & DF_LOCAL ? NULL : value_of(o, options);
         if (value)
             add(&shared, df_format("--%s", o->info.name).text, value);
@@ -91,7 +93,7 @@ df_status df_options_adopt(df_options *options, const json_t *identity, unsigned
                            df_error *err)
 {
     df_options changed = *options;
-    EACH_OPTION (o) {
+    for (const df_option *o = df_option_table; o < table_end(); o++) {
         const json_t *value = json_object_get(identity, key_of(o).text);
         char number[64] = "";
         if (!value || options->given[o - df_option_table] ||
@@ -125,7 +127,7 @@ df_status df_options_check_attention(const df_options *options, df_error *err)
         if (df_attention_is_sparse(m))
             modes = df_format("%.200s%s%.200s", modes.text, modes.text[0] ? " or " : "",
                               df_word_at(DF_ATTENTION_NAMES, (int)m).text);
-    EACH_OPTION (o) {
+    for (const df_option *o = df_option_table; o < table_end(); o++) {
         if (o->flags & DF_ONLY_SPARSE && !is_sparse(options) && options->given[o - df_option_table])
             return df_bad_input(err, "--%s does not apply without --attention %s", o->info.name,
                                 modes.text);
@@ -142,7 +144,7 @@ df_status df_options_protect(const df_options *options, const char *output, cons
                              df_error *err)
 {
     const char *clash = input && output && df_path_same_file(input, output) ? output : NULL;
-    EACH_OPTION (o) {
+    for (const df_option *o = df_option_table; o < table_end(); o++) {
         const char *path = path_of(o, options, DF_WRITES_FILE);
         if (input && path && df_path_same_file(input, path))
             clash = path;
@@ -170,7 +172,7 @@ static df_status check_output(const df_options *options, const char *flag, const
                               const df_option *first, df_error *err)
 {
     DF_TRY(df_output_check(path, err));
-    for (const df_option *o = first; o < df_option_table + df_option_count; o++) {
+    for (const df_option *o = first; o < table_end(); o++) {
         const char *other = path_of(o, options, DF_WRITES_FILE);
         if (other && df_path_same_file(path, other))
             return df_bad_input(err, "--%s and %s both name %s", o->info.name, flag, path);
@@ -180,7 +182,7 @@ static df_status check_output(const df_options *options, const char *flag, const
 
 df_status df_options_check_files(const df_options *options, const char *output, df_error *err)
 {
-    EACH_OPTION (o) {
+    for (const df_option *o = df_option_table; o < table_end(); o++) {
         const char *path = path_of(o, options, DF_WRITES_FILE);
         if (path)
             DF_TRY(check_output(options, df_format("--%s", o->info.name).text, path, o + 1, err));
@@ -194,7 +196,7 @@ df_status df_options_check_files(const df_options *options, const char *output, 
 void df_options_change_outputs(df_options *options,
                                const char *(*change)(void *user, const char *path), void *user)
 {
-    EACH_OPTION (o) {
+    for (const df_option *o = df_option_table; o < table_end(); o++) {
         const char *path = path_of(o, options, DF_WRITES_FILE);
         if (path)
             *(const char **)((char *)options + o->offset) = change(user, path);

@@ -10,6 +10,9 @@
 static df_status open_all(df_pipeline *p, void *folder)
 {
     const df_options *o = p->call.options;
+    df_sigmas sigmas;
+    DF_TRY(df_options_sigmas(o, &sigmas, p->call.err));
+    DF_TRY(df_options_refuse(o, o->frames ? "seconds" : "", "with --frames", p->call.err));
     DF_TRY(df_models_open(&p->models, folder, DF_WANT_ALL_PARTS, o, &p->observer, p->call.err));
     df_models_open_for_references(&p->models, o, &p->observer);
     DF_TRY(df_chosen_open(&p->kernels, o, p->call.err));

@@ -44,8 +44,10 @@ df_status df_attach_lora(df_dit *dit, struct df_opened_lora *lora, const df_opti
 static df_status open_loras(df_opened_dit *d, const df_options *o, const df_observer *observer,
                             df_error *err)
 {
-    if (o->lora_count == 0)
-        return df_options_refuse(o, "lora-alpha lora-allow-unused", "without --lora", err);
+    if (o->lora_count == 0) /* A transformer may get its adapters later. */
+        return df_options_refuse(
+            o, o->task == DF_TASK_TRANSFORMER ? "lora-alpha" : "lora-alpha lora-allow-unused",
+            "without --lora", err);
     while (d->lora_count < o->lora_count) {
         struct df_opened_lora *lora = &d->loras[d->lora_count];
         lora->choice = o->loras[d->lora_count++];

@@ -11,6 +11,7 @@
 #define EARLIER_SUFFIX ".earlier" SUFFIX
 /* Another device rounds differently, but still finishes the same clip. */
 #define ARITHMETIC "arithmetic"
+#define PLANS "tuned_plans"
 
 static void find_places(df_saved_state *state, const char *output)
 {
@@ -45,35 +46,57 @@ static void list_change(df_text *changes, const char *key, const json_t *then, c
 static bool rounds_alike(const df_saved_state *state, const json_t *then, const json_t *now)
 {
     const char *before = state->resumed.rounding, *after = state->rounding;
+    const json_t *plans[] = {json_object_get(then, PLANS), json_object_get(now, PLANS)};
     return json_equal(json_object_get(then, ARITHMETIC), json_object_get(now, ARITHMETIC)) &&
+           (plans[0] == plans[1] || json_equal(plans[0], plans[1])) &&
            strcmp(before ? before : "", after ? after : "") == 0;
+}
+
+static bool counts(const char *key, bool count_plans)
+{
+    return strcmp(key, DF_SETTINGS_NOTES) != 0 && strcmp(key, ARITHMETIC) != 0 &&
+           (count_plans || strcmp(key, PLANS) != 0);
+}
+
+/* Lists the settings in which a state's run differed, and takes over `then`. */
+static df_text changes_between(json_t *then, json_t *now, bool count_plans)
+{
+    df_text changes = {""};
+    const char *key;
+    json_t *value;
+    json_object_foreach(now, key, value)
+    {
+        const json_t *old = json_object_get(then, key);
+        if (!json_equal(old, value) && counts(key, count_plans))
+            list_change(&changes, key, old, value);
+    }
+    json_object_foreach(then, key, value)
+    {
+        if (!json_object_get(now, key) && counts(key, count_plans))
+            list_change(&changes, key, value, NULL);
+    }
+    json_decref(then);
+    return changes;
+}
+
+static df_status read_settings(const df_saved_state *state, json_t **out, df_error *err)
+{
+    const char *text = state->resumed.settings;
+    DF_TRY_IN(df_json_parse(text, (int64_t)strlen(text), out, err), err, "the settings in %s",
+              state->path);
+    return DF_OK;
 }
 
 static df_status check_settings(const df_saved_state *state, json_t *now)
 {
     const df_pipeline *p = state->pipeline;
-    const char *text = state->resumed.settings, *key;
     const bool finished = state->step == state->steps;
-    json_t *then = NULL, *value;
-    df_text changes = {""};
-    DF_TRY_IN(df_json_parse(text, (int64_t)strlen(text), &then, p->call.err), p->call.err,
-              "the settings in %s", state->path);
+    json_t *then = NULL;
+    DF_TRY(read_settings(state, &then, p->call.err));
     const bool alike = finished || rounds_alike(state, then, now);
-    if (finished) /* no denoiser is planned, so none are chosen */
-        json_object_del(then, "tuned_plans");
-    json_object_foreach(now, key, value)
-    {
-        const json_t *old = json_object_get(then, key);
-        if (!json_equal(old, value) && strcmp(key, DF_SETTINGS_NOTES) != 0 &&
-            strcmp(key, ARITHMETIC) != 0)
-            list_change(&changes, key, old, value);
-    }
-    json_object_foreach(then, key, value)
-    {
-        if (!json_object_get(now, key))
-            list_change(&changes, key, value, NULL);
-    }
-    json_decref(then);
+    /* A finished run plans no denoiser, and a batch goes on unasked, so it must not be refused. */
+    const df_text changes =
+        changes_between(then, now, !finished && !df_options_make_batch(p->call.options));
     if (changes.text[0])
         return df_bad_input(
             p->call.err,
@@ -98,20 +121,17 @@ static const char *existing(const df_saved_state *state)
     return NULL;
 }
 
-static df_status load(df_saved_state *state)
+static df_status load(df_saved_state *state, const df_observer *observer, df_error *err)
 {
     const df_pipeline *p = state->pipeline;
-    df_error *err = p->call.err;
     state->path = existing(state);
     if (!state->path) {
         /* Most clips of a batch that goes on had not begun. */
-        df_note(&p->observer,
-                df_options_make_batch(p->call.options) ? DF_NOTE_DETAIL : DF_NOTE_WARNING,
+        df_note(observer, df_options_make_batch(p->call.options) ? DF_NOTE_DETAIL : DF_NOTE_WARNING,
                 "there is no saved state for %s, so this run starts at step 1", p->call.output);
         return DF_OK;
     }
-    DF_TRY_IN(df_checkpoint_open(state->path, &p->observer, &state->file, err), err,
-              "cannot resume");
+    DF_TRY_IN(df_checkpoint_open(state->path, observer, &state->file, err), err, "cannot resume");
     DF_TRY_IN(df_latents_read(&state->file, &state->resumed, err), err, "cannot resume");
     state->step = state->resumed.step;
     state->steps = state->resumed.steps;
@@ -128,12 +148,25 @@ df_status df_state_open(df_pipeline *p, df_saved_state *out)
         DF_TRY(df_options_protect(call->options, call->output, out->places[0], call->err));
     }
     if (call->output && call->options->resume)
-        DF_TRY(load(out));
+        DF_TRY(load(out, &p->observer, call->err));
     int reached[] = {out->resumed.step, out->resumed.steps};
     DF_TRY(df_team_broadcast(p->team, reached, sizeof reached, call->err));
     out->resumed.step = reached[0];
     out->resumed.steps = reached[1];
     return DF_OK;
+}
+
+bool df_state_matches(df_pipeline *p, json_t *settings)
+{
+    df_saved_state state = {p};
+    json_t *then = NULL;
+    find_places(&state, p->call.output);
+    const bool matches = settings && load(&state, NULL, NULL) == DF_OK && state.path &&
+                         read_settings(&state, &then, NULL) == DF_OK &&
+                         !changes_between(then, settings, false).text[0];
+    df_state_close(&state);
+    json_decref(settings);
+    return matches;
 }
 
 df_text df_state_seed(const df_saved_state *state)

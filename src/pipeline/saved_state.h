@@ -30,6 +30,9 @@ typedef struct df_saved_state {
 /* Finds the places for the call's output, and with --resume loads the state. Writes nothing. Close
  * `out` after a failure too. */
 df_status df_state_open(df_pipeline *pipeline, df_saved_state *out);
+/* Whether the call's output has a sound state with these settings, which this takes over. Tuned
+ * plans are not compared, so the denoiser need not be planned. */
+bool df_state_matches(df_pipeline *pipeline, json_t *settings);
 /* The seed of the run that is resumed, as text; empty if there is none. */
 df_text df_state_seed(const df_saved_state *state);
 /* `settings`, which this takes over, is an object of all that decides the result. Refuses a resumed

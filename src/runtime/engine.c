@@ -45,6 +45,7 @@ static df_memory_left memory_left(const df_engine_options *options, df_device *d
     const df_own_memory *own = device->backend->own_memory;
     df_memory_left memory = own ? own->left(device) : (df_memory_left){0};
     memory.device += df_card_lent_bytes(options->card) + (options->kept ? options->kept->bytes : 0);
+    memory.device = df_max(memory.device, memory.overhead);
     memory.host = options->driver_bytes ? options->driver_bytes : memory.host;
     return memory;
 }

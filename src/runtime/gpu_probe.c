@@ -16,7 +16,7 @@ static df_status examine(df_device *gpu, unsigned paths_off, const df_observer *
     df_verdict verdicts[DF_PATH_COUNT];
     out->name = gpu->name;
     out->instruction_set = df_format("%s", gpu->instruction_set);
-    out->free_bytes = gpu->backend->own_memory->left(gpu).device;
+    out->free_bytes = df_max(gpu->backend->own_memory->left(gpu).device, 0);
     const df_status status = df_self_test(gpu, ~paths_off, true, observer, verdicts, problem);
     out->path_count = DF_PATH_COUNT;
     for (df_cuda_path path = 0; path < DF_PATH_COUNT; path++) {

@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/cache.h"
+#include "formats/fingerprint.h"
 #include "media/prompt_file.h"
 #include "options/identity.h"
 #include "pipeline/plan/plan.h"
@@ -30,11 +31,12 @@ typedef struct batch {
     prompt *prompts;
     int prompt_count, each, total; /* `each` prompt has so many of the `total` clips */
     df_digest shared;              /* of the settings that all clips have */
+    df_digest decoders;
     df_batch_record record;
-    int32_t *histories; /* each clip's df_clip_history */
-    int encoded;        /* prompts before this one need no encoding */
-    json_t *clips;      /* the report's */
-    df_arena names;     /* of the current clip's files */
+    bool *finished; /* by clip: in an earlier run */
+    int encoded;    /* prompts before this one need no encoding */
+    json_t *clips;  /* the report's */
+    df_arena names; /* of the current clip's files */
 } batch;
 
 static df_status split_lines(batch *b, char *text)
@@ -83,8 +85,8 @@ static df_status count_clips(batch *b)
                             total, DF_MAX_BATCH);
     b->each = (int)each;
     b->total = (int)total;
-    b->histories = df_arena_new(&job->arena, int32_t, total);
-    return b->histories ? DF_OK : df_out_of_memory(job->err);
+    b->finished = df_arena_new(&job->arena, bool, total);
+    return b->finished ? DF_OK : df_out_of_memory(job->err);
 }
 
 typedef struct numbering {
@@ -118,13 +120,6 @@ static df_status turn_to(batch *b, int index)
     call->output = call->output ? numbered(&n, job->output) : NULL;
     b->scene.prompt = b->prompts[index / b->each].text;
     return n.failed ? df_out_of_memory(job->err) : DF_OK;
-}
-
-static df_digest settings_of(const batch *b, int index)
-{
-    const df_digest *ids = &b->prompts[index / b->each].ids;
-    const uint64_t seed = b->unnumbered.seed + (uint64_t)(index % b->each);
-    return df_digest_add(df_digest_add(b->shared, ids, sizeof *ids), &seed, sizeof seed);
 }
 
 /* Gives `work` a new clip of the current scene. */
@@ -184,6 +179,10 @@ static df_status digest_shared_settings(batch *b, const df_clip *clip)
         return df_out_of_memory(b->job->err);
     b->shared = df_digest_add_text((df_digest){{0}}, text);
     free(text);
+    for (df_encoder vae = DF_VIDEO_VAE; vae <= DF_AUDIO_VAE; vae++) {
+        const df_digest file = df_checkpoint_fingerprint(&clip->pipeline->models.files[vae]);
+        b->decoders = df_digest_add(b->decoders, &file, sizeof file);
+    }
     return DF_OK;
 }
 
@@ -213,35 +212,63 @@ static df_status plan(batch *b)
     return with_clip(b, longest * b->each, plan_longest);
 }
 
-/* Finds what an earlier run of the command has done. A clip that is gone is made again. */
+static const char *digest_file(void *user, const char *path)
+{
+    df_digest *digest = user;
+    df_mapping file = {0};
+    if (!df_path_is_special(path) && df_mapping_open(path, &file, NULL) == DF_OK)
+        *digest = df_digest_add(*digest, file.data, file.size);
+    else
+        *digest = df_digest_add_text(*digest, "");
+    df_mapping_close(&file);
+    return path;
+}
+
+/* Of the current clip, which is number `index`, with its files as they are now. */
+static df_finished_clip describe(const batch *b, int index)
+{
+    const df_digest *ids = &b->prompts[index / b->each].ids;
+    df_options options = b->job->options;
+    const df_digest settings = df_digest_add(df_digest_add(b->shared, ids, sizeof *ids),
+                                             &options.seed, sizeof options.seed);
+    df_digest files = b->decoders;
+    options.json = b->job->pipeline.call.output; /* the clip counts, and the report does not */
+    df_options_change_outputs(&options, digest_file, &files);
+    return (df_finished_clip){df_digest_text(&settings), df_digest_text(&files)};
+}
+
+/* Finds what an earlier run of the command has finished, and is still as it left it. */
 static df_status look_back(batch *b)
 {
     df_job *job = b->job;
-    int counts[DF_CLIP_DIFFERENT + 1] = {0};
-    for (int i = 0; i < b->total && b->record.path; i++) {
-        df_clip_history history = df_batch_record_find(&b->record, i + 1, settings_of(b, i));
+    int kept = 0, different = 0;
+    for (int i = 0; i < b->total; i++) {
+        const df_finished_clip then = df_batch_record_find(&b->record, i + 1);
+        if (!then.settings.text[0])
+            continue;
         DF_TRY(turn_to(b, i));
-        if (history == DF_CLIP_FINISHED && !df_path_exists(job->pipeline.call.output))
-            history = DF_CLIP_NEW;
-        b->histories[i] = (int32_t)history;
-        counts[history]++;
+        const df_finished_clip now = describe(b, i);
+        const bool alike = strcmp(then.settings.text, now.settings.text) == 0;
+        b->finished[i] = alike && strcmp(then.files.text, now.files.text) == 0;
+        kept += b->finished[i];
+        different += !alike;
     }
-    if (counts[DF_CLIP_DIFFERENT] && b->unnumbered.resume)
+    if (different && b->unnumbered.resume)
         return df_bad_input(
             job->err,
             "cannot resume: by %s, %d of the clips had another prompt, seed, model or options. "
             "Give the same ones, or leave out --resume to make those anew",
-            b->record.path, counts[DF_CLIP_DIFFERENT]);
-    if (counts[DF_CLIP_DIFFERENT])
+            b->record.path, different);
+    if (different)
         df_note(
             job->observer, DF_NOTE_WARNING,
             "an interrupted batch had other settings for %d of these clips, so they are made anew",
-            counts[DF_CLIP_DIFFERENT]);
-    if (counts[DF_CLIP_FINISHED])
-        df_note(job->observer, DF_NOTE_INFO, "%d of the %d clips were finished before",
-                counts[DF_CLIP_FINISHED], b->total);
-    return df_team_broadcast(job->pipeline.team, b->histories,
-                             b->total * (int64_t)sizeof *b->histories, job->err);
+            different);
+    if (kept)
+        df_note(job->observer, DF_NOTE_INFO, "%d of the %d clips were finished before", kept,
+                b->total);
+    return df_team_broadcast(job->pipeline.team, b->finished,
+                             b->total * (int64_t)sizeof *b->finished, job->err);
 }
 
 /* Runs `work` with a report of its own, and passes on some of that to the clip's entry. */
@@ -284,7 +311,7 @@ static df_status encode_ahead(batch *b, int index)
     DF_TRY(df_team_broadcast(p->team, &room, sizeof room, p->call.err));
     for (int i = index; i < b->total && room > 0; i++) {
         const int number = i / b->each;
-        if (b->histories[i] == DF_CLIP_FINISHED || number < b->encoded)
+        if (b->finished[i] || number < b->encoded)
             continue;
         DF_TRY(apart(b, i, encode));
         room -= 4 * b->prompts[number].tokens * p->models.text_encoder->width;
@@ -297,15 +324,15 @@ static df_status make(batch *b, df_clip *clip, int index)
 {
     df_job *job = b->job;
     const char *output = job->pipeline.call.output;
-    const df_digest settings = settings_of(b, index);
     df_note(job->observer, DF_NOTE_INFO, "clip %d of %d: %s, seed %" PRIu64, index + 1, b->total,
             output ? output : "", job->options.seed);
-    job->options.resume |= b->histories[index] == DF_CLIP_BEGUN;
     clip->follows_another = true;
     DF_TRY(df_clip_begin(clip));
-    DF_TRY(df_batch_record_set(&b->record, index + 1, settings, false, job->err));
+    job->options.resume |= output && df_state_matches(&job->pipeline, df_clip_settings_json(clip));
+    DF_TRY(df_team_broadcast(job->pipeline.team, &job->options.resume, sizeof(bool), job->err));
     DF_TRY(df_clip_generate(clip));
-    DF_TRY(df_batch_record_set(&b->record, index + 1, settings, true, job->err));
+    const df_finished_clip finished = describe(b, index);
+    DF_TRY(df_batch_record_add(&b->record, index + 1, &finished, job->err));
     df_state_remove(&clip->sampling.state);
     return DF_OK;
 }
@@ -313,7 +340,7 @@ static df_status make(batch *b, df_clip *clip, int index)
 static df_status make_all(batch *b)
 {
     for (int i = 0; i < b->total; i++) {
-        const bool finished = b->histories[i] == DF_CLIP_FINISHED;
+        const bool finished = b->finished[i];
         json_object_set_new(json_array_get(b->clips, (size_t)i), "finished_before",
                             json_boolean(finished));
         if (finished)
@@ -339,13 +366,15 @@ static df_status run(batch *b)
     }
     p->keeps_weights = true;
     DF_TRY(df_clip_set_up(p, job->paths[0], b->prompts[0].text, &job->arena, &b->scene));
+    const bool random = job->options.random_seed;
     DF_TRY(df_choose_seed(p, df_batch_record_seed(&b->record)));
-    df_batch_record_set_seed(&b->record, job->options.seed);
     b->unnumbered = job->options;
     DF_TRY(plan(b));
     if (b->unnumbered.dry_run)
         return DF_OK;
     DF_TRY(look_back(b));
+    if (random)
+        DF_TRY(df_batch_record_set_seed(&b->record, b->unnumbered.seed, job->err));
     return make_all(b);
 }
 

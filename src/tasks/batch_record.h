@@ -1,34 +1,35 @@
-/* OUTPUT.batch.json: how far a batch has come, so that the same command goes on from there.
- * docs/files.md describes it. */
+/* OUTPUT.batch.json: the clips that a batch has finished, so that the same command makes only the
+ * rest. docs/files.md describes it. */
 #ifndef DF_TASKS_BATCH_RECORD_H
 #define DF_TASKS_BATCH_RECORD_H
 
 #include "base/hash.h"
 #include "base/json.h"
 
-typedef enum df_clip_history {
-    DF_CLIP_NEW,
-    DF_CLIP_BEGUN,
-    DF_CLIP_FINISHED,
-    DF_CLIP_DIFFERENT /* it was begun with other settings */
-} df_clip_history;
-
-/* Zeroed, it has no file: every clip is new, and nothing is saved. */
+/* Zeroed, it has no file: it holds no clip, and nothing is saved. */
 typedef struct df_batch_record {
     const char *path;
     json_t *json;
 } df_batch_record;
 
+/* Digests as text; empty for a clip that is not finished. */
+typedef struct df_finished_clip {
+    df_text settings; /* all that decided its latents */
+    df_text files;    /* its decoders, and what it wrote */
+} df_finished_clip;
+
 /* Reads the file at `path`, if there is one. Close `out` after a failure too. */
 df_status df_batch_record_open(const char *path, df_batch_record *out, df_error *err);
-/* The first seed of the batch that wrote it, as text; empty if none did. */
+/* What --seed random drew, as text; empty if it has not. */
 df_text df_batch_record_seed(const df_batch_record *record);
-void df_batch_record_set_seed(df_batch_record *record, uint64_t seed);
-/* Clips are numbered from 1, and `settings` stands for all that decides one. */
-df_clip_history df_batch_record_find(const df_batch_record *record, int number, df_digest settings);
-/* Also saves the file. */
-df_status df_batch_record_set(df_batch_record *record, int number, df_digest settings,
-                              bool finished, df_error *err);
+/* Clips are numbered from 1. */
+df_finished_clip df_batch_record_find(const df_batch_record *record, int number);
+
+/* Both save the file. */
+df_status df_batch_record_set_seed(df_batch_record *record, uint64_t seed, df_error *err);
+df_status df_batch_record_add(df_batch_record *record, int number, const df_finished_clip *clip,
+                              df_error *err);
+
 /* Once every clip is finished. */
 void df_batch_record_remove(const df_batch_record *record);
 void df_batch_record_close(df_batch_record *record);

@@ -308,6 +308,13 @@ static void misuse_is_refused(void **state)
     df_pipeline *other = NULL;
     assert_refused(df_pipeline_open("fixtures/tokenizer", NULL, NULL, &other, &test_error),
                    "fixtures/tokenizer");
+    static const char *const clashes[] = {"--steps 7 --sigmas 1,0", "--frames 5 --seconds 2"};
+    for (size_t i = 0; i < DF_COUNT(clashes); i++) {
+        df_options *options = options_from(DF_TASK_PIPELINE, clashes[i]);
+        assert_refused(df_pipeline_open("models", options, NULL, &other, &test_error),
+                       i ? "--seconds" : "--sigmas");
+        df_options_free(options);
+    }
     assert_null(other);
 }
 

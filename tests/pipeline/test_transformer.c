@@ -1,5 +1,6 @@
 /* The resident DiT gives the velocities that `denoise` steps by. */
 #include <math.h>
+#include <pthread.h>
 #include <string.h>
 
 #include "support/resident.h"
@@ -89,6 +90,53 @@ static void adapters_from_memory_are_as_their_files(void **state)
     df_dit_close(t);
 }
 
+static void unused_tensors_may_be_allowed(void **state)
+{
+    (void)state;
+    rewrite(
+        LORA, "more",
+        EDITS(PUT("other.lora_A.weight", DF_F32, 1, 1), PUT("other.lora_B.weight", DF_F32, 1, 1)));
+    const df_adapter adapter = load_adapter("more", 1);
+    df_transformer *strict = open_transformer(PRUNED, ""),
+                   *lenient = open_transformer(PRUNED, "--lora-allow-unused");
+    assert_refused(df_dit_set_adapters(strict, &adapter, 1, NULL, &test_error),
+                   "--lora-allow-unused");
+    assert_ok(df_dit_set_adapters(lenient, &adapter, 1, NULL, &test_error));
+    df_dit_close(strict);
+    df_dit_close(lenient);
+}
+
+static void *discard(void *preparation)
+{
+    df_dit_discard(preparation);
+    return NULL;
+}
+
+static bool discard_on_a_thread(void *user, const df_progress *progress)
+{
+    (void)progress;
+    df_preparation **spare = user;
+    pthread_t thread;
+    assert_int_equal(pthread_create(&thread, NULL, discard, *spare), 0);
+    pthread_join(thread, NULL);
+    *spare = NULL;
+    return true;
+}
+
+static void discarding_waits_for_no_call(void **state)
+{
+    (void)state;
+    df_transformer *t = open_transformer(PRUNED, "");
+    const dit_case *c = load_dit_case(REQUEST("tiny"));
+    df_preparation *p = prepare_case(t, c), *spare = prepare_case(t, c);
+    const df_dit_evaluation e = {sizeof e, c->latents[0],    c->latents[1],   1, 1, 0,
+                                 0,        c->velocities[0], c->velocities[1]};
+    assert_ok(df_dit_evaluate(p, &e, &(df_observer){&spare, discard_on_a_thread}, &test_error));
+    assert_null(spare);
+    require_denoise_velocity(p, c, WITH(PRUNED), 0.5);
+    df_dit_close(t);
+}
+
 static void bad_inputs_are_named(void **state)
 {
     (void)state;
@@ -159,6 +207,8 @@ int main(void)
         cmocka_unit_test(two_preparations_alternate),
         cmocka_unit_test(sparse_attention_follows_the_callers_schedule),
         cmocka_unit_test(adapters_from_memory_are_as_their_files),
+        cmocka_unit_test(unused_tensors_may_be_allowed),
+        cmocka_unit_test(discarding_waits_for_no_call),
         cmocka_unit_test(bad_inputs_are_named),
         cmocka_unit_test(fifty_preparations_leak_nothing),
     };

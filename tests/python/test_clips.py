@@ -75,6 +75,7 @@ def test_a_stopped_job_resumes(tmp_path, stop, raised):
         ("a", {"steps": True}, "needs a value"),
         ("a\0b", {}, "NUL"),
         (None, {}, "give the prompt"),
+        ("a", {"count": 2, "first_frame": np.zeros((8, 8))}, "a batch takes its keyframes"),
     ],
 )
 def test_bad_input_is_named(tmp_path, prompt, options, cause):
@@ -130,6 +131,8 @@ def test_values_that_make_sense_are_taken(options, values):
         ("a", {"lora": {"a": 1}}, "a lora must be"),
         ("a", {"lora": [("a", "0.5")]}, "a lora must be"),
         ("a", {"seed": [1, 2]}, "seed must be a str or a number, not list"),
+        ("a", {"fusion": False}, 'such as "off"'),
+        ("a", {"spot_checks": False}, 'such as "off"'),
         ("a", {"steps": np.arange(3)}, "steps must be"),
         ("a", {"sigmas": [[1, 0]]}, "each item of sigmas"),
     ],

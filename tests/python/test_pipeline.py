@@ -193,6 +193,7 @@ def test_references_in_memory_are_planned_as_their_files(pipeline, tmp_path):
     assert work(ref_image=RGB, ref_audio=(STEREO, 16000)) == want
     silent = work(references=[("video", np.stack([RGB] * 5))])
     assert work(references=[("video", [Image.fromarray(RGB)] * 5)]) == silent
+    assert work(ref_video=[RGB] * 5) == silent
     assert work(references=[("video", [RGB] * 5, (STEREO, 16000))]) > silent
 
 

@@ -167,13 +167,48 @@ static void clips_of_other_settings_never_pass_for_finished(void **state)
     (void)state;
     kill_in_clip(4, NULL, BATCH);
     assert_holds(run(GENERATE BATCH "--sampler res_multistep --resume -o " OUT).err,
-                 "4 of the clips had another");
+                 "3 of the clips had another");
     write_text("prompts.txt", "fox\nbear\n");
     const json_t *report = run_report(GENERATE BATCH "-o " OUT);
     assert_string_equal(report_dump(report, "clips/1/finished_before"), "true");
     assert_string_equal(report_dump(report, "clips/2/finished_before"), "false");
     assert_string_equal(list_folder("out"), ALL_FOUR);
     require_single_clips(report, 4);
+}
+
+static void a_clip_is_finished_only_as_its_files_are(void **state)
+{
+    (void)state;
+    static const char *const changes[] = {"", "--vae other.safetensors ",
+                                          "--save-latents out/latents "};
+    run_ok("synth --part vae --seed 1 -o other.safetensors");
+    for (size_t i = 0; i < DF_COUNT(changes); i++) {
+        kill_in_clip(2, "fox", "--count 2");
+        if (i == 0)
+            run_ok(GENERATE "-p wolf -o out/clip-001.safetensors");
+        const json_t *report = run_report(GENERATE "-p fox --count 2 %s-o " OUT, changes[i]);
+        assert_string_equal(report_dump(report, "clips/0/finished_before"), "false");
+        assert_int_equal(report_integer(report, "clips/1/resumed_steps"), 1);
+    }
+}
+
+static void a_state_is_resumed_only_if_it_is_the_clips_own(void **state)
+{
+    (void)state;
+    kill_in_clip(1, "fox", "--count 2");
+    kill_in_clip(1, "typo", "--count 2");
+    assert_int_equal(rename("out/clip-001.safetensors.earlier.state.safetensors",
+                            "out/clip-001.safetensors.state.safetensors"),
+                     0);
+    write_text("out/clip-002.safetensors.state.safetensors", "cut short");
+    const json_t *report = run_report(GENERATE "-p fox --count 2 -o " OUT);
+    assert_int_equal(report_integer(report, "clips/0/resumed_steps"), 1);
+    require_single_clips(report, 2);
+
+    kill_in_clip(2, "fox", "--count 2 --seed 7");
+    report = run_report(GENERATE "-p fox --count 2 --seed random -o " OUT);
+    assert_string_not_equal(report_text(report, "clips/0/seed"), "7");
+    assert_int_equal(report_integer(report, "clips/1/resumed_steps"), 0);
 }
 
 static void all_is_checked_before_the_first_clip(void **state)
@@ -227,6 +262,8 @@ int main(void)
         anew(the_same_command_goes_on_after_a_kill),
         anew(a_random_seed_outlasts_a_kill),
         anew(clips_of_other_settings_never_pass_for_finished),
+        anew(a_clip_is_finished_only_as_its_files_are),
+        anew(a_state_is_resumed_only_if_it_is_the_clips_own),
         anew(all_is_checked_before_the_first_clip),
         anew(ranks_share_a_batch),
     };

@@ -87,7 +87,7 @@ static df_memory_left cuda_memory_left(df_device *device)
     const int64_t left = cuda->integrated ? df_host_available_memory() - SHARED_MARGIN
                                           : (int64_t)free_bytes - DEVICE_MARGIN;
     const int64_t rings = DF_RING_PIECES * (TRANSFER_PIECE + WEIGHT_PIECE);
-    return (df_memory_left){df_max(left, 0) + DF_LIBRARY_WORKSPACE, DF_LIBRARY_WORKSPACE,
+    return (df_memory_left){left + DF_LIBRARY_WORKSPACE, DF_LIBRARY_WORKSPACE,
                             df_host_resident_memory() + rings + HOST_MARGIN,
                             cuda->shares_desktop && !cuda->integrated ? DESKTOP_RESERVE : 0};
 }

@@ -19,26 +19,26 @@ static df_status keep(df_job *job, int64_t bytes, df_bytes *out)
     return out->data ? DF_OK : df_out_of_memory(job->err);
 }
 
-static df_status keep_streams(df_fixture *s, const df_denoiser *d)
+static df_status keep_streams(df_fixture *f, const df_denoiser *d)
 {
     for (df_stream stream = 0; stream < DF_STREAM_COUNT; stream++) {
         const int64_t row_bytes = 4 * df_stream_width(stream);
-        df_bytes *rows = &s->inputs[stream], *history = &s->inputs[DF_STREAM_COUNT + stream];
-        DF_TRY(keep(s->job, d->packing.stream_rows[stream] * row_bytes, rows));
-        DF_TRY(keep(s->job, d->packing.target_rows[stream] * row_bytes, history));
+        df_bytes *rows = &f->inputs[stream], *history = &f->inputs[DF_STREAM_COUNT + stream];
+        DF_TRY(keep(f->job, d->packing.stream_rows[stream] * row_bytes, rows));
+        DF_TRY(keep(f->job, d->packing.target_rows[stream] * row_bytes, history));
         memcpy((void *)rows->data, d->streams[stream].rows, (size_t)rows->size);
         memcpy((void *)history->data, d->streams[stream].previous, (size_t)history->size);
     }
     return DF_OK;
 }
 
-static df_status keep_block_inputs(df_fixture *s, const df_denoiser *d)
+static df_status keep_block_inputs(df_fixture *f, const df_denoiser *d)
 {
     df_device_array arrays[DF_BLOCK_INPUTS];
-    df_denoiser_block_inputs(d, s->step, s->block, arrays);
+    df_denoiser_block_inputs(d, f->step, f->block, arrays);
     for (int i = 0; i < DF_BLOCK_INPUTS; i++) {
-        DF_TRY(keep(s->job, arrays[i].count * df_dtype_size(arrays[i].dtype), &s->inputs[i]));
-        DF_TRY(df_stage_download(d->stage, (void *)s->inputs[i].data, arrays[i]));
+        DF_TRY(keep(f->job, arrays[i].count * df_dtype_size(arrays[i].dtype), &f->inputs[i]));
+        DF_TRY(df_stage_download(d->stage, (void *)f->inputs[i].data, arrays[i]));
     }
     return DF_OK;
 }
@@ -94,19 +94,19 @@ df_status df_fixture_for_stage(const df_fixture *block, const char *stage, df_fi
     return status;
 }
 
-df_attention_method df_fixture_attention(const df_fixture *s, const df_options *options)
+df_attention_method df_fixture_attention(const df_fixture *f, const df_options *options)
 {
     const df_attention_policy policy =
-        df_attention_policy_of(options, df_packing_prefix_rows(s->packing), s->steps);
-    return df_policy_is_sparse(&policy, s->step, s->block) ? policy.chosen : policy.dense;
+        df_attention_policy_of(options, df_packing_prefix_rows(f->packing), f->steps);
+    return df_policy_is_sparse(&policy, f->step, f->block) ? policy.chosen : policy.dense;
 }
 
-void df_fixture_build(const df_fixture *s, const df_dit *dit, const df_options *options,
+void df_fixture_build(const df_fixture *f, const df_dit *dit, const df_options *options,
                       df_graph *graph)
 {
     const df_dit_problem problem =
-        df_denoiser_problem(options, dit, s->packing, df_fixture_attention(s, options));
+        df_denoiser_problem(options, dit, f->packing, df_fixture_attention(f, options));
     df_dit_main_block.build(graph, &problem);
-    if (s->stage)
-        df_excerpt_stage(graph, s->stage);
+    if (f->stage)
+        df_excerpt_stage(graph, f->stage);
 }

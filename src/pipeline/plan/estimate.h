@@ -19,6 +19,6 @@ typedef struct df_estimate {
 
 /* For a df_stage_context's `fitted`. Where many of its weights are not in the page cache, some
  * are read to measure the disk. */
-void df_estimate_add(void *estimate, const df_engine *engine);
+void df_estimate_add(void *user, const df_engine *engine);
 
 #endif

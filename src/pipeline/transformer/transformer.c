@@ -3,6 +3,7 @@
  * A preparation is a denoiser on a stage of its own. At most one, the active one, has its arrays on
  * the device. The weights are in the pipeline's store, where the next to become active finds them.
  */
+#include <stdatomic.h>
 #include <stdlib.h>
 
 #include "pipeline/pipeline.h"
@@ -24,6 +25,7 @@ struct df_preparation {
     df_stage stage; /* closed while it is not compiled for the present adapters */
     df_denoiser denoiser;
     bool refined;
+    atomic_bool discarded; /* the next call frees it */
 };
 
 struct df_transformer {
@@ -33,7 +35,32 @@ struct df_transformer {
     int64_t evictions; /* the store's, when `active` became so */
 };
 
-/* Runs `work` as a call that has the device. */
+static void deactivate(df_transformer *t)
+{
+    if (t->active)
+        df_engine_release(&t->active->stage.engine);
+    t->active = NULL;
+    df_weight_store_unclaim_all(&t->pipeline.weights);
+}
+
+static void free_discarded(df_transformer *t)
+{
+    for (df_preparation **link = &t->preparations; *link;) {
+        df_preparation *p = *link;
+        if (!p->discarded) {
+            link = &p->next;
+            continue;
+        }
+        if (t->active == p)
+            deactivate(t);
+        *link = p->next;
+        df_stage_close(&p->stage);
+        df_checkpoint_close(&p->inputs);
+        free(p);
+    }
+}
+
+/* Runs `work`, if there is any, as a call that has the device. */
 typedef df_status work_fn(df_transformer *t, const void *argument, void *result);
 
 typedef struct errand {
@@ -47,7 +74,8 @@ static df_status run_errand(df_pipeline *p, void *user)
 {
     const errand *e = user;
     DF_TRY(df_pipeline_use_device(p, NULL));
-    return e->work(e->transformer, e->argument, e->result);
+    free_discarded(e->transformer);
+    return e->work ? e->work(e->transformer, e->argument, e->result) : DF_OK;
 }
 
 static df_status call(errand e, const df_observer *observer, df_error *err)
@@ -70,14 +98,6 @@ static int64_t active_bytes(const df_transformer *t)
     if (!e || !e->device->backend->own_memory)
         return 0;
     return df_engine_device_bytes(e) - e->residency.resident_bytes - e->memory.overhead;
-}
-
-static void deactivate(df_transformer *t)
-{
-    if (t->active)
-        df_engine_release(&t->active->stage.engine);
-    t->active = NULL;
-    df_weight_store_unclaim_all(&t->pipeline.weights);
 }
 
 /* With the memory that is free now, which includes what deactivating has freed. */
@@ -146,8 +166,10 @@ void df_dit_close(df_transformer *t)
 {
     if (!t)
         return;
-    while (t->preparations)
-        df_dit_discard(t->preparations);
+    for (df_preparation *p = t->preparations; p; p = p->next)
+        p->discarded = true;
+    if (t->preparations)
+        (void)call((errand){t}, NULL, NULL); /* only an observer can fail it */
     df_pipeline_finish(&t->pipeline);
     free_adapted(&t->adapted);
     free(t);
@@ -236,26 +258,21 @@ df_status df_dit_prepare(df_transformer *t, const df_dit_inputs *inputs,
     return call((errand){t, prepare, inputs, out}, observer, err);
 }
 
-static df_status discard(df_transformer *t, const void *unused, void *preparation)
+static bool never_wait(void *user, const df_progress *progress)
 {
-    (void)unused;
-    df_preparation *p = preparation, **link = &t->preparations;
-    if (t->active == p)
-        deactivate(t);
-    while (*link != p)
-        link = &(*link)->next;
-    *link = p->next;
-    df_stage_close(&p->stage);
-    df_checkpoint_close(&p->inputs);
-    free(p);
-    return DF_OK;
+    (void)user;
+    (void)progress;
+    return false;
 }
 
-/* From within a callback this is refused, and the preparation goes when its transformer does. */
+/* A garbage collector may call this from another call's callback, where waiting could deadlock. */
 void df_dit_discard(df_preparation *p)
 {
-    if (p)
-        (void)call((errand){p->owner, discard, NULL, p}, NULL, NULL);
+    if (!p)
+        return;
+    df_transformer *owner = p->owner;
+    p->discarded = true;
+    (void)call((errand){owner}, &(df_observer){.progress = never_wait}, NULL);
 }
 
 static df_status activate(df_transformer *t, df_preparation *p)

@@ -72,8 +72,9 @@ struct df_denoiser {
     int evaluations;
 };
 
-/* Replaces what the open `stage` holds, and fits it to the budgets. `out` must stay where it is. */
-df_status df_denoiser_plan(df_stage *stage, df_denoiser_setup setup, df_denoiser *out);
+/* Replaces what the open `stage` holds, and fits it to the budgets. `denoiser` must stay where it
+ * is. */
+df_status df_denoiser_plan(df_stage *stage, df_denoiser_setup setup, df_denoiser *denoiser);
 /* Says where attention will be sparse. */
 void df_denoiser_announce(const df_denoiser *denoiser);
 /* Once the stage is allocated: reads the request's values and refines its text. */
