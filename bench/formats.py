@@ -15,8 +15,6 @@ from safetensors.torch import save_file
 ROWS = 1024
 SHAPES = {"attn.qkv_proj": (21504, 5376), "mlp.fc2": (5376, 14336)}  # the widest K, and a usual one
 OTHER_SHAPES = {"attn.out_proj": (5376, 7168), "mlp.fc1": (28672, 5376)}
-# conda-forge's ggml takes minutes a layer, so it is timed on one of this many equal parts of each.
-PEER_PARTS = {"ggml-conda": 42, "ggml-native": 1}
 FORMATS = [
     *("bf16", "int8", "nvfp4", "fp8", "fp8-e5m2", "mxfp8", "w4a4", "w4a8", "w6a8", "nf4", "mlx"),
     *(name for name in ggml.TYPES if name != "nvfp4"),
@@ -36,23 +34,20 @@ def ours(bench: Bench, name: str, folder: Path) -> Contender:
     return lambda: sum(once(layer) for layer in SHAPES)
 
 
-def theirs(bench: Bench, library: Any, name: str, inputs: dict[str, Any], parts: int) -> Contender:
+def theirs(bench: Bench, library: Any, name: str, inputs: dict[str, Any]) -> Contender:
     def once(layer: str) -> float:
         x, rows = inputs[layer], torch.randn(128, SHAPES[layer][1])
-        outputs, threads = SHAPES[layer][0] // parts, bench.environment["threads"]
+        outputs, threads = SHAPES[layer][0], bench.environment["threads"]
         seconds, y = ggml.multiply(library, name, rows.numpy(), outputs, x.numpy(), threads)
         require_close(f"ggml's {name}", y[:, -128:], x @ rows.T, 0.4)  # Q2_K is off by a third
-        return seconds * parts
+        return seconds
 
     return lambda: sum(once(layer) for layer in SHAPES)
 
 
 def run(bench: Bench) -> None:
-    folders = {peer: bench.build / peer / "lib" for peer in PEER_PARTS}
-    libraries = {peer: ggml.load(path) for peer, path in folders.items() if path.exists()}
-    for peer in folders:
-        print(f"{peer}: {ggml.describe(libraries[peer]) if peer in libraries else 'missing'}")
-    print(f"\nTimed on one of this many parts of each layer: {PEER_PARTS}\n", flush=True)
+    library = ggml.load(bench.build / "ggml-native/lib")
+    print(f"ggml: {ggml.describe(library)}\n", flush=True)
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as name:
         folder, contenders = Path(name), {}
@@ -61,13 +56,12 @@ def run(bench: Bench) -> None:
             save_file({"x": x}, folder / layer)
         for each in FORMATS:
             contenders[each] = ours(bench, each, folder)
-            for peer in libraries if each in ggml.TYPES else ():
-                library, parts = libraries[peer], PEER_PARTS[peer]
-                contenders[f"{peer} {each}"] = theirs(bench, library, each, inputs, parts)
+            if each in ggml.TYPES:
+                contenders[f"ggml {each}"] = theirs(bench, library, each, inputs)
         samples = bench.interleave(contenders)
-    print_header("Format", "Seconds", "Against BF16", *(f"Against {peer}" for peer in libraries))
+    print_header("Format", "Seconds", "Against BF16", "Against ggml")
     for each in FORMATS:
-        own, others = samples[each], ("bf16", *(f"{peer} {each}" for peer in libraries))
+        own, others = samples[each], ("bf16", f"ggml {each}")
         against = (speedup(samples[other], own) if other in samples else "" for other in others)
         print_row(each, f"{median(own):.2f}", *against)
 

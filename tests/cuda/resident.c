@@ -3,6 +3,8 @@
 #include <string.h>
 
 #include "cuda/suite.h"
+#include "support/default_set.h"
+#include "support/layouts.h"
 #include "support/resident.h"
 
 #define SMALL "--device cuda -W 32 -H 32 --frames 5 --steps 2"
@@ -18,6 +20,7 @@
 /* Counting copies needs no arithmetic. */
 static void simulate_a_card(const char *memory)
 {
+    unsetenv("GPUSIM_SKIP_KERNELS");
     run_ok("doctor"); /* for verdicts that kernels which really ran have earned */
     if (!find_files(WIDE_DIT)[0])
         run_ok("synth --part all --blocks %d --heads 64 -o wide", BLOCKS);
@@ -98,6 +101,29 @@ static void resident_weights_give_way_only_as_needed(void **state)
         assert_in_range(uploaded_since_last(), 1, cold - resident * 3 / 4);
     }
     df_pipeline_close(pipeline);
+}
+
+/* At real sizes, the second clip of another prompt and size. */
+static int64_t uploads_of_second_clip(const char *card, const char *prompt)
+{
+    const json_t *report = NULL;
+    simulate_a_card(card);
+    df_pipeline *pipeline = open_pipeline(COMFYUI_MODELS, SMALL);
+    const int64_t first = uploads_of(pipeline, scratch_printf("%s, first", prompt), "", NULL);
+    const int64_t second = uploads_of(pipeline, prompt, "-W 64 --seed 1", &report);
+    assert_false(json_is_true(report_at(report, "prompt_cached")));
+    print_message("%s: %.3f GB, and then %.3f GB\n", card, (double)first / 1e9,
+                  (double)second / 1e9);
+    df_pipeline_close(pipeline);
+    return second;
+}
+
+static void resident_default_set_stays_as_far_as_it_fits(void **state)
+{
+    (void)state;
+    write_default_set();
+    assert_in_range(uploads_of_second_clip("80000000000", "fox"), 1, 4 * DF_MIB);
+    assert_in_range(uploads_of_second_clip("32000000000", "wolf"), 1, 10000000000);
 }
 
 static void *make_clips(void *pipeline)
@@ -269,6 +295,7 @@ static const struct CMUnitTest tests[] = {
     cmocka_unit_test(resident_clips_have_the_bytes_of_fresh_runs),
     cmocka_unit_test(resident_transformers_match_denoise),
     counting(resident_clips_upload_no_weight_again),
+    only_if(runs_whole, counting(resident_default_set_stays_as_far_as_it_fits)),
     counting(resident_weights_give_way_only_as_needed),
     counting(resident_pipelines_share_a_card_that_holds_one),
     counting(resident_clips_leak_no_device_memory),
