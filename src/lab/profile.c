@@ -39,7 +39,10 @@ df_status df_profile_load(df_profile *p, int first, int end)
         df_bindings bindings = {.weights = df_stack_weights(&d->blocks, b)};
         const df_progress progress = {"loading", 0, 0, (double)(b - first) / (end - first)};
         DF_TRY(df_report_progress(job->observer, progress, job->err));
-        DF_TRY(df_engine_load(&job->stage->engine, program, &bindings, job->err));
+        /* Streamed blocks share two slots, so only a run may bring in the next. */
+        if (end - first == 1 ||
+            df_residency_keeps(&job->stage->engine.residency, program, bindings.weights))
+            DF_TRY(df_engine_load(&job->stage->engine, program, &bindings, job->err));
         for (int i = 0; i < d->blocks.spec.weight_count && !device->backend->own_memory; i++)
             touch(&bindings.weights[i]);
     }

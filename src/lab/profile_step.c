@@ -11,8 +11,12 @@ typedef struct step_profile {
     int spanned;           /* the block whose span is open on the timeline, or -1 */
 } step_profile;
 
+/* Random blocks have a schedule of one step, but must stay on a GPU as they would for many. */
 static df_status reserve(df_denoiser *d, void *job)
 {
+    for (int b = 0; b < d->dit->size.blocks && d->sigmas.steps == 1; b++)
+        df_engine_expect(&d->stage->engine, d->blocks.programs[b], df_stack_weights(&d->blocks, b),
+                         1);
     df_profile_reserve(job, d->dit->size.blocks);
     return DF_OK;
 }

@@ -152,10 +152,27 @@ static void lab_tune_has_candidates_for_quantised_linears(void **state)
     }
 }
 
+/* The simulator faults on a block that is overwritten while it runs. */
+static void lab_a_step_keeps_its_blocks_where_they_fit(void **state)
+{
+    (void)state;
+#define STEP                                                                                       \
+    "profile step --device cuda --preset tiny --blocks 5 --rows 8 --warmup 0 --iterations 1 "      \
+    "--skip-stages"
+    const json_t *memory = report_at(run_report(STEP), "memory/device");
+    const int64_t blocks = report_integer(memory, "resident_weight_bytes");
+    assert_true(blocks > 5 * DF_MIB);
+    memory = report_at(run_report(STEP " --max-vram %d",
+                                  (int)(report_integer(memory, "planned_bytes") - blocks / 2)),
+                       "memory/device");
+    assert_true(report_integer(memory, "streamed_weight_bytes") > 3 * DF_MIB);
+}
+
 #define staged(test) cmocka_unit_test_setup_teardown(test, stage, unstage)
 
 static const struct CMUnitTest tests[] = {
     only_if(on_simulator, staged(lab_a_against_a_shows_nothing)),
+    cmocka_unit_test(lab_a_step_keeps_its_blocks_where_they_fit),
     staged(lab_sides_may_differ_in_device_and_paths),
     only_if(has_plugins, staged(lab_the_example_plugin_matches_our_kernel)),
     only_if(on_simulator, staged(lab_a_slower_plugin_is_measured_so)),
