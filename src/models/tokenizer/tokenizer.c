@@ -1,4 +1,4 @@
-/* From text to ids. tokenizer_files.c does the opening. */
+/* From text to ids. files.c does the opening. */
 #include "models/tokenizer/tokenizer.h"
 
 #include <inttypes.h>
