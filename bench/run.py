@@ -7,6 +7,7 @@ import attention
 import audio
 import block
 import convert
+import formats
 import fusion
 import lab
 import modulation
@@ -14,8 +15,6 @@ import ranks
 import text
 import video
 from harness import Bench
-
-import formats
 
 BENCHMARKS = {
     "block": block.run,
