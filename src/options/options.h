@@ -99,6 +99,7 @@ struct df_options {
     int sparse_rule;    /* df_sparse_rule */
     int part, sigma_count;
     bool still, skip_stages, resume, dry_run, random_seed;
+    bool literal_prompt, ignore_model_name;
     bool skip_tail_study, profiler_capture, lora_allow_unused;
     char expected_sha256[80];
     char device[32], layer[256];
