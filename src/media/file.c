@@ -8,6 +8,7 @@
 #include "base/json.h"
 
 #define MAX_SECONDS 1e7
+#define FFMPEG_BYTES (16 * DF_MIB)
 
 /* Formats that hold their own data. Playlists and the like would open other files. */
 #define DEMUXERS                                                                                   \
@@ -302,12 +303,34 @@ df_status df_media_finish(const df_media_file *media, df_child *decoder, bool go
     return DF_OK;
 }
 
-df_status df_media_probe(const char *path, df_media_info *out, df_error *err)
+static df_status check_kind(const df_media_file *media, df_reference_kind kind, df_error *err)
+{
+    const char *need = NULL;
+    if (kind == DF_REFERENCE_IMAGE && !media->is_still && !media->is_animation)
+        need = "a still is needed, such as a PNG or JPEG file";
+    if (kind == DF_REFERENCE_VIDEO && (!media->info.has_picture || media->is_still))
+        need = "a film is needed, such as an MP4 file";
+    if (kind == DF_REFERENCE_AUDIO && !media->info.has_sound)
+        need = "sound is needed, such as a WAV or MP3 file";
+    return need ? df_bad_input(err, "%s: is %s, but %s", media->path, df_media_description(media),
+                               need)
+                : DF_OK;
+}
+
+df_status df_media_probe(const char *path, df_reference_kind kind, df_media_info *out,
+                         df_error *err)
 {
     df_media_file media;
-    const df_status status = df_media_open(path, &media, err);
+    df_status status = df_media_open(path, &media, err);
     if (status == DF_OK)
+        status = check_kind(&media, kind, err);
+    if (status == DF_OK) {
+        const int64_t pixels =
+            kind == DF_REFERENCE_AUDIO ? 0 : media.info.width * media.info.height;
         *out = media.info;
+        out->sample_rate = media.sample_rate;
+        out->decoder_bytes = FFMPEG_BYTES + pixels * (media.is_still ? 24 : 64);
+    }
     df_media_close(&media);
     return status;
 }

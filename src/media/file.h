@@ -34,8 +34,4 @@ df_status df_media_decode(const df_media_file *media, const char *before, const 
 df_status df_media_finish(const df_media_file *media, df_child *decoder, bool got_some,
                           const df_observer *observer, df_error *err);
 
-/* The file's sound, as df_load_sound_reference gives it. */
-df_status df_media_read_sound(const df_media_file *media, int64_t max_frames, df_arena *arena,
-                              const df_observer *observer, df_sound *out, df_error *err);
-
 #endif

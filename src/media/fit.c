@@ -43,19 +43,13 @@ static df_status check_aspect(df_fitter f, int64_t width, int64_t height)
     return DF_OK;
 }
 
-void df_image_reference_size(int64_t *width, int64_t *height)
+df_status df_image_reference_size(df_fitter f, int64_t width, int64_t height, df_pictures *out)
 {
-    const double factor = REFERENCE_SHORT_SIDE / (double)df_min(*width, *height);
-    *width = 32 * llrint((double)*width * factor / 32);
-    *height = 32 * llrint((double)*height * factor / 32);
-}
-
-df_status df_fit_image_reference(df_fitter f, df_pictures picture, df_pictures *out)
-{
-    int64_t width = picture.width, height = picture.height;
     DF_TRY(check_aspect(f, width, height));
-    df_image_reference_size(&width, &height);
-    return df_fit_picture(f, picture, width, height, false, out);
+    const double factor = REFERENCE_SHORT_SIDE / (double)df_min(width, height);
+    *out = (df_pictures){1, 32 * llrint((double)height * factor / 32),
+                         32 * llrint((double)width * factor / 32)};
+    return DF_OK;
 }
 
 df_status df_film_reference_size(df_fitter f, int64_t width, int64_t height, df_pictures *out)

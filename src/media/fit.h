@@ -22,10 +22,9 @@ typedef struct df_fitter {
 /* A still, stretched to that size or, with `cover`, scaled to cover it and cropped. */
 df_status df_fit_picture(df_fitter fitter, df_pictures picture, int64_t width, int64_t height,
                          bool cover, df_pictures *out);
-/* The size that the next gives to a picture of this size. */
-void df_image_reference_size(int64_t *width, int64_t *height);
-/* A still with a short side of 2048. */
-df_status df_fit_image_reference(df_fitter fitter, df_pictures picture, df_pictures *out);
+/* One picture with a short side of 2048, without its pixels. */
+df_status df_image_reference_size(df_fitter fitter, int64_t width, int64_t height,
+                                  df_pictures *out);
 
 /* Sets the sides of `out` to the default canvas of that aspect ratio. */
 df_status df_film_reference_size(df_fitter fitter, int64_t width, int64_t height, df_pictures *out);

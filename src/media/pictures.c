@@ -117,9 +117,6 @@ static df_status read_still(reader *r, const char *path)
 {
     const df_media_file *media = &r->media;
     DF_TRY(df_media_open_still(path, &r->media, r->err));
-    if (!media->is_still && !media->is_animation)
-        return df_bad_input(r->err, "%s: is %s, but a still is needed, such as a PNG or JPEG file",
-                            path, df_media_description(media));
     if (media->is_animation && media->info.frames > DF_MIN_FILM_FRAMES)
         df_note(r->observer, DF_NOTE_INFO, "%s: using its first frame", path);
     /* Under `explode`, the TIFF decoder would refuse any tag that it does not know. */
@@ -132,31 +129,19 @@ static df_status read_still(reader *r, const char *path)
     return finish(r, r->picture.count > 0);
 }
 
-df_status df_load_keyframe(const char *path, int64_t width, int64_t height, bool cover,
-                           df_arena *arena, const df_observer *observer, df_pictures *out,
-                           df_error *err)
+df_status df_read_still(df_fitter f, const df_media_info *info, bool cover, df_pictures *still)
 {
-    reader r = {.observer = observer, .err = err};
-    df_status status = read_still(&r, path);
+    (void)info;
+    reader r = {.observer = f.observer, .err = f.err};
+    df_status status = read_still(&r, f.name);
     if (status == DF_OK)
-        status = df_fit_picture((df_fitter){path, arena, observer, err}, r.picture, width, height,
-                                cover, out);
-    return close_reader(&r, status);
-}
-
-df_status df_load_image_reference(const char *path, df_arena *arena, const df_observer *observer,
-                                  df_pictures *out, df_error *err)
-{
-    reader r = {.observer = observer, .err = err};
-    df_status status = read_still(&r, path);
-    if (status == DF_OK)
-        status = df_fit_image_reference((df_fitter){path, arena, observer, err}, r.picture, out);
+        status = df_fit_picture(f, r.picture, still->width, still->height, cover, still);
     return close_reader(&r, status);
 }
 
 /* Fills up to `film->count` frames, and lowers that to the number there are. The fps filter gives
  * each frame the slots from its own time, rounded, to the next frame's. */
-static df_status read_frames(reader *r, df_arena *arena, df_pictures *film)
+static df_status read_frames(reader *r, df_arena *arena, bool whole, df_pictures *film)
 {
     const int64_t bytes = film->width * film->height * 3, room = film->count;
     uint8_t *rgb = df_arena_alloc(arena, room, (size_t)bytes);
@@ -165,7 +150,7 @@ static df_status read_frames(reader *r, df_arena *arena, df_pictures *film)
     const df_text options =
         df_format("-map 0:%d -frames:v %" PRId64 " -vf setpts=PTS-STARTPTS,fps=%d," CONVERT_TO
                   "rgb24 " PAM_OUTPUT,
-                  r->media.picture_stream, room, DF_FRAME_RATE);
+                  r->media.picture_stream, room + whole, DF_FRAME_RATE);
     df_child_close(&r->decoder);
     DF_TRY(df_media_decode(&r->media, "-xerror", options.text, &r->decoder, r->err));
     film->rgb = rgb;
@@ -179,41 +164,19 @@ static df_status read_frames(reader *r, df_arena *arena, df_pictures *film)
         DF_TRY(df_resize(r->picture, DF_FILTER_LANCZOS, film->width, film->height,
                          rgb + film->count * bytes, r->err));
     }
+    if (whole && film->count == room)
+        DF_TRY(read_picture(r));
+    if (whole && r->picture.count)
+        return df_bad_input(r->err, "%s: is longer than it says; save a fresh copy", r->media.path);
     return finish(r, true);
 }
 
-static df_status load_film(reader *r, const char *path, int64_t max_frames, df_arena *arena,
-                           df_pictures *out, df_sound *sound)
+df_status df_read_film(df_fitter f, const df_media_info *info, bool whole, df_pictures *film)
 {
-    const df_media_info *info = &r->media.info;
-    DF_TRY(df_media_open(path, &r->media, r->err));
-    if (!info->has_picture || r->media.is_still)
-        return df_bad_input(r->err, "%s: is %s, but a film is needed, such as an MP4 file", path,
-                            df_media_description(&r->media));
-    const df_fitter fitter = {path, arena, r->observer, r->err};
-    df_pictures film = {0};
-    DF_TRY(df_film_reference_size(fitter, info->width, info->height, &film));
-    /* The header sizes the room, but the rare one that understates does not cut the film. */
-    for (int64_t room = df_min(info->frames + 2, max_frames);;
-         room = df_min(4 * room, max_frames)) {
-        film.count = room;
-        DF_TRY(read_frames(r, arena, &film));
-        if (film.count < room || room == max_frames)
-            break;
-    }
-    DF_TRY(df_check_film_reference(fitter, film, info->frames));
-    df_sound heard = {0};
-    if (info->has_sound)
-        DF_TRY(df_media_read_sound(&r->media, max_frames, arena, r->observer, &heard, r->err));
-    *out = film;
-    *sound = heard;
-    return DF_OK;
-}
-
-df_status df_load_video_reference(const char *path, int64_t max_frames, df_arena *arena,
-                                  const df_observer *observer, df_pictures *out, df_sound *sound,
-                                  df_error *err)
-{
-    reader r = {.observer = observer, .err = err};
-    return close_reader(&r, load_film(&r, path, max_frames, arena, out, sound));
+    (void)info;
+    reader r = {.observer = f.observer, .err = f.err};
+    df_status status = df_media_open(f.name, &r.media, f.err);
+    if (status == DF_OK)
+        status = read_frames(&r, f.arena, whole, film);
+    return close_reader(&r, status);
 }

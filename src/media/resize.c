@@ -154,3 +154,8 @@ df_status df_resize_cover(df_pictures from, df_filter filter, int64_t width, int
     return scale(from, filter, (axis){from.width, df_max(width, llrint(w * factor)), width},
                  (axis){from.height, df_max(height, llrint(h * factor)), height}, to, err);
 }
+
+int64_t df_resize_bytes(int64_t from_width, int64_t from_height, int64_t width, int64_t height)
+{
+    return 3 * from_height * width + 128 * (from_width + from_height + width + height);
+}

@@ -15,4 +15,7 @@ df_status df_resize(df_pictures from, df_filter filter, int64_t width, int64_t h
 df_status df_resize_cover(df_pictures from, df_filter filter, int64_t width, int64_t height,
                           uint8_t *to, df_error *err);
 
+/* The most that either takes while it runs. */
+int64_t df_resize_bytes(int64_t from_width, int64_t from_height, int64_t width, int64_t height);
+
 #endif

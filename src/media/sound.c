@@ -48,28 +48,17 @@ static df_status read_sound(const df_media_file *media, int64_t most, float *pai
     return DF_OK;
 }
 
-df_status df_media_read_sound(const df_media_file *media, int64_t max_frames, df_arena *arena,
-                              const df_observer *observer, df_sound *out, df_error *err)
+df_status df_read_sound(df_fitter f, const df_media_info *info, int64_t max_frames, df_sound *out)
 {
-    if (!media->info.has_sound)
-        return df_bad_input(err, "%s: is %s, but sound is needed, such as a WAV or MP3 file",
-                            media->path, df_media_description(media));
-    const int64_t most = df_sound_reference_limit(max_frames, media->sample_rate);
+    const int64_t most = df_sound_reference_limit(max_frames, info->sample_rate);
+    df_media_file media;
     df_arena scratch = {0};
     float *pairs = df_arena_new(&scratch, float, 2 * most);
-    const df_status status =
-        pairs ? read_sound(media, most, pairs, arena, observer, out, err) : df_out_of_memory(err);
-    df_arena_free(&scratch);
-    return status;
-}
-
-df_status df_load_sound_reference(const char *path, int64_t max_frames, df_arena *arena,
-                                  const df_observer *observer, df_sound *out, df_error *err)
-{
-    df_media_file media;
-    df_status status = df_media_open(path, &media, err);
+    df_status status = df_media_open(f.name, &media, f.err);
     if (status == DF_OK)
-        status = df_media_read_sound(&media, max_frames, arena, observer, out, err);
+        status = pairs ? read_sound(&media, most, pairs, f.arena, f.observer, out, f.err)
+                       : df_out_of_memory(f.err);
+    df_arena_free(&scratch);
     df_media_close(&media);
     return status;
 }

@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 
-#include "media/input.h"
+#include "media/resample.h"
 #include "media/resize.h"
+
+#define ARENA_SLACK DF_KIB /* for its blocks' headers */
 
 /* Refuses what would be passed over, as well as what is malformed. */
 static df_status check(df_fitter f, const df_source *source, df_reference_kind kind)
@@ -39,46 +41,99 @@ static df_status check(df_fitter f, const df_source *source, df_reference_kind k
     return DF_OK;
 }
 
-df_status df_source_size(df_fitter f, const df_source *source, int64_t *width, int64_t *height)
+const char *df_source_name(const df_probed_source *s)
 {
-    df_media_info info = {.width = source->pictures.width, .height = source->pictures.height};
-    DF_TRY(check(f, source, DF_REFERENCE_IMAGE));
+    return s->source.path ? s->source.path : s->label.text;
+}
+
+df_status df_source_probe(const df_source *source, df_reference_kind kind, const char *label,
+                          df_probed_source *out, df_error *err)
+{
+    const df_pictures *p = &source->pictures;
+    const df_audio *a = &source->audio;
+    *out = (df_probed_source){*source, kind, df_format("%s", label)};
+    DF_TRY(check((df_fitter){label, .err = err}, source, kind));
     if (source->path)
-        DF_TRY(df_media_probe(source->path, &info, f.err));
-    *width = info.width;
-    *height = info.height;
+        return df_media_probe(source->path, kind, &out->info, err);
+    out->info = (df_media_info){.has_picture = p->rgb != NULL,
+                                .has_sound = a->values != NULL,
+                                .width = p->width,
+                                .height = p->height,
+                                .frames = p->count,
+                                .samples = a->values ? df_resampled_count(a->samples, a->rate) : 0,
+                                .sample_rate = a->rate};
     return DF_OK;
 }
 
-df_status df_source_keyframe(df_fitter f, const df_source *source, int64_t width, int64_t height,
-                             bool cover, df_pictures *out)
+/* At the model's rate. */
+static int64_t most_samples(const df_media_info *info, int64_t max_frames)
 {
-    DF_TRY(check(f, source, DF_REFERENCE_IMAGE));
-    return source->path ? df_load_keyframe(source->path, width, height, cover, f.arena, f.observer,
-                                           out, f.err)
-                        : df_fit_picture(f, source->pictures, width, height, cover, out);
+    return df_resampled_count(df_sound_reference_limit(max_frames, info->sample_rate),
+                              info->sample_rate);
 }
 
-static df_status fit_film(df_fitter f, df_pictures given, int64_t max_frames, df_pictures *out)
+static bool gives_sound(const df_probed_source *s)
 {
-    df_pictures film = {df_min(given.count, max_frames)};
-    DF_TRY(df_film_reference_size(f, given.width, given.height, &film));
-    DF_TRY(df_check_film_reference(f, film, given.count));
-    const int64_t bytes = film.width * film.height * 3;
-    uint8_t *rgb = df_arena_alloc(f.arena, film.count, (size_t)bytes);
+    return s->kind != DF_REFERENCE_IMAGE && s->info.has_sound;
+}
+
+df_status df_source_size_reference(const df_probed_source *s, int64_t max_frames, df_fitted *out,
+                                   df_error *err)
+{
+    const df_media_info *info = &s->info;
+    const df_fitter f = {df_source_name(s), .err = err};
+    *out = (df_fitted){.max_frames = max_frames};
+    if (gives_sound(s))
+        out->sound.samples = df_max(1, df_min(info->samples, most_samples(info, max_frames)));
+    if (s->kind == DF_REFERENCE_AUDIO)
+        return DF_OK;
+    if (s->kind == DF_REFERENCE_IMAGE)
+        return df_image_reference_size(f, info->width, info->height, &out->pictures);
+    /* Whether a file has too few frames shows for certain only when it is read. */
+    out->pictures.count = df_min(df_max(info->frames, DF_MIN_FILM_FRAMES), max_frames);
+    return df_film_reference_size(f, info->width, info->height, &out->pictures);
+}
+
+static int64_t room_in_frames(const df_probed_source *s, const df_fitted *fitted)
+{
+    const bool uncertain = s->kind == DF_REFERENCE_VIDEO && s->source.path;
+    return uncertain ? df_min(fitted->pictures.count + DF_FRAME_COUNT_ERROR, fitted->max_frames)
+                     : fitted->pictures.count;
+}
+
+df_source_memory df_source_measure(const df_probed_source *s, const df_fitted *fitted)
+{
+    const df_media_info *info = &s->info;
+    const df_pictures *to = &fitted->pictures;
+    df_source_memory memory = {room_in_frames(s, fitted) * to->height * to->width * 3 + ARENA_SLACK,
+                               info->decoder_bytes};
+    if (to->count)
+        memory.transient += df_resize_bytes(info->width, info->height, to->width, to->height);
+    if (gives_sound(s)) {
+        const int64_t pair = 2 * sizeof(float);
+        memory.kept += pair * most_samples(info, fitted->max_frames);
+        memory.transient += pair * df_sound_reference_limit(fitted->max_frames, info->sample_rate);
+    }
+    return memory;
+}
+
+static df_status fit_film(df_fitter f, df_pictures given, df_pictures *film)
+{
+    const int64_t bytes = film->width * film->height * 3;
+    film->count = df_min(film->count, given.count);
+    uint8_t *rgb = df_arena_alloc(f.arena, film->count, (size_t)bytes);
     if (!rgb)
         return df_out_of_memory(f.err);
-    for (int64_t i = 0; i < film.count; i++) {
+    for (int64_t i = 0; i < film->count; i++) {
         const df_pictures frame = {1, given.height, given.width,
                                    given.rgb + i * given.height * given.width * 3};
         DF_TRY(df_report_progress(
-            f.observer, (df_progress){"reading a reference", 0, 0, (double)i / (double)film.count},
+            f.observer, (df_progress){"reading a reference", 0, 0, (double)i / (double)film->count},
             f.err));
         DF_TRY(
-            df_resize(frame, DF_FILTER_LANCZOS, film.width, film.height, rgb + i * bytes, f.err));
+            df_resize(frame, DF_FILTER_LANCZOS, film->width, film->height, rgb + i * bytes, f.err));
     }
-    film.rgb = rgb;
-    *out = film;
+    film->rgb = rgb;
     return DF_OK;
 }
 
@@ -99,20 +154,29 @@ static df_status fit_audio(df_fitter f, df_audio audio, int64_t max_frames, df_s
     return status;
 }
 
-df_status df_source_reference(df_fitter f, const df_reference *reference, int64_t max_frames,
-                              df_pictures *pictures, df_sound *sound)
+static df_status read_film(df_fitter f, const df_probed_source *s, df_fitted *fitted)
 {
-    const df_source *s = &reference->source;
-    DF_TRY(check(f, s, reference->kind));
-    if (reference->kind == DF_REFERENCE_IMAGE)
-        return s->path ? df_load_image_reference(s->path, f.arena, f.observer, pictures, f.err)
-                       : df_fit_image_reference(f, s->pictures, pictures);
-    if (s->path && reference->kind == DF_REFERENCE_VIDEO)
-        return df_load_video_reference(s->path, max_frames, f.arena, f.observer, pictures, sound,
-                                       f.err);
-    if (s->path)
-        return df_load_sound_reference(s->path, max_frames, f.arena, f.observer, sound, f.err);
-    if (reference->kind == DF_REFERENCE_VIDEO)
-        DF_TRY(fit_film(f, s->pictures, max_frames, pictures));
-    return s->audio.values ? fit_audio(f, s->audio, max_frames, sound) : DF_OK;
+    df_pictures *film = &fitted->pictures;
+    film->count = room_in_frames(s, fitted);
+    DF_TRY(s->source.path ? df_read_film(f, &s->info, film->count < fitted->max_frames, film)
+                          : fit_film(f, s->source.pictures, film));
+    return df_check_film_reference(f, *film, s->info.frames);
+}
+
+df_status df_source_read(const df_probed_source *s, df_arena *arena, const df_observer *observer,
+                         df_fitted *fitted, df_error *err)
+{
+    const df_fitter f = {df_source_name(s), arena, observer, err};
+    const df_source *given = &s->source;
+    df_pictures *to = &fitted->pictures;
+    if (s->kind == DF_REFERENCE_IMAGE)
+        return given->path
+                   ? df_read_still(f, &s->info, fitted->cover, to)
+                   : df_fit_picture(f, given->pictures, to->width, to->height, fitted->cover, to);
+    if (s->kind == DF_REFERENCE_VIDEO)
+        DF_TRY(read_film(f, s, fitted));
+    if (!gives_sound(s))
+        return DF_OK;
+    return given->path ? df_read_sound(f, &s->info, fitted->max_frames, &fitted->sound)
+                       : fit_audio(f, given->audio, fitted->max_frames, &fitted->sound);
 }

@@ -1,8 +1,12 @@
-/* Keyframes and references from a file or from the caller's memory, alike. */
+/* Keyframes and references from a file or from the caller's memory, alike.
+ *
+ * A source is probed first, which tells its sizes and the memory that it will take, and is read
+ * only once that memory has been planned. Errors name it. */
 #ifndef DF_MEDIA_SOURCE_H
 #define DF_MEDIA_SOURCE_H
 
-#include "media/fit.h"
+#include "base/text.h"
+#include "media/input.h"
 
 static inline bool df_source_is_given(const df_source *source)
 {
@@ -10,16 +14,41 @@ static inline bool df_source_is_given(const df_source *source)
            source->audio.samples;
 }
 
-/* The fitter's name is for a source in memory. */
+typedef struct df_probed_source {
+    df_source source;
+    df_reference_kind kind; /* a keyframe is an image */
+    df_text label;          /* names one that is in memory */
+    df_media_info info;
+} df_probed_source;
 
-/* The size of its picture; zeros if it has none. */
-df_status df_source_size(df_fitter fitter, const df_source *source, int64_t *width,
-                         int64_t *height);
-/* As df_fit_picture. */
-df_status df_source_keyframe(df_fitter fitter, const df_source *source, int64_t width,
-                             int64_t height, bool cover, df_pictures *out);
-/* At most `max_frames` frames' worth of it. What it lacks is left empty. */
-df_status df_source_reference(df_fitter fitter, const df_reference *reference, int64_t max_frames,
-                              df_pictures *pictures, df_sound *sound);
+/* Keeps the pointers in `source`. */
+df_status df_source_probe(const df_source *source, df_reference_kind kind, const char *label,
+                          df_probed_source *out, df_error *err);
+const char *df_source_name(const df_probed_source *source);
+
+/* What the model gets of a source. Until it is read there are no values, and a file's counts of
+ * frames and samples may be slightly off. What the source lacks is empty. */
+typedef struct df_fitted {
+    df_pictures pictures;
+    df_sound sound;
+    bool cover;         /* a still is scaled to cover the size and cropped, and not stretched */
+    int64_t max_frames; /* the clip's length, to which films and sound are cut */
+} df_fitted;
+
+/* The sizes that it has as a reference. */
+df_status df_source_size_reference(const df_probed_source *source, int64_t max_frames,
+                                   df_fitted *out, df_error *err);
+
+/* Upper bounds for reading a source, in bytes. */
+typedef struct df_source_memory {
+    int64_t kept;      /* in the arena */
+    int64_t transient; /* beside that while it is read, here and in ffmpeg */
+} df_source_memory;
+
+df_source_memory df_source_measure(const df_probed_source *source, const df_fitted *fitted);
+/* Gives `fitted` its values, in the arena, and its exact counts. The observer hears what was
+ * changed on the way, and may cancel. */
+df_status df_source_read(const df_probed_source *source, df_arena *arena,
+                         const df_observer *observer, df_fitted *fitted, df_error *err);
 
 #endif

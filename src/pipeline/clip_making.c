@@ -165,6 +165,7 @@ df_status df_clip_generate(df_clip *c)
     const df_options *o = c->pipeline->call.options;
     DF_TRY(open_state(c));
     DF_TRY(df_plan_fit(c));
+    DF_TRY(df_plan_read_inputs(c));
     /* The settings sample the weights, which a dry run does only to check a state. */
     if (!o->dry_run || o->resume)
         DF_TRY(settle(c));

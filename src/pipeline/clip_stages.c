@@ -259,7 +259,8 @@ static df_status call_stage(df_clip *c, df_clip_stage stage, bool plan_only, df_
         for (int i = 0; i < c->openings[later].count; i++)
             df_ranges_add(&following, c->openings[later].of[i]);
     df_stage_context context =
-        df_pipeline_context(c->pipeline, c->held_bytes + c->arena.bytes + c->promised_bytes);
+        df_pipeline_context(c->pipeline, c->held_bytes + c->arena.bytes + c->promised_bytes +
+                                             df_scene_bytes(&c->scene));
     context.plan_only = plan_only;
     context.cost = &c->costs[stage];
     context.following = &following;

@@ -4,8 +4,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/host.h"
 #include "media/prompt_file.h"
-#include "media/source.h"
 
 #define DEFAULT_FRAMES 124
 #define LONGEST_TRAINED_FRAMES 362
@@ -17,14 +17,9 @@
 typedef struct loader {
     const df_options *options;
     const df_observer *observer;
-    df_arena *arena;
+    df_probed_source *sources;
     df_error *err;
 } loader;
-
-static df_fitter fitter_for(const loader *l, const char *name)
-{
-    return (df_fitter){name, l->arena, l->observer, l->err};
-}
 
 df_status df_scene_load_prompt(const df_options *options, const char *given,
                                const df_observer *observer, df_arena *arena, const char **out,
@@ -61,21 +56,16 @@ static df_status check_combination(const loader *l)
 static df_status choose_canvas(const loader *l, df_scene *scene)
 {
     const df_options *o = l->options;
-    const bool has_first = df_source_is_given(&o->first_frame);
-    const df_source *keyframe = has_first ? &o->first_frame : &o->last_frame;
-    const char *name = keyframe->path ? keyframe->path : has_first ? FIRST_FRAME : LAST_FRAME;
     double ratio = 16.0 / 9;
-    if (df_source_is_given(keyframe) && !(o->width && o->height)) {
-        int64_t width = 0, height = 0;
-        DF_TRY(df_source_size(fitter_for(l, name), keyframe, &width, &height));
-        if (width > 0)
-            ratio = (double)width / (double)height;
+    if (scene->count && !(o->width && o->height)) {
+        const df_media_info *keyframe = &l->sources[0].info;
+        ratio = (double)keyframe->width / (double)keyframe->height;
         if (ratio > WIDEST_RATIO || ratio * WIDEST_RATIO < 1)
             return df_bad_input(
                 l->err,
                 "%s is %" PRId64 "x%" PRId64
                 ", and H3 takes aspect ratios from 1:4 to 4:1; crop it, or give both -W and -H",
-                name, width, height);
+                df_source_name(&l->sources[0]), keyframe->width, keyframe->height);
     }
     if (!o->width && !o->height) {
         df_default_canvas(ratio, &scene->width, &scene->height);
@@ -114,9 +104,9 @@ static df_status add_keyframe(const loader *l, const df_source *source, df_condi
     const int i = s->count++;
     s->kinds[i] = kind;
     s->shown[i].kind = DF_SHOWN_IMAGE;
-    return df_source_keyframe(
-        fitter_for(l, kind == DF_CONDITION_FIRST_FRAME ? FIRST_FRAME : LAST_FRAME), source,
-        s->width, s->height, i > 0, &s->shown[i].pictures);
+    return df_source_probe(source, DF_REFERENCE_IMAGE,
+                           kind == DF_CONDITION_FIRST_FRAME ? FIRST_FRAME : LAST_FRAME,
+                           &l->sources[i], l->err);
 }
 
 static df_status add_reference(const loader *l, const df_reference *reference, df_scene *s)
@@ -124,30 +114,71 @@ static df_status add_reference(const loader *l, const df_reference *reference, d
     static const df_shown_kind kinds[] = {[DF_REFERENCE_IMAGE] = DF_SHOWN_IMAGE,
                                           [DF_REFERENCE_VIDEO] = DF_SHOWN_VIDEO,
                                           [DF_REFERENCE_AUDIO] = DF_SHOWN_SOUND};
-    df_shown *shown = &s->shown[s->count];
-    df_sound *sound = &s->sounds[s->count];
-    s->kinds[s->count++] =
-        reference->kind == DF_REFERENCE_IMAGE ? DF_CONDITION_IMAGE : DF_CONDITION_CLIP;
-    shown->kind = kinds[reference->kind];
-    DF_TRY(df_source_reference(fitter_for(l, df_format("reference %d", s->count).text), reference,
-                               s->frames, &shown->pictures, sound));
-    shown->has_sound = sound->samples > 0;
+    const int i = s->count++;
+    df_fitted fitted;
+    DF_TRY(df_source_probe(&reference->source, reference->kind,
+                           df_format("reference %d", i + 1).text, &l->sources[i], l->err));
+    DF_TRY(df_source_size_reference(&l->sources[i], s->frames, &fitted, l->err));
+    s->kinds[i] = reference->kind == DF_REFERENCE_IMAGE ? DF_CONDITION_IMAGE : DF_CONDITION_CLIP;
+    s->shown[i] = (df_shown){kinds[reference->kind], fitted.pictures, fitted.sound.samples > 0};
+    s->sounds[i] = fitted.sound;
     return DF_OK;
 }
 
 df_status df_scene_load(const df_options *o, const char *prompt, const df_observer *observer,
                         df_arena *arena, df_scene *out, df_error *err)
 {
-    const loader l = {o, observer, arena, err};
-    *out = (df_scene){prompt};
+    const loader l = {o, observer, df_arena_new(arena, df_probed_source, 2 + o->reference_count),
+                      err};
+    if (!l.sources)
+        return df_out_of_memory(err);
+    *out = (df_scene){prompt, .sources = l.sources, .arena = arena};
     DF_TRY(check_combination(&l));
-    DF_TRY(choose_canvas(&l, out));
-    choose_length(&l, out);
     DF_TRY(add_keyframe(&l, &o->first_frame, DF_CONDITION_FIRST_FRAME, out));
     DF_TRY(add_keyframe(&l, &o->last_frame, DF_CONDITION_LAST_FRAME, out));
+    DF_TRY(choose_canvas(&l, out));
+    choose_length(&l, out);
+    for (int i = 0; i < out->count; i++)
+        out->shown[i].pictures = (df_pictures){1, out->height, out->width};
     for (int i = 0; i < o->reference_count; i++)
         DF_TRY(add_reference(&l, &o->references[i], out));
+    out->is_unread = out->count > 0;
     return DF_OK;
+}
+
+/* The first keyframe is stretched, and a second one cropped. */
+static df_fitted fitted_item(const df_scene *s, int i)
+{
+    return (df_fitted){s->shown[i].pictures, s->sounds[i],
+                       i > 0 && s->kinds[i] == DF_CONDITION_LAST_FRAME, s->frames};
+}
+
+df_status df_scene_read(df_scene *s, const df_observer *observer, df_error *err)
+{
+    for (int i = 0; i < s->count; i++) {
+        df_fitted fitted = fitted_item(s, i);
+        const df_status status = df_source_read(&s->sources[i], s->arena, observer, &fitted, err);
+        df_host_return_memory();
+        DF_TRY(status);
+        s->shown[i].pictures = fitted.pictures;
+        s->sounds[i] = fitted.sound;
+    }
+    s->is_unread = false;
+    return DF_OK;
+}
+
+df_source_memory df_scene_item_memory(const df_scene *s, int index)
+{
+    const df_fitted fitted = fitted_item(s, index);
+    return df_source_measure(&s->sources[index], &fitted);
+}
+
+int64_t df_scene_bytes(const df_scene *s)
+{
+    int64_t bytes = 0;
+    for (int i = 0; s->is_unread && i < s->count; i++)
+        bytes += df_scene_item_memory(s, i).kept;
+    return bytes;
 }
 
 void df_scene_resize(df_scene *scene, int64_t width, int64_t height, int64_t frames)
@@ -203,10 +234,12 @@ df_digest df_pictures_digest(df_digest digest, df_pictures pictures)
 {
     const int64_t sizes[] = {pictures.count, pictures.height, pictures.width};
     return df_digest_add(df_digest_add(digest, sizes, sizeof sizes), pictures.rgb,
-                         sizes[0] * sizes[1] * sizes[2] * 3);
+                         pictures.rgb ? sizes[0] * sizes[1] * sizes[2] * 3 : 0);
 }
 
 df_digest df_sound_digest(df_digest digest, df_sound sound)
 {
+    if (sound.samples && !sound.values)
+        return df_digest_add(digest, &sound.samples, sizeof sound.samples);
     return df_digest_add(digest, sound.values, 2 * sound.samples * (int64_t)sizeof(float));
 }

@@ -3,6 +3,7 @@
 #define DF_PIPELINE_SCENE_H
 
 #include "base/hash.h"
+#include "media/source.h"
 #include "models/dit/request.h"
 #include "models/text/sequence.h"
 #include "options/options.h"
@@ -15,15 +16,28 @@ typedef struct df_scene {
     df_condition_kind kinds[DF_MAX_REFERENCES];
     df_shown shown[DF_MAX_REFERENCES];
     df_sound sounds[DF_MAX_REFERENCES];
+
+    /* Until df_scene_read, the above have only the sizes that probing gave. */
+    bool is_unread;
+    const df_probed_source *sources; /* [count] */
+    df_arena *arena;
+    int64_t reading_peak; /* the host memory that is planned for df_scene_read, all told */
 } df_scene;
 
 /* `given` may be NULL if the options name a file with the prompt. */
 df_status df_scene_load_prompt(const df_options *options, const char *given,
                                const df_observer *observer, df_arena *arena, const char **out,
                                df_error *err);
-/* Follows the options, and fits their pictures and sounds to the model, in `arena`. */
+/* Follows the options, and probes their pictures and sounds. It keeps `arena`. */
 df_status df_scene_load(const df_options *options, const char *prompt, const df_observer *observer,
                         df_arena *arena, df_scene *out, df_error *err);
+/* Decodes them and fits them to the model, in that arena. Counts of frames and samples may change
+ * slightly. */
+df_status df_scene_read(df_scene *scene, const df_observer *observer, df_error *err);
+/* The host memory that the scene will keep, beyond what its arena has now. */
+int64_t df_scene_bytes(const df_scene *scene);
+/* What item `index` of an unread scene will take. */
+df_source_memory df_scene_item_memory(const df_scene *scene, int index);
 /* For planning alone: the sizes that the scene would have at another size. */
 void df_scene_resize(df_scene *scene, int64_t width, int64_t height, int64_t frames);
 
@@ -33,6 +47,7 @@ df_pictures df_scene_encoded_pictures(const df_scene *scene, int index);
 void df_scene_request(const df_scene *scene, const df_sequence *sequence, int64_t text_dim,
                       df_request *out);
 
+/* Of what is not read yet, these take only the size. */
 df_digest df_pictures_digest(df_digest digest, df_pictures pictures);
 df_digest df_sound_digest(df_digest digest, df_sound sound);
 

@@ -196,19 +196,41 @@ static df_status plan_longest(batch *b, df_clip *clip, int index)
     return df_plan_announce(clip);
 }
 
-static df_status plan(batch *b)
+/* Once, for all clips, within the plan of this one. */
+static df_status read_inputs(batch *b, df_clip *clip, int index)
+{
+    (void)index;
+    clip->follows_another = true;
+    DF_TRY(df_clip_begin(clip));
+    DF_TRY(df_plan_fit(clip));
+    DF_TRY(df_plan_read_inputs(clip));
+    b->scene = clip->scene;
+    return DF_OK;
+}
+
+static df_status tokenize_all(batch *b, int *longest)
 {
     df_pipeline *p = &b->job->pipeline;
     df_digest all = {{0}};
-    int longest = 0;
     for (int i = 0; i < b->prompt_count; i++) {
         DF_TRY(with_clip(b, i * b->each, tokenize));
         all = df_digest_add(all, &b->prompts[i].ids, sizeof all);
-        longest = b->prompts[i].tokens > b->prompts[longest].tokens ? i : longest;
+        *longest = b->prompts[i].tokens > b->prompts[*longest].tokens ? i : *longest;
     }
-    if (p->team)
-        DF_TRY(df_ranks_compare(p, json_pack("{s:s}", "its prompts", df_digest_text(&all).text)));
+    if (!p->team)
+        return DF_OK;
+    return df_ranks_compare(p, json_pack("{s:s}", "its prompts", df_digest_text(&all).text));
+}
+
+static df_status plan(batch *b)
+{
+    int longest = 0;
+    DF_TRY(tokenize_all(b, &longest));
     DF_TRY(list_clips(b));
+    if (b->scene.is_unread) {
+        DF_TRY(with_clip(b, longest * b->each, read_inputs));
+        DF_TRY(tokenize_all(b, &longest)); /* a film's exact length is known only now */
+    }
     return with_clip(b, longest * b->each, plan_longest);
 }
 

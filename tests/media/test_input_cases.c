@@ -4,7 +4,6 @@
 #include <sys/stat.h>
 #include <sys/wait.h>
 
-#include "media/input.h"
 #include "support/media.h"
 #include "support/tensors.h"
 
@@ -17,19 +16,23 @@ static df_media_info info;
 
 static df_status load_keyframe(const char *path, int64_t width, int64_t height, bool cover)
 {
-    return df_load_keyframe(path, width, height, cover, &arena, listen_for_notes(), &pictures,
-                            &test_error);
+    return read_keyframe(path, width, height, cover, &arena, listen_for_notes(), &pictures);
+}
+
+static df_status load(df_reference_kind kind, const char *path, int64_t frames)
+{
+    return read_reference(&(df_reference){kind, {path}}, frames, &arena, listen_for_notes(),
+                          &pictures, &sound);
 }
 
 static df_status load_film(const char *path, int64_t frames)
 {
-    return df_load_video_reference(path, frames, &arena, listen_for_notes(), &pictures, &sound,
-                                   &test_error);
+    return load(DF_REFERENCE_VIDEO, path, frames);
 }
 
 static df_status load_sound(const char *path, int64_t frames)
 {
-    return df_load_sound_reference(path, frames, &arena, listen_for_notes(), &sound, &test_error);
+    return load(DF_REFERENCE_AUDIO, path, frames);
 }
 
 static void require_pixels(const char *path, const tensor *want, bool cover, int limit)
@@ -56,7 +59,7 @@ static void stills_are_what_pillow_reads(void **state)
             assert_string_equal(notes, "");
     }
     assert_int_equal(count, 10);
-    assert_ok(df_media_probe(STILLS "phone.jpg", &info, &test_error));
+    assert_ok(df_media_probe(STILLS "phone.jpg", DF_REFERENCE_IMAGE, &info, &test_error));
     assert_true(info.width == 18 && info.height == 24 && info.frames == 1 && !info.has_sound);
 }
 
@@ -85,10 +88,10 @@ static void a_name_is_only_a_name(void **state)
 static void an_image_reference_has_a_short_side_of_2048(void **state)
 {
     (void)state;
-    assert_ok(df_load_image_reference(STILLS "phone.jpg", &arena, NULL, &pictures, &test_error));
+    assert_ok(load(DF_REFERENCE_IMAGE, STILLS "phone.jpg", 5));
     assert_true(pictures.count == 1 && pictures.width == 2048 && pictures.height == 2720);
     write_text("strip.pgm", "P5\n5 1\n255\nabcde");
-    assert_refused(df_load_image_reference("strip.pgm", &arena, NULL, &pictures, &test_error),
+    assert_refused(load(DF_REFERENCE_IMAGE, "strip.pgm", 5),
                    "is 5x1, but a reference must be between 1:4 and 4:1");
 }
 
@@ -151,7 +154,7 @@ static void require_tone(double limit)
 static void a_film_comes_at_24_frames_a_second_with_its_sound(void **state)
 {
     (void)state;
-    assert_ok(df_media_probe("film.mp4", &info, &test_error));
+    assert_ok(df_media_probe("film.mp4", DF_REFERENCE_VIDEO, &info, &test_error));
     assert_true(info.width == 32 && info.height == 16 && info.frames == 10);
     assert_int_equal(info.samples, 12800);
     assert_ok(load_film("film.mp4", 124));
@@ -188,7 +191,8 @@ static void uneven_frames_keep_their_times(void **state)
 static void a_sound_track_may_end_before_its_film(void **state)
 {
     (void)state;
-    assert_ok(df_media_probe("fixtures/pipeline/e2e_references.mkv", &info, &test_error));
+    assert_ok(df_media_probe("fixtures/pipeline/e2e_references.mkv", DF_REFERENCE_VIDEO, &info,
+                             &test_error));
     assert_int_equal(info.frames, 26);
     assert_in_range(info.samples, 4100 - 32, 4100 + 32); /* its times are in milliseconds */
     assert_ok(load_sound("fixtures/pipeline/e2e_references.mkv", 39));
@@ -231,7 +235,8 @@ static void cut_files_are_refused(void **state)
             if (df_ends_with(paths[i], ".mp3") && size < whole.size / 2)
                 continue; /* its size is stated after the cover */
             write_file("cut", whole.data, size);
-            assert_refused(df_media_probe("cut", &info, &test_error), "cut: is cut short");
+            assert_refused(df_media_probe("cut", DF_REFERENCE_VIDEO, &info, &test_error),
+                           "cut: is cut short");
         }
     }
 }
@@ -250,7 +255,7 @@ static void what_is_not_local_media_is_refused(void **state)
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         write_text("file", cases[i][0]);
-        assert_refused(df_media_probe("file", &info, &test_error), cases[i][1]);
+        assert_refused(df_media_probe("file", DF_REFERENCE_VIDEO, &info, &test_error), cases[i][1]);
     }
     assert_int_equal(mkfifo("pipe", 0600), 0);
     assert_refused(load_sound("pipe", 22), "not a regular file");
@@ -277,7 +282,8 @@ static void a_broken_program_is_not_blamed_on_the_file(void **state)
         fake_ffmpeg(cases[i][0]);
         copy_file("bin/ffmpeg", "bin/ffprobe");
         assert_int_equal(chmod("bin/ffprobe", 0700), 0);
-        assert_int_equal(df_media_probe("film.mp4", &info, &test_error), DF_FAILED);
+        assert_int_equal(df_media_probe("film.mp4", DF_REFERENCE_VIDEO, &info, &test_error),
+                         DF_FAILED);
         assert_holds(test_error.message, "film.mp4: was not read, because ");
         assert_holds(test_error.message, cases[i][1]);
     }
@@ -297,9 +303,9 @@ static void reading_a_film_can_be_cancelled(void **state)
 {
     (void)state;
     const df_observer observer = {.progress = stop};
-    assert_int_equal(
-        df_load_video_reference("film.mp4", 22, &arena, &observer, &pictures, &sound, NULL),
-        DF_CANCELLED);
+    assert_int_equal(read_reference(&(df_reference){DF_REFERENCE_VIDEO, {"film.mp4"}}, 22, &arena,
+                                    &observer, &pictures, &sound),
+                     DF_CANCELLED);
     assert_int_equal(waitpid(-1, NULL, WNOHANG), -1);
 }
 

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "media/source.h"
 #include "support/resident.h"
 #include "support/small_models.h"
 
@@ -161,8 +160,8 @@ static void references_in_memory_are_as_their_files(void **state)
         df_pictures pictures[2] = {0};
         df_sound sounds[2] = {0};
         for (int k = 0; k < 2; k++)
-            assert_ok(df_source_reference((df_fitter){"it", &arena, NULL, &test_error},
-                                          &pairs_of_references[i][k], 5, &pictures[k], &sounds[k]));
+            assert_ok(read_reference(&pairs_of_references[i][k], 5, &arena, NULL, &pictures[k],
+                                     &sounds[k]));
         assert_true(pictures[0].count + sounds[0].samples > 0);
         assert_memory_equal(&pictures[0], &pictures[1], offsetof(df_pictures, rgb));
         assert_int_equal(sounds[0].samples, sounds[1].samples);

@@ -53,6 +53,39 @@ void fake_ffmpeg(const char *script)
     setenv("PATH", script ? scratch_printf("bin:%s", original) : original, 1);
 }
 
+static df_status read_as_promised(const df_probed_source *source, df_arena *arena,
+                                  const df_observer *observer, df_fitted *fitted)
+{
+    const int64_t limit = arena->bytes + df_source_measure(source, fitted).kept;
+    const df_status status = df_source_read(source, arena, observer, fitted, &test_error);
+    assert_in_range(arena->bytes, 0, limit);
+    return status;
+}
+
+df_status read_keyframe(const char *path, int64_t width, int64_t height, bool cover,
+                        df_arena *arena, const df_observer *observer, df_pictures *out)
+{
+    df_probed_source source;
+    df_fitted fitted = {{1, height, width}, .cover = cover};
+    DF_TRY(df_source_probe(&(df_source){path}, DF_REFERENCE_IMAGE, "it", &source, &test_error));
+    DF_TRY(read_as_promised(&source, arena, observer, &fitted));
+    *out = fitted.pictures;
+    return DF_OK;
+}
+
+df_status read_reference(const df_reference *reference, int64_t max_frames, df_arena *arena,
+                         const df_observer *observer, df_pictures *pictures, df_sound *sound)
+{
+    df_probed_source source;
+    df_fitted fitted;
+    DF_TRY(df_source_probe(&reference->source, reference->kind, "it", &source, &test_error));
+    DF_TRY(df_source_size_reference(&source, max_frames, &fitted, &test_error));
+    DF_TRY(read_as_promised(&source, arena, observer, &fitted));
+    *pictures = fitted.pictures;
+    *sound = fitted.sound;
+    return DF_OK;
+}
+
 const char *notes;
 
 static void add_note(void *user, df_note_level level, const char *text)

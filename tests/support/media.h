@@ -2,6 +2,7 @@
 #ifndef DF_TESTS_SUPPORT_MEDIA_H
 #define DF_TESTS_SUPPORT_MEDIA_H
 
+#include "media/source.h"
 #include "support/program.h"
 
 /* Arguments are a printf format, whose result is split at spaces. Returns what it printed. */
@@ -11,6 +12,13 @@ json_t *ffprobe(const char *path);
 
 /* Makes `bin`, with a shell script named `ffmpeg`, the start of the PATH; NULL undoes that. */
 void fake_ffmpeg(const char *script);
+
+/* These probe and read a source as a scene does, with errors in `test_error`. The arena must grow
+ * by no more than was promised. */
+df_status read_keyframe(const char *path, int64_t width, int64_t height, bool cover,
+                        df_arena *arena, const df_observer *observer, df_pictures *out);
+df_status read_reference(const df_reference *reference, int64_t max_frames, df_arena *arena,
+                         const df_observer *observer, df_pictures *pictures, df_sound *sound);
 
 /* Forgets earlier notes, and returns an observer that adds each new one to `notes` as a line.
  * A warning's line starts with "warning: ". */

@@ -3,7 +3,6 @@
 #include <string.h>
 
 #include "graph/ops.h"
-#include "media/input.h"
 #include "support/media.h"
 
 df_stage_context text_setting(df_device *device)
@@ -55,8 +54,8 @@ static df_pictures read_png(const char *path, df_arena *arena)
 {
     const uint8_t *header = (const uint8_t *)read_file(path).data;
     df_pictures picture;
-    assert_ok(df_load_keyframe(path, header[18] * 256 + header[19], header[22] * 256 + header[23],
-                               false, arena, NULL, &picture, &test_error));
+    assert_ok(read_keyframe(path, header[18] * 256 + header[19], header[22] * 256 + header[23],
+                            false, arena, NULL, &picture));
     return picture;
 }
 

@@ -3,8 +3,8 @@
 #include <string.h>
 
 #include "graph/ops.h"
-#include "media/input.h"
 #include "models/video/config.h"
+#include "support/media.h"
 
 df_status vae_try_open(const char *path, const df_observer *observer, vae_file *out)
 {
@@ -222,7 +222,7 @@ static df_pictures pictures_of(const char *path, const tensor_file *expected, df
         image = scratch_replace(path, strrchr(path, '/'),
                                 scratch_printf("/image_%dx%d.png", width, height));
     df_pictures pictures = {0};
-    assert_ok(df_load_keyframe(image, width, height, false, arena, NULL, &pictures, &test_error));
+    assert_ok(read_keyframe(image, width, height, false, arena, NULL, &pictures));
     return pictures;
 }
 

@@ -4,6 +4,9 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "pipeline/plan/inputs.h"
+#include "pipeline/ranks.h"
+
 #define SLACK_BYTES (16 * DF_KIB) /* for the few names that the clip adds once it runs */
 
 /* On failure, `least` holds what the stage needs, if it was memory that it lacked. */
@@ -18,7 +21,13 @@ static df_status plan_once(df_clip *c, int64_t least[2])
         least[DF_ON_DEVICE] = c->costs[stage].least_bytes[DF_ON_DEVICE];
         DF_TRY(status);
     }
-    return DF_OK;
+    if (!c->scene.is_unread)
+        return DF_OK;
+    c->scene.reading_peak = df_inputs_peak(c);
+    if (c->scene.reading_peak <= c->pipeline->engine.budget)
+        return DF_OK;
+    least[DF_ON_HOST] = c->scene.reading_peak;
+    return df_over_budget(c->pipeline->call.err, "not enough memory to read the inputs");
 }
 
 /* Kernels stay loaded, so those of a later stage count against an earlier one too. */
@@ -120,17 +129,33 @@ df_status df_plan_fit(df_clip *c)
     const df_engine_options *o = &c->pipeline->engine;
     const bool host = needed[DF_ON_HOST] > 0, device = needed[DF_ON_DEVICE] > 0;
     return df_over_budget(
-        c->pipeline->call.err, "%s%s%s%s%s",
+        c->pipeline->call.err, "%s%s%s%s%s%s",
         host ? shortage("memory", "--max-memory", o->budget, needed[DF_ON_HOST]).text : "",
+        host && c->scene.is_unread ? df_inputs_describe_largest(&c->scene).text : "",
         host && device ? "; " : "",
         device ? shortage("GPU memory", "--max-vram", o->device_budget, needed[DF_ON_DEVICE]).text
                : "",
         advice.text, advice.text[0] ? " would fit" : "");
 }
 
+df_status df_plan_read_inputs(df_clip *c)
+{
+    df_pipeline *p = c->pipeline;
+    bool resized = false;
+    if (!c->scene.is_unread)
+        return DF_OK;
+    DF_TRY(df_inputs_read(c, &resized));
+    if (resized) {
+        DF_TRY(df_clip_tokenize(c, &c->arena));
+        df_json_set(p->call.report, "text_tokens", json_integer(c->sequence.count));
+        DF_TRY(df_plan_fit(c));
+    }
+    return p->team ? df_ranks_compare(p, df_clip_facts(c)) : DF_OK;
+}
+
 df_cost df_plan_total(const df_clip *c)
 {
-    df_cost total = {0};
+    df_cost total = {.host_bytes = c->scene.reading_peak};
     for (const df_cost *cost = c->costs; cost < c->costs + DF_STAGE_COUNT; cost++) {
         total.host_bytes = df_max(total.host_bytes, cost->host_bytes);
         total.device_bytes = df_max(total.device_bytes, cost->device_bytes);

@@ -7,7 +7,11 @@
 /* Compiles every stage and fits it to the budgets. If one does not fit, the error names the budget
  * that would do, and a smaller clip that fits this one. */
 df_status df_plan_fit(df_clip *c);
-/* The stages' peaks, and the sum of their work. */
+/* After that, and before anything takes a digest of the scene: decodes its keyframes and references
+ * unless that is done. Where they prove a little longer or shorter than was probed, it tokenizes
+ * and fits the clip again. Ranks then check that they have read the same. */
+df_status df_plan_read_inputs(df_clip *c);
+/* The peaks of that and of the stages, and the sum of their work. */
 df_cost df_plan_total(const df_clip *c);
 
 typedef struct df_plan_times {
