@@ -84,7 +84,7 @@ json_t *df_clip_facts(const df_clip *clip);
 
 /* clip.c */
 
-/* Tokenizes the scene into `arena`, and sets the request's sizes from it. */
+/* Checks the prompt's tags, tokenizes the scene into `arena`, and sets the request's sizes. */
 df_status df_clip_tokenize(df_clip *clip, df_arena *arena);
 /* What df_clip_allocate will take. */
 int64_t df_clip_bytes(df_clip *clip);
