@@ -3,10 +3,9 @@
 
 #include <string.h>
 
+#include "discovery/choices.h"
 #include "discovery/model_choice.h"
 #include "discovery/tokenizer_search.h"
-
-#define MAX_LISTED 8
 
 typedef struct slot {
     unsigned bit;
@@ -36,6 +35,7 @@ typedef struct discovery {
     df_error *err;
     bool scanned;
     df_found *found;
+    df_choice *choices;
     df_text missing, flags, downloads;
     bool lacks_tokenizer;
 } discovery;
@@ -67,34 +67,37 @@ static const char *first_problem(const df_found *found, int *count)
     return first ? first->problem : NULL;
 }
 
-static df_status refuse_several(const discovery *d, const slot *s, const char *folder,
-                                const df_found *const *candidates, int count)
+/* Takes the only candidate. Several are left to the user; then, as with none, `*out` is NULL. */
+static df_status settle(discovery *d, const df_choice *choice, const char **out)
 {
-    df_text list = {""};
-    int listed = 0;
-    for (; listed < df_min(count, MAX_LISTED); listed++) {
-        const char *name = candidates[listed]->path;
-        if (df_starts_with(name, folder) && strlen(name) > strlen(folder))
-            name += strlen(folder) + (name[strlen(folder)] == '/');
-        if (listed > 0 && strlen(list.text) + strlen(name) + 2 >= sizeof list.text)
-            break;
-        df_text_list_add(&list, name);
-    }
-    return df_bad_input(d->err, "%s holds %d candidates for the %s; choose one with %s: %s%s",
-                        folder, count, s->title, s->flag, list.text,
-                        listed < count ? ", and more that `ditfuse inspect` lists" : "");
+    *out = NULL;
+    if (choice->count > 1)
+        return df_choices_add(&d->choices, choice, &d->scratch, d->err);
+    if (choice->count == 1)
+        *out = df_arena_printf(d->arena, "%s", choice->candidates[0]->path);
+    return choice->count && !*out ? df_out_of_memory(d->err) : DF_OK;
 }
 
-/* `*out` is NULL if there is no candidate. */
-static df_status choose(const discovery *d, const slot *s, const char *folder,
-                        const df_found *found, bool lenient, const char **out)
+static df_choice choice_among(const discovery *d, const slot *s, const df_found *found,
+                              bool lenient)
 {
-    const df_found *candidates[MAX_LISTED];
-    const int count = df_list_candidates(found, s->part, d->task, lenient, candidates, MAX_LISTED);
-    if (count > 1)
-        return refuse_several(d, s, folder, candidates, count);
-    *out = count ? df_arena_printf(d->arena, "%s", candidates[0]->path) : NULL;
-    return count && !*out ? df_out_of_memory(d->err) : DF_OK;
+    df_choice c = {.title = s->title, .flag = s->flag};
+    c.count = df_list_candidates(found, s->part, d->task, lenient, c.candidates, DF_MAX_LISTED);
+    return c;
+}
+
+/* Makes a name into its path, or into NULL if the user has to choose. */
+static df_status look_up(discovery *d, df_choice choice, const char **name)
+{
+    df_found *found = NULL;
+    DF_TRY(df_look_up(d->folder, *name, &d->scratch, &found, d->err));
+    if (!found)
+        return df_bad_input(d->err, "%s: %s: there is no such file or folder, here or under %s",
+                            choice.flag, *name, d->folder);
+    for (; found; found = found->next)
+        if (choice.count++ < DF_MAX_LISTED)
+            choice.candidates[choice.count - 1] = found;
+    return settle(d, &choice, name);
 }
 
 static df_status check_named(const discovery *d, const slot *s, const char *path)
@@ -116,16 +119,17 @@ static df_status check_named(const discovery *d, const slot *s, const char *path
 
 static df_status resolve_named(discovery *d, const slot *s, const char **path)
 {
-    const char *named = *path, *chosen = NULL;
+    DF_TRY(look_up(d, (df_choice){.title = s->title, .flag = s->flag}, path));
+    const char *named = *path;
+    if (!named)
+        return DF_OK;
     if (!df_path_is_folder(named))
         return check_named(d, s, named);
     df_found *found = NULL;
     DF_TRY(df_scan_models(named, &d->scratch, &found, d->err));
-    DF_TRY(choose(d, s, named, found, true, &chosen));
-    if (chosen) {
-        *path = chosen;
-        return DF_OK;
-    }
+    const df_choice choice = choice_among(d, s, found, true);
+    if (choice.count)
+        return settle(d, &choice, path);
     int problems = 0;
     const char *problem = first_problem(found, &problems);
     if (problem)
@@ -148,7 +152,7 @@ static void warn_of_problems(const discovery *d, bool all)
 void df_warn_of_dit_task(const char *dit, bool references, const df_observer *observer)
 {
     const df_weights_task named = df_task_by_name(dit);
-    if (named == DF_WEIGHTS_UNKNOWN || (named == DF_WEIGHTS_REF2VA) == references)
+    if (df_dit_suits(dit, references ? DF_WEIGHTS_REF2VA : DF_WEIGHTS_FL2VA))
         return;
     df_note(observer, DF_NOTE_WARNING, "%s: by its name it is %s; the clip may be poor", dit,
             named == DF_WEIGHTS_REF2VA
@@ -156,18 +160,8 @@ void df_warn_of_dit_task(const char *dit, bool references, const df_observer *ob
                 : "the FL2VA model, but references need Ref2VA");
 }
 
-static df_status find_part(discovery *d, const slot *s, const char **path)
+static void add_missing(discovery *d, const slot *s)
 {
-    if (*path) {
-        DF_TRY(resolve_named(d, s, path));
-    } else {
-        DF_TRY(scan(d));
-        DF_TRY(choose(d, s, d->folder, d->found, false, path));
-    }
-    if (*path) {
-        df_note(d->observer, DF_NOTE_INFO, "%s: %s", s->title, *path);
-        return DF_OK;
-    }
     const bool for_references = s->part == DF_PART_DIT && d->task == DF_WEIGHTS_REF2VA;
     df_text_list_add(&d->missing, s->title);
     df_text_list_add(&d->flags, s->flag);
@@ -177,13 +171,31 @@ static df_status find_part(discovery *d, const slot *s, const char **path)
         if (f->part == s->part)
             df_note(d->observer, DF_NOTE_INFO, "passing over %s: it is %s, but not H3's", f->path,
                     df_part_description(f->part));
+}
+
+static df_status find_part(discovery *d, const slot *s, const char **path)
+{
+    if (*path) {
+        DF_TRY(resolve_named(d, s, path));
+    } else {
+        DF_TRY(scan(d));
+        const df_choice choice = choice_among(d, s, d->found, false);
+        if (choice.count == 0)
+            add_missing(d, s);
+        DF_TRY(settle(d, &choice, path));
+    }
+    if (*path)
+        df_note(d->observer, DF_NOTE_INFO, "%s: %s", s->title, *path);
     return DF_OK;
 }
 
 /* A file, or a folder that has a tokenizer's files, is left for the tokenizer to judge. */
 static df_status resolve_named_tokenizer(discovery *d, const char **path)
 {
+    DF_TRY(look_up(d, (df_choice){.title = "tokenizer", .flag = "--tokenizer"}, path));
     const char *named = *path, *chosen = NULL;
+    if (!named)
+        return DF_OK;
     if (!df_path_exists(named))
         return df_bad_input(d->err, "--tokenizer: %s: there is no such file or folder", named);
     if (!df_path_is_folder(named) || df_tokenizer_kind_of(named) != DF_TOKENIZER_NONE)
@@ -208,24 +220,24 @@ static df_status find_tokenizer(discovery *d, df_model_paths *paths)
         DF_TRY(scan(d));
         DF_TRY(df_search_tokenizer(d->found, d->folder, paths->text_encoder, d->arena,
                                    &paths->tokenizer, d->err));
+        d->lacks_tokenizer = !paths->tokenizer;
     }
-    d->lacks_tokenizer = !paths->tokenizer;
     if (paths->tokenizer) {
         df_note(d->observer, DF_NOTE_INFO, "tokenizer: %s", paths->tokenizer);
-    } else {
+    } else if (d->lacks_tokenizer) {
         df_text_list_add(&d->missing, "tokenizer");
         df_text_list_add(&d->flags, "--tokenizer");
     }
     return DF_OK;
 }
 
-static df_status refuse_missing(discovery *d)
+static void describe_missing(discovery *d, df_error *out)
 {
     const char *models = d->folder ? d->folder : "models";
     const char *inside = df_arena_printf(&d->scratch, "%s/models", models);
     const df_text place =
         df_shell_word(d->folder && inside && df_path_is_folder(inside) ? inside : models);
-    df_error weights = {""}, tokenizer = {""}, damage = {""};
+    df_error weights = {""}, tokenizer = {""};
     if (d->downloads.text[0])
         df_error_set(&weights, "`hf download Comfy-Org/MiniMax-H3%s --local-dir %s`%s",
                      d->downloads.text, place.text, d->lacks_tokenizer ? " and " : "");
@@ -236,20 +248,44 @@ static df_status refuse_missing(discovery *d)
                      place.text);
     int problems = 0;
     const char *problem = first_problem(d->found, &problems);
+    /* Naming a damaged file would not help, so then the flags are not offered. */
     if (problem)
-        df_error_set(&damage, ". %d file%s could not be used: %s%s", problems,
-                     problems == 1 ? "" : "s", problem, problems == 1 ? "" : ", and others");
-    if (!d->folder)
-        return df_bad_input(d->err,
-                            "no %s is named: give a folder of models with -d, or use %s. To "
-                            "download: %s%s",
-                            d->missing.text, d->flags.text, weights.message, tokenizer.message);
-    return df_bad_input(d->err, "%s lacks H3's %s: run %s%s, or use %s%s", d->folder,
-                        d->missing.text, weights.message, tokenizer.message, d->flags.text,
-                        damage.message);
+        df_error_set(out,
+                     "%s lacks H3's %s, and %d file%s could not be used: %s%s. Finish or repeat "
+                     "the download, or run %s%s",
+                     d->folder, d->missing.text, problems, problems == 1 ? "" : "s", problem,
+                     problems == 1 ? "" : ", and others", weights.message, tokenizer.message);
+    else if (d->folder)
+        df_error_set(out, "%s lacks H3's %s: run %s%s, or use %s", d->folder, d->missing.text,
+                     weights.message, tokenizer.message, d->flags.text);
+    else
+        df_error_set(
+            out, "no %s is named: give a folder of models with -d, or use %s. To download: %s%s",
+            d->missing.text, d->flags.text, weights.message, tokenizer.message);
 }
 
-static df_status discover(discovery *d, unsigned wanted, df_model_paths *paths)
+static df_status refuse(discovery *d)
+{
+    df_error missing = {""}, choices = {""};
+    if (d->missing.text[0])
+        describe_missing(d, &missing);
+    if (d->choices)
+        df_choices_describe(d->choices, d->folder,
+                            (int)(sizeof missing.message - strlen(missing.message)), &choices);
+    return df_bad_input(d->err, "%s%s%s", choices.message,
+                        d->choices && d->missing.text[0] ? "; and " : "", missing.message);
+}
+
+static df_status find_lora(discovery *d, df_lora_choice *lora)
+{
+    df_choice choice = {.title = "LoRA", .flag = "--lora"};
+    if (lora->strength != 1)
+        choice.suffix = df_format(":%g", lora->strength);
+    return look_up(d, choice, &lora->path);
+}
+
+static df_status discover(discovery *d, unsigned wanted, df_lora_choice *loras, int lora_count,
+                          df_model_paths *paths)
 {
     const char **places[] = {&paths->dit, &paths->text_encoder, &paths->video_vae,
                              &paths->audio_vae};
@@ -258,12 +294,15 @@ static df_status discover(discovery *d, unsigned wanted, df_model_paths *paths)
             DF_TRY(find_part(d, &slots[i], places[i]));
     if (wanted & DF_WANT_TEXT)
         DF_TRY(find_tokenizer(d, paths));
+    for (int i = 0; i < lora_count; i++)
+        DF_TRY(find_lora(d, &loras[i]));
     warn_of_problems(d, d->missing.text[0]);
-    return d->missing.text[0] ? refuse_missing(d) : DF_OK;
+    return d->missing.text[0] || d->choices ? refuse(d) : DF_OK;
 }
 
-df_status df_discover(const char *folder, unsigned wanted, const df_observer *observer,
-                      df_arena *arena, df_model_paths *paths, df_error *err)
+df_status df_discover(const char *folder, unsigned wanted, df_lora_choice *loras, int lora_count,
+                      const df_observer *observer, df_arena *arena, df_model_paths *paths,
+                      df_error *err)
 {
     discovery d = {.folder = folder,
                    .task = wanted & DF_WANT_REFERENCES ? DF_WEIGHTS_REF2VA : DF_WEIGHTS_FL2VA,
@@ -271,7 +310,7 @@ df_status df_discover(const char *folder, unsigned wanted, const df_observer *ob
                    .arena = arena,
                    .err = err};
     df_model_paths chosen = *paths;
-    const df_status status = discover(&d, wanted, &chosen);
+    const df_status status = discover(&d, wanted, loras, lora_count, &chosen);
     df_arena_free(&d.scratch);
     if (status == DF_OK)
         *paths = chosen;

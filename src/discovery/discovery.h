@@ -3,7 +3,8 @@
 #define DF_DISCOVERY_DISCOVERY_H
 
 #include "base/arena.h"
-#include "base/error.h"
+#include "discovery/dit_task.h"
+#include "models/adapters/lora.h"
 
 /* df_checkpoint_open takes the first four. The tokenizer is a folder or a tokenizer.json. */
 typedef struct df_model_paths {
@@ -20,10 +21,13 @@ enum {
 };
 
 /* Sets the `wanted` paths, and notes each choice. A path that is already set was named by the
- * user: it is checked, and if it is a folder that holds the part somewhere, narrowed to that.
- * The others come from `folder`, which may be NULL. New strings live in the arena. */
-df_status df_discover(const char *folder, unsigned wanted, const df_observer *observer,
-                      df_arena *arena, df_model_paths *paths, df_error *err);
+ * user: it is looked up (df_look_up) and checked, and if it is a folder that holds the part
+ * somewhere, narrowed to that. The others come from `folder`, which may be NULL. The paths of
+ * `loras` are looked up too. One error lists all that is ambiguous or missing. New strings live in
+ * the arena. */
+df_status df_discover(const char *folder, unsigned wanted, df_lora_choice *loras, int lora_count,
+                      const df_observer *observer, df_arena *arena, df_model_paths *paths,
+                      df_error *err);
 /* Warns if the name of the file `dit` says that it is for the other kind of clip. */
 void df_warn_of_dit_task(const char *dit, bool references, const df_observer *observer);
 

@@ -1,38 +1,6 @@
 #include "discovery/model_choice.h"
 
-#include <limits.h>
-#include <stdlib.h>
 #include <string.h>
-#include <strings.h>
-
-/* The name nearest to the file decides. */
-static df_weights_task task_in(const char *path)
-{
-    static const struct {
-        const char *word;
-        df_weights_task task;
-    } words[] = {{"fl2va", DF_WEIGHTS_FL2VA},
-                 {"ref2va", DF_WEIGHTS_REF2VA},
-                 {"transformer_ref", DF_WEIGHTS_REF2VA}};
-    for (size_t at = strlen(path); at-- > 0;)
-        for (size_t i = 0; i < DF_COUNT(words); i++)
-            if (strncasecmp(path + at, words[i].word, strlen(words[i].word)) == 0)
-                return words[i].task;
-    return DF_WEIGHTS_UNKNOWN;
-}
-
-df_weights_task df_task_by_name(const char *path)
-{
-    char other[PATH_MAX];
-    df_weights_task task = task_in(path);
-    if (task == DF_WEIGHTS_UNKNOWN && df_path_resolve(path, other))
-        task = task_in(other);
-    /* In the diffusers layout, the name that says nothing is FL2VA's. */
-    snprintf(other, sizeof other, "%s/../modular_model_index.json", path);
-    const bool is_plain = df_ends_with(path, "transformer") || df_ends_with(path, "transformer/");
-    return task == DF_WEIGHTS_UNKNOWN && is_plain && df_path_exists(other) ? DF_WEIGHTS_FL2VA
-                                                                           : task;
-}
 
 static bool drop_suffix(const char *path, size_t *length, const char *suffix)
 {
@@ -74,8 +42,7 @@ static int grade(const df_found *f, df_part part, df_weights_task task, bool len
         return 0;
     if (!f->is_h3)
         return lenient;
-    const df_weights_task named = part == DF_PART_DIT ? df_task_by_name(f->path) : task;
-    return named == task || named == DF_WEIGHTS_UNKNOWN ? 3 : 2;
+    return part != DF_PART_DIT || df_dit_suits(f->path, task) ? 3 : 2;
 }
 
 /* Whether `a` is the same weights as `b`, and preferred. */

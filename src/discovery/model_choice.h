@@ -2,16 +2,8 @@
 #ifndef DF_DISCOVERY_MODEL_CHOICE_H
 #define DF_DISCOVERY_MODEL_CHOICE_H
 
+#include "discovery/dit_task.h"
 #include "discovery/model_scan.h"
-
-/* The two DiTs have the same tensors, so only a name tells them apart. */
-typedef enum df_weights_task {
-    DF_WEIGHTS_UNKNOWN,
-    DF_WEIGHTS_FL2VA,
-    DF_WEIGHTS_REF2VA
-} df_weights_task;
-
-df_weights_task df_task_by_name(const char *path);
 
 /* Returns how many different checkpoints could be `part` for `task`, and gives the first `room` of
  * them. With `lenient`, one that may be another model's counts if none is surely H3's. */

@@ -14,7 +14,8 @@
 typedef struct scan {
     df_arena *arena;
     df_error *err;
-    df_found **end;
+    const char *name; /* the one that is looked up; NULL to list the models */
+    df_found *first, **end;
     int folders;
 } scan;
 
@@ -63,8 +64,8 @@ static bool is_folders_own(const char *name)
  * finished in .cache. */
 static bool is_skipped(const char *name)
 {
-    static const char *const names[] = {"loras",        "embeddings",    "controlnet",
-                                        "custom_nodes", "site-packages", "node_modules"};
+    static const char *const names[] = {"embeddings", "controlnet", "custom_nodes", "site-packages",
+                                        "node_modules"};
     for (size_t i = 0; i < DF_COUNT(names); i++)
         if (strcmp(name, names[i]) == 0)
             return true;
@@ -125,6 +126,46 @@ static df_status add_checkpoint(scan *s, const char *path)
 
 static df_status scan_folder(scan *s, const char *path, const level *parent);
 
+static const char *joined(df_arena *arena, const char *folder, const char *name)
+{
+    return df_arena_printf(arena, "%s%s%s", folder, df_ends_with(folder, "/") ? "" : "/", name);
+}
+
+static bool ends_with_name(const char *path, const char *name)
+{
+    return df_ends_with(path, name) && strlen(path) > strlen(name) &&
+           path[strlen(path) - strlen(name) - 1] == '/';
+}
+
+static df_status add_match(scan *s, const char *path)
+{
+    df_file_info info;
+    if (df_file_info_read(path, &info, NULL) != DF_OK)
+        return DF_OK;
+    for (const df_found *f = s->first; f; f = f->next)
+        if (df_file_id_equal(f->file, info.id))
+            return DF_OK;
+    return add(s, (df_found){.path = path, .file = info.id}, NULL);
+}
+
+static df_status match_entries(scan *s, const level *here)
+{
+    for (int i = 0; i < here->listing.count; i++) {
+        const df_folder_entry *entry = &here->listing.entries[i];
+        if (is_skipped(entry->name) ||
+            (entry->is_plain_file && !df_ends_with(s->name, entry->name)))
+            continue;
+        const char *path = joined(s->arena, here->path, entry->name);
+        if (!path)
+            return df_out_of_memory(s->err);
+        if (ends_with_name(path, s->name))
+            DF_TRY(add_match(s, path));
+        else if (df_path_is_folder(path))
+            DF_TRY(scan_folder(s, path, here));
+    }
+    return DF_OK;
+}
+
 static df_status scan_entries(scan *s, const level *here)
 {
     int indexes = 0, shards = 0, files = 0, own = 0;
@@ -154,10 +195,10 @@ static df_status scan_entries(scan *s, const level *here)
         const bool is_checkpoint =
             (is_weights(name) && !is_shard(name) && !(is_one && is_folders_own(name))) ||
             (indexes > 1 && df_ends_with(name, INDEX_SUFFIX));
-        if (is_skipped(name) || (entry->is_plain_file && !is_checkpoint && !is_partial(name)))
+        if (is_skipped(name) || strcmp(name, "loras") == 0 ||
+            (entry->is_plain_file && !is_checkpoint && !is_partial(name)))
             continue;
-        const char *path = df_arena_printf(s->arena, "%s%s%s", here->path,
-                                           df_ends_with(here->path, "/") ? "" : "/", name);
+        const char *path = joined(s->arena, here->path, name);
         if (!path)
             return df_out_of_memory(s->err);
         if (df_path_is_folder(path))
@@ -183,14 +224,15 @@ static df_status scan_folder(scan *s, const char *path, const level *parent)
                             MAX_FOLDERS);
     df_error problem;
     if (df_folder_list(path, &here.listing, &problem) != DF_OK)
-        return add_problem(s, path, problem.message);
-    const df_status status = scan_entries(s, &here);
+        return s->name ? DF_OK : add_problem(s, path, problem.message);
+    const df_status status = s->name ? match_entries(s, &here) : scan_entries(s, &here);
     df_listing_free(&here.listing);
     return status;
 }
 
-df_status df_scan_models(const char *folder, df_arena *arena, df_found **out, df_error *err)
+static df_status scan_root(scan *s, const char *folder)
 {
+    df_error *err = s->err;
     if (!df_path_is_folder(folder))
         return df_bad_input(err, "%s: %s", folder,
                             df_path_exists(folder)
@@ -199,13 +241,36 @@ df_status df_scan_models(const char *folder, df_arena *arena, df_found **out, df
     size_t length = strlen(folder);
     while (length > 1 && folder[length - 1] == '/')
         length--;
-    const char *path = df_arena_printf(arena, "%.*s", (int)length, folder);
+    const char *path = df_arena_printf(s->arena, "%.*s", (int)length, folder);
     if (!path)
         return df_out_of_memory(err);
-    *out = NULL;
-    scan s = {arena, err, out};
-    const df_status status = scan_folder(&s, path, NULL);
+    const df_status status = scan_folder(s, path, NULL);
     if (status == DF_BAD_INPUT)
         df_error_prefix(err, "%s", path);
     return status;
+}
+
+df_status df_scan_models(const char *folder, df_arena *arena, df_found **out, df_error *err)
+{
+    scan s = {arena, err, .end = &s.first};
+    DF_TRY(scan_root(&s, folder));
+    *out = s.first;
+    return DF_OK;
+}
+
+df_status df_look_up(const char *folder, const char *name, df_arena *arena, df_found **out,
+                     df_error *err)
+{
+    scan s = {arena, err, name, .end = &s.first};
+    const bool as_given = !folder || name[0] == '/' || df_starts_with(name, "./") ||
+                          df_starts_with(name, "../") || df_path_exists(name);
+    const char *path = as_given ? name : joined(arena, folder, name);
+    if (!path)
+        return df_out_of_memory(err);
+    if (as_given || df_path_exists(path))
+        DF_TRY(add(&s, (df_found){.path = path}, NULL));
+    else
+        DF_TRY(scan_root(&s, folder));
+    *out = s.first;
+    return DF_OK;
 }

@@ -18,5 +18,11 @@ typedef struct df_found {
 
 /* `*out` is in the order of the paths, and lives in the arena. */
 df_status df_scan_models(const char *folder, df_arena *arena, df_found **out, df_error *err);
+/* What a name that the user gave can mean, be it a part's or a LoRA's. That is the name itself if
+ * it is in the working folder or says where it starts; else the path from `folder`; else each
+ * different file or folder under `folder` whose path ends with it, as with a bare file name. Only
+ * `path` is described. `*out` is NULL if there is none. `folder` may be NULL. */
+df_status df_look_up(const char *folder, const char *name, df_arena *arena, df_found **out,
+                     df_error *err);
 
 #endif

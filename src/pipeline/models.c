@@ -77,9 +77,11 @@ df_status df_models_open(df_models *m, const char *folder, unsigned wanted,
     if (folder && !m->folder)
         return df_out_of_memory(err);
     m->paths = options->models;
-    DF_TRY(df_discover(m->folder, wanted, observer, &m->arena, &m->paths, err));
+    df_options found = *options; /* with the LoRAs' paths in place of their names */
+    DF_TRY(df_discover(m->folder, wanted, found.loras, found.lora_count, observer, &m->arena,
+                       &m->paths, err));
     if (wanted & DF_WANT_DIT)
-        DF_TRY(open_dit_and_text(m, options, observer, err));
+        DF_TRY(open_dit_and_text(m, &found, observer, err));
     DF_TRY(open_file(m, DF_VIDEO_VAE, m->paths.video_vae, observer, err));
     DF_TRY(df_video_vae_open(&m->files[DF_VIDEO_VAE], observer, &m->arena, &m->video_vae, err));
     if (wanted & DF_WANT_AUDIO) {
@@ -99,11 +101,13 @@ static df_status open_for_references(df_models *m, const df_options *options,
                                      const df_observer *observer, df_error *err)
 {
     df_model_paths paths = options->models;
-    DF_TRY(df_discover(m->folder, DF_WANT_DIT | DF_WANT_REFERENCES, NULL, &m->arena, &paths, err));
+    df_options found = *options;
+    DF_TRY(df_discover(m->folder, DF_WANT_DIT | DF_WANT_REFERENCES, found.loras, found.lora_count,
+                       NULL, &m->arena, &paths, err));
     if (df_path_same_file(paths.dit, m->paths.dit) || strcmp(paths.dit, m->paths.dit) == 0)
         return DF_OK;
     df_note(observer, DF_NOTE_INFO, "diffusion model for references: %s", paths.dit);
-    DF_TRY(open_dit(m, paths.dit, options, false, observer, &m->reference_dit, err));
+    DF_TRY(open_dit(m, paths.dit, &found, false, observer, &m->reference_dit, err));
     DF_TRY(check_makes_clips(&m->reference_dit->dit, err));
     return check_width(m, &m->reference_dit->dit, err);
 }

@@ -1,4 +1,5 @@
-/* The parts of H3 that a pipeline has opened. Only their headers are read. */
+/* The parts of H3 that a pipeline has opened. Only their headers are read, and a DiT's first
+ * qkv_proj. */
 #ifndef DF_PIPELINE_MODELS_H
 #define DF_PIPELINE_MODELS_H
 

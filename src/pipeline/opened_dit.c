@@ -58,6 +58,27 @@ static df_status open_loras(df_opened_dit *d, const df_options *o, const df_obse
     return DF_OK;
 }
 
+/* The other order, if block 0's values point to it; else DF_QKV_AUTO. */
+static df_qkv_order contradicting_order(const df_dit *dit)
+{
+    if (df_checkpoint_metadata(dit->checkpoint, "ditfuse.synthetic"))
+        return DF_QKV_AUTO;
+    const df_qkv_order seen = df_qkv_order_from_values(&dit->blocks[0].layers[DF_BLOCK_QKV]);
+    return seen == dit->qkv.order ? DF_QKV_AUTO : seen;
+}
+
+static df_status check_guessed_order(const df_dit *dit, df_error *err)
+{
+    const df_qkv_order seen = dit->qkv.is_guess ? contradicting_order(dit) : DF_QKV_AUTO;
+    if (seen == DF_QKV_AUTO)
+        return DF_OK;
+    return df_bad_input(err,
+                        "%s: qkv_proj would be read as %s (%s), but its values look %s, and the "
+                        "wrong order gives noise; pass --qkv-layout %s",
+                        dit->checkpoint->path, df_qkv_order_name(dit->qkv.order), dit->qkv.reason,
+                        df_qkv_order_name(seen), df_qkv_order_name(seen));
+}
+
 df_status df_opened_dit_open(const char *path, const df_options *options, bool refiner_optional,
                              const df_observer *observer, df_opened_dit *out, df_error *err)
 {
@@ -68,6 +89,8 @@ df_status df_opened_dit_open(const char *path, const df_options *options, bool r
         return df_out_of_memory(err);
     DF_TRY(df_checkpoint_open_needed(own_path, df_text_encoder_needs, observer, &out->file, err));
     DF_TRY(df_dit_bind(&out->file, binding, observer, &out->arena, &out->dit, err));
+    if (!options->trace) /* a replay reads no other block */
+        DF_TRY(check_guessed_order(dit, err));
     df_note(observer, DF_NOTE_INFO,
             "model: %s layout%s, %d blocks of width %" PRId64 "; QKV %s (%s); fc1 %s; linears: %s",
             dit->layout, dit->size.table_rows ? ", pruned" : "", dit->size.blocks, dit->size.width,
@@ -184,10 +207,8 @@ json_t *df_dit_json(const df_dit *dit)
 
 void df_check_qkv_order(const df_dit *dit, const df_observer *observer)
 {
-    if (df_checkpoint_metadata(dit->checkpoint, "ditfuse.synthetic"))
-        return;
-    const df_qkv_order seen = df_qkv_order_from_values(&dit->blocks[0].layers[DF_BLOCK_QKV]);
-    if (seen != DF_QKV_AUTO && seen != dit->qkv.order)
+    const df_qkv_order seen = dit->qkv.is_guess ? DF_QKV_AUTO : contradicting_order(dit);
+    if (seen != DF_QKV_AUTO)
         df_note(observer, DF_NOTE_WARNING,
                 "qkv_proj is read as %s, but its values look %s; if the result is noise, pass "
                 "--qkv-layout %s",

@@ -42,7 +42,8 @@ int64_t df_opened_dit_heap_bytes(const df_opened_dit *opened);
 
 /* The layout, QKV order, sizes and formats. */
 json_t *df_dit_json(const df_dit *dit);
-/* Warns if block 0's values point to the other QKV order. */
+/* Warns if block 0's values contradict a QKV order that the user or the file stated. A guess that
+ * they contradict is refused on opening. */
 void df_check_qkv_order(const df_dit *dit, const df_observer *observer);
 
 #endif

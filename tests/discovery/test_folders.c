@@ -119,7 +119,7 @@ static void put_comfyui(void)
 static df_status discover(const char *folder, unsigned wanted, df_model_paths named)
 {
     paths = named;
-    return df_discover(folder, wanted, listen_for_notes(), &arena, &paths, &test_error);
+    return df_discover(folder, wanted, NULL, 0, listen_for_notes(), &arena, &paths, &test_error);
 }
 
 static void finds(const char *folder, unsigned wanted, df_model_paths want)
@@ -156,10 +156,9 @@ static void the_official_repository_is_taken_whole_or_in_part(void **state)
     finds("m", ALL | DF_WANT_REFERENCES, TASK("m/Ref2VA"));
     finds("m", DF_WANT_AUDIO, (df_model_paths){.audio_vae = "m/FL2VA/audio_vae"});
     assert_ok(discover("m/Ref2VA", ALL, (df_model_paths){0}));
-    df_warn_of_dit_task(paths.dit, true, listen_for_notes());
-    assert_string_equal(notes, "");
-    df_warn_of_dit_task(paths.dit, false, listen_for_notes());
-    assert_holds(notes, "warning: m/Ref2VA/transformer: by its name it is the Ref2VA model");
+    assert_ok(df_check_dit_task(paths.dit, true, &test_error));
+    assert_refused(df_check_dit_task(paths.dit, false, &test_error),
+                   "m/Ref2VA/transformer: by its name it is the Ref2VA model");
 }
 
 static void a_diffusers_folder_has_a_dit_for_each_task(void **state)
@@ -195,8 +194,8 @@ static void comfyui_is_searched_among_other_models(void **state)
     finds("m", ALL, want);
     finds("m/models", ALL, want);
     assert_ok(discover("m", ALL | DF_WANT_REFERENCES, (df_model_paths){0}));
-    df_warn_of_dit_task(paths.dit, true, listen_for_notes());
-    assert_holds(notes, "warning: " COMFY_DIT ": by its name it is the FL2VA model");
+    assert_refused(df_check_dit_task(paths.dit, true, &test_error),
+                   COMFY_DIT ": by its name it is the FL2VA model");
     want.dit = MODELS "diffusion_models/minimax_h3_ref2va.safetensors";
     put(want.dit, DIT);
     finds("m", ALL | DF_WANT_REFERENCES, want);
@@ -208,20 +207,91 @@ static void comfyui_is_searched_among_other_models(void **state)
     assert_true(df_ends_with(paths.tokenizer, COMFY_TOKENIZER));
 }
 
-static void several_candidates_are_listed_with_the_flag(void **state)
+static void a_dit_is_refused_by_its_own_name_or_its_folders(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *path;
+        bool without_references, with_references;
+    } cases[] = {
+        {"m/h3_FL2VA.gguf", true, false},
+        {"m/fl2va/h3_ref2va.gguf", false, true},
+        {"m/h3_fl2va_ref2va.gguf", true, true},
+        {"m/fl2va/h3_ref2va+fl2va.gguf", true, true},
+        {"m/H3-Ref2VA-GGUF/q4.gguf", false, true},
+        {"m/Ref2VA/transformer/model.safetensors.index.json", false, true},
+        {"m/models--a--H3-Ref2VA/snapshots/12ab/unet/q4.gguf", false, true},
+        {"m/fl2va_tests/models/unet/q4.gguf", true, true},
+        {"m/ref2va_tests/transformer/", true, false},
+        {"m/ref2va_tests/transformer_ref", false, true},
+        {"m/fl2va/link.gguf", false, true},
+    };
+    put_diffusers("m/ref2va_tests");
+    put("m/h3_ref2va.safetensors", DIT);
+    assert_int_equal(symlink("../h3_ref2va.safetensors", with_folders("m/fl2va/link.gguf")), 0);
+    for (size_t i = 0; i < 2 * DF_COUNT(cases); i++) {
+        const df_status status = df_check_dit_task(cases[i / 2].path, i % 2, &test_error);
+        if (i % 2 ? cases[i / 2].with_references : cases[i / 2].without_references)
+            assert_ok(status);
+        else
+            assert_refused(status, "--ignore-model-name");
+    }
+}
+
+static void every_choice_is_listed_at_once(void **state)
 {
     (void)state;
     put_comfyui();
     put(MODELS "vae/c.safetensors", VIDEO);
-    assert_refused(discover("m/models", ALL, (df_model_paths){0}),
-                   "choose one with --vae: vae/b.safetensors, vae/c.safetensors");
-    assert_ok(discover("m/models", ALL, (df_model_paths){.video_vae = MODELS "vae/c.safetensors"}));
-    assert_string_equal(paths.video_vae, MODELS "vae/c.safetensors");
+    put(MODELS "clip/it's new.safetensors", TEXT);
+    put(MODELS "loras/a/x.safetensors", DIT);
+    put(MODELS "loras/b/x.safetensors", DIT);
+    assert_int_equal(unlink(COMFY_AUDIO), 0);
+    df_lora_choice lora = {"x.safetensors", 0.5};
+    paths = (df_model_paths){0};
+    assert_refused(df_discover("m/models/", ALL, &lora, 1, NULL, &arena, &paths, &test_error),
+                   "--vae: vae/b.safetensors or vae/c.safetensors;");
+    assert_holds(test_error.message,
+                 "--llm: 'clip/it'\\''s new.safetensors' or clip/qwen.safetensors;");
+    assert_holds(test_error.message,
+                 "--lora: loras/a/x.safetensors:0.5 or loras/b/x.safetensors:0.5;");
+    assert_holds(test_error.message, "lacks H3's audio VAE");
+
     for (int i = 0; i < 20; i++)
         put(scratch_printf(MODELS "unet/%0100d.safetensors", i), DIT);
-    assert_refused(discover("m", ALL, (df_model_paths){0}), "holds 21 candidates");
-    assert_holds(test_error.message, "--diffusion-model");
-    assert_holds(test_error.message, "and more");
+    assert_refused(discover("m", ALL, (df_model_paths){0}), "21 candidates");
+    assert_holds(test_error.message, " more; and 2 candidates for the text encoder");
+    assert_holds(test_error.message, "models/vae/c.safetensors");
+    assert_true(df_ends_with(test_error.message, "or use --audio-vae"));
+}
+
+static void names_are_looked_up_under_the_folder(void **state)
+{
+    (void)state;
+    put_comfyui();
+    put(MODELS "vae/new/b.safetensors", VIDEO);
+    assert_int_equal(symlink("../clip/qwen.safetensors", MODELS "vae/qwen.safetensors"), 0);
+    assert_ok(
+        discover("m", ALL,
+                 (df_model_paths){"h3/minimax_h3_fl2va.safetensors", "qwen.safetensors",
+                                  "models/vae/b.safetensors", COMFY_AUDIO, "qwen25_tokenizer"}));
+    assert_string_equal(paths.dit, COMFY_DIT);
+    assert_string_equal(paths.text_encoder, COMFY_TEXT);
+    assert_string_equal(paths.video_vae, COMFY_VIDEO);
+    assert_string_equal(paths.audio_vae, COMFY_AUDIO);
+    assert_string_equal(paths.tokenizer, COMFY_TOKENIZER);
+    assert_refused(discover("m", ALL, (df_model_paths){.video_vae = "b.safetensors"}),
+                   "--vae: models/vae/b.safetensors or models/vae/new/b.safetensors");
+    assert_refused(discover("m", ALL, (df_model_paths){.text_encoder = "wen.safetensors"}),
+                   "--llm: wen.safetensors: there is no such file or folder, here or under m");
+    assert_refused(discover("m", ALL, (df_model_paths){.text_encoder = "./qwen.safetensors"}),
+                   "No such file");
+
+    /* Pasted, m/b.safetensors would be the other file. */
+    put("m/b.safetensors", AUDIO);
+    put(MODELS "m/b.safetensors", VIDEO);
+    assert_refused(discover("m/models", ALL, (df_model_paths){0}),
+                   "--vae: m/models/m/b.safetensors or vae/b.safetensors");
 }
 
 static void a_missing_part_says_what_to_download(void **state)
@@ -272,6 +342,7 @@ static void a_damaged_download_is_named(void **state)
     put("m/v.safetensors", VIDEO);
     write_text("m/v.safetensors.aria2", "");
     assert_refused(discover("m", DF_WANT_VIDEO, (df_model_paths){0}), "aria2 has not finished");
+    assert_lacks(test_error.message, "--vae");
     assert_int_equal(truncate("m/v.safetensors", read_file("m/v.safetensors").size - 1), 0);
     assert_refused(discover("m", DF_WANT_VIDEO, (df_model_paths){0}), "truncated");
     put_sharded("m/vae", VIDEO);
@@ -363,7 +434,9 @@ int main(void)
         TEST(a_diffusers_folder_has_a_dit_for_each_task),
         TEST(links_are_followed_and_count_once),
         TEST(comfyui_is_searched_among_other_models),
-        TEST(several_candidates_are_listed_with_the_flag),
+        TEST(a_dit_is_refused_by_its_own_name_or_its_folders),
+        TEST(every_choice_is_listed_at_once),
+        TEST(names_are_looked_up_under_the_folder),
         TEST(a_missing_part_says_what_to_download),
         TEST(a_damaged_download_is_named),
         TEST(named_folders_are_narrowed),

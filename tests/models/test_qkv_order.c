@@ -91,7 +91,7 @@ static const char *warnings(const char *options)
 }
 
 /* Trained q, k and v rows differ in size, which shows their order. */
-static void values_that_contradict_the_order_warn(void **state)
+static void a_guess_that_the_values_contradict_is_refused(void **state)
 {
     (void)state;
     enum { HEADS = 7 };
@@ -112,6 +112,21 @@ static void values_that_contradict_the_order_warn(void **state)
     json_object_clear(model->metadata);
     tensors_save(model, "m");
     assert_string_equal(warnings("--qkv-layout interleaved"), "");
+    assert_holds(warnings("--qkv-layout planar"),
+                 "read as planar, but its values look interleaved");
+    static const char *const commands[] = {
+        DENOISE "--diffusion-model m -o refused",
+        DENOISE "--diffusion-model m -o refused --qkv-layout auto",
+        "convert m --format bf16 -o refused",
+        "profile block --diffusion-model m -W 32 -H 32 --frames 5",
+        "generate -d tiny --diffusion-model m -p fox -o refused.mp4 --dry-run",
+    };
+    run_ok("synth --part all -o tiny");
+    for (size_t i = 0; i < DF_COUNT(commands); i++)
+        run_refused("gives noise; pass --qkv-layout interleaved", "%s", commands[i]);
+
+    json_object_set_new(model->metadata, "qkv_layout", json_string("global-qkv-slabs"));
+    tensors_save(model, "m");
     assert_holds(warnings(""), "read as planar, but its values look interleaved");
 }
 
@@ -121,7 +136,7 @@ int main(void)
         cmocka_unit_test(the_first_rule_that_applies_decides),
         cmocka_unit_test(the_override_beats_an_index_but_not_separate_layers),
         cmocka_unit_test(scales_move_with_their_rows),
-        cmocka_unit_test(values_that_contradict_the_order_warn),
+        cmocka_unit_test(a_guess_that_the_values_contradict_is_refused),
     };
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);
 }

@@ -30,15 +30,15 @@ df_status df_qkv_choose(const df_checkpoint *checkpoint, bool diffusers, df_qkv_
                             stated);
     else if (df_checkpoint_metadata(checkpoint, "repo_id") ||
              df_checkpoint_metadata(checkpoint, "partition"))
-        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "repo_id or partition in the metadata"};
+        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "repo_id or partition in the metadata", true};
     else if (checkpoint->index_path)
-        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "official shards"};
+        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "official shards", true};
     else if (df_checkpoint_search(checkpoint, "qkv_proj.scales"))
-        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "the default for MLX"};
+        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "the default for MLX", true};
     else if (df_checkpoint_search(checkpoint, "qkv_proj.weight.absmax"))
-        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "the default for DiffSynth's NF4"};
+        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "the default for DiffSynth's NF4", true};
     else
-        *out = (df_qkv_choice){DF_QKV_PLANAR, "the default for a single file"};
+        *out = (df_qkv_choice){DF_QKV_PLANAR, "the default for a single file", true};
     return DF_OK;
 }
 

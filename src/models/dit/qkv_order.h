@@ -15,6 +15,7 @@ typedef enum df_qkv_order {
 typedef struct df_qkv_choice {
     df_qkv_order order;
     const char *reason;
+    bool is_guess; /* neither the user nor the file stated it */
 } df_qkv_choice;
 
 const char *df_qkv_order_name(df_qkv_order order);
