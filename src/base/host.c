@@ -2,6 +2,7 @@
 
 #include <errno.h>
 #include <malloc.h>
+#include <pwd.h>
 #include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -9,6 +10,8 @@
 #include <sys/mman.h>
 #include <time.h>
 #include <unistd.h>
+
+#include "base/cgroup.h"
 
 #define HUGE_PAGE (2 * DF_MIB)
 
@@ -29,7 +32,7 @@ df_text df_host_read_field(const char *path, const char *key)
     return value;
 }
 
-/* 0 where the field is absent or says "max". */
+/* 0 where the field is absent. */
 static int64_t read_number(const char *path, const char *key)
 {
     return strtoll(df_host_read_field(path, key).text, NULL, 10);
@@ -38,6 +41,16 @@ static int64_t read_number(const char *path, const char *key)
 const char *df_host_variable(const char *name)
 {
     return getenv(name);
+}
+
+df_text df_host_home(const char *user)
+{
+    struct passwd entry, *found = NULL;
+    char strings[4096];
+    const char *home = user[0] ? NULL : getenv("HOME");
+    if (user[0] && getpwnam_r(user, &entry, strings, sizeof strings, &found) == 0 && found)
+        home = found->pw_dir;
+    return df_format("%s", home ? home : "");
 }
 
 double df_host_seconds(void)
@@ -56,14 +69,10 @@ void df_host_sleep(double seconds)
 int df_host_cores(void)
 {
     cpu_set_t set;
-    int64_t cores = sched_getaffinity(0, sizeof set, &set) == 0 ? CPU_COUNT(&set)
-                                                                : sysconf(_SC_NPROCESSORS_ONLN);
-    const df_text limit = df_host_read_field("/sys/fs/cgroup/cpu.max", "");
-    char *rest = NULL;
-    const int64_t quota = strtoll(limit.text, &rest, 10), period = strtoll(rest, NULL, 10);
-    if (quota > 0 && period > 0)
-        cores = df_min(cores, df_div_up(quota, period));
-    return (int)df_max(cores, 1);
+    const int64_t cores = sched_getaffinity(0, sizeof set, &set) == 0
+                              ? CPU_COUNT(&set)
+                              : sysconf(_SC_NPROCESSORS_ONLN);
+    return (int)df_max(df_min(cores, df_cgroup_cores("")), 1);
 }
 
 int64_t df_host_l2_bytes(void)
@@ -80,11 +89,7 @@ int64_t df_host_available_memory(void)
     int64_t bytes = read_number("/proc/meminfo", "MemAvailable") * DF_KIB;
     if (bytes <= 0)
         bytes = sysconf(_SC_PHYS_PAGES) * sysconf(_SC_PAGESIZE);
-    const int64_t limit = read_number("/sys/fs/cgroup/memory.max", "");
-    if (limit > 0)
-        bytes = df_min(bytes, limit - read_number("/sys/fs/cgroup/memory.stat", "anon "));
-    const int64_t v1_limit = read_number("/sys/fs/cgroup/memory/memory.limit_in_bytes", "");
-    return v1_limit > 0 ? df_min(bytes, v1_limit) : bytes;
+    return df_min(bytes, df_cgroup_memory_room(""));
 }
 
 int64_t df_host_resident_memory(void)

@@ -9,14 +9,16 @@
 df_text df_host_read_field(const char *path, const char *key);
 /* An environment variable; NULL if it is not set. */
 const char *df_host_variable(const char *name);
+/* That user's home folder, or for "" this one's; empty if it is unknown. */
+df_text df_host_home(const char *user);
 /* Seconds on a monotonic clock. */
 double df_host_seconds(void);
 void df_host_sleep(double seconds);
-/* The cores that the affinity mask and any container quota allow. */
+/* The cores that the affinity mask and the control groups allow. */
 int df_host_cores(void);
 /* Of one core's L2 cache; 0 if unknown. */
 int64_t df_host_l2_bytes(void);
-/* Bytes that can be allocated without swapping, within any container limit. */
+/* Bytes that can be allocated without swapping, within the control groups' limits. */
 int64_t df_host_available_memory(void);
 /* The process's own resident memory (RssAnon), which leaves out mapped files; 0 if unknown. */
 int64_t df_host_resident_memory(void);
