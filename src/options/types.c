@@ -126,6 +126,10 @@ static df_status parse_size(const df_option *option, const char *text, df_option
     }
     if ((*end && strcasecmp(end, "B") != 0) || !(bytes >= 1 && bytes <= 0x1p60))
         return df_bad_input(err, "it must be a size such as 12G or 800M");
+    /* Programs pass counts of bytes, but nothing runs in so few. */
+    if (!unit && !*end && bytes < DF_MIB)
+        return df_bad_input(err, "a number without a unit counts bytes; did you mean %s%c?", text,
+                            bytes < 512 ? 'G' : 'M');
     *(int64_t *)field = (int64_t)bytes;
     return DF_OK;
 }
