@@ -88,3 +88,9 @@ bool df_part_is_h3(const df_checkpoint *checkpoint, df_part part)
         return part == DF_PART_DIT;
     }
 }
+
+bool df_could_be_weights(const df_stored *tensor)
+{
+    const df_dtype dtype = df_dtype_working(tensor->array.dtype);
+    return tensor->array.count > 0 && (dtype == DF_F32 || dtype == DF_F64);
+}

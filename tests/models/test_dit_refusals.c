@@ -89,6 +89,7 @@ static void damaged_or_foreign_models_are_refused(void **state)
         {MODEL, "neither time_embedder nor adaln_t_table", {DROP("time_embedder.*")}},
         {MODEL, "blocks.2.norm1.weight is missing", {PUT("blocks.3.norm1.weight", DF_F32, 32)}},
         {MODEL, "blocks.1.attn.to_k", {PUT("blocks.1.attn.to_k.weight", DF_F32, 256, 32)}},
+        {MODEL, "r_embedder.weight, which H3 does not", {PUT("r_embedder.weight", DF_BF16, 32, 8)}},
         {MODEL, "blocks.1.norm1.bias, which H3 does not", {PUT("blocks.1.norm1.bias", DF_F32, 32)}},
         {MODEL,
          "blocks.1.mlp.fc2 is [128, 32], but the model's other tensors call for [32, 128]",

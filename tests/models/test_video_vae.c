@@ -117,7 +117,7 @@ static void keep_note(void *user, df_note_level level, const char *text)
     *(df_text *)user = df_format("%s", text);
 }
 
-static void unknown_tensors_outside_the_networks_get_a_warning(void **state)
+static void unknown_tensors_pass_only_if_they_are_no_weights(void **state)
 {
     (void)state;
     df_text note = {""};
@@ -130,6 +130,8 @@ static void unknown_tensors_outside_the_networks_get_a_warning(void **state)
     assert_ok(vae_try_open("m", &(df_observer){&note, NULL, keep_note}, &file));
     assert_holds(note.text, "ignoring 1 unknown tensors, such as loss.logvar");
     vae_close(&file);
+    rewrite("comfy", "m", EDITS(PUT("latent_norm.weight", DF_F32, 24)));
+    refuse("m", "latent_norm.weight, which H3's video VAE does not");
 }
 
 /* Only their headers, whose size depends on the metadata, separate these from the published files.
@@ -176,7 +178,7 @@ int main(void)
         cmocka_unit_test(the_config_is_found_however_the_weights_are_named),
         cmocka_unit_test(a_file_with_its_own_statistics_ignores_configs),
         cmocka_unit_test(other_and_damaged_files_are_refused),
-        cmocka_unit_test(unknown_tensors_outside_the_networks_get_a_warning),
+        cmocka_unit_test(unknown_tensors_pass_only_if_they_are_no_weights),
         cmocka_unit_test(the_full_preset_has_the_published_tensors),
         cmocka_unit_test(an_int8_file_is_stored_as_the_published_one),
     };

@@ -28,17 +28,22 @@ df_status df_dit_check_leftovers(const df_dit *dit, const bool *used, const df_o
     const char *prefix = dit->identity.prefix.text, *example = NULL;
     int64_t ignored = 0;
     for (int64_t i = 0; i < c->count; i++) {
-        if (used[i] || !df_starts_with(c->tensors[i].name, prefix))
+        const df_stored *t = &c->tensors[i];
+        if (used[i] || !df_starts_with(t->name, prefix))
             continue;
-        const char *name = c->tensors[i].name + strlen(prefix);
-        for (size_t n = 0; n < DF_COUNT(network); n++)
-            if (df_starts_with(name, network[n]))
-                return df_bad_input(err,
-                                    "it has the tensor %s, which H3 does not; ignoring it "
-                                    "could give a wrong result",
-                                    name);
+        const char *name = t->name + strlen(prefix);
         /* The frequencies are computed: some files store them rounded to BF16. */
-        if (strcmp(name, "rope.inv_freq") != 0 && &c->tensors[i] != c->scaled_fp8 && ignored++ == 0)
+        if (strcmp(name, "rope.inv_freq") == 0 || t == c->scaled_fp8)
+            continue;
+        bool matters = df_could_be_weights(t);
+        for (size_t n = 0; n < DF_COUNT(network); n++)
+            matters |= df_starts_with(name, network[n]);
+        if (matters)
+            return df_bad_input(err,
+                                "it has the tensor %s, which H3 does not; ignoring it "
+                                "could give a wrong result",
+                                name);
+        if (ignored++ == 0)
             example = name;
     }
     if (example)

@@ -114,15 +114,20 @@ static df_status bind_block(const loader *l, int block)
     return DF_OK;
 }
 
+static df_status refuse_tensor(const loader *l, const char *name)
+{
+    return df_bad_input(l->err,
+                        "it has the tensor %s, which H3's video VAE does not; ignoring it "
+                        "could give a wrong result",
+                        name);
+}
+
 static df_status refuse_leftovers(const loader *l, const char *prefix)
 {
     const df_checkpoint *c = l->vae->checkpoint;
     for (int64_t i = 0; i < c->count; i++)
         if (!l->used[i] && df_starts_with(c->tensors[i].name, prefix))
-            return df_bad_input(l->err,
-                                "it has the tensor %s, which H3's video VAE does not; ignoring it "
-                                "could give a wrong result",
-                                c->tensors[i].name);
+            return refuse_tensor(l, c->tensors[i].name);
     return DF_OK;
 }
 
@@ -171,7 +176,8 @@ static df_status bind_encoder(const loader *l)
     return DF_OK;
 }
 
-static void note_leftovers(const loader *l, const df_observer *observer)
+/* Outside the two networks. Only training uses `loss`. */
+static df_status check_leftovers(const loader *l, const df_observer *observer)
 {
     const df_checkpoint *c = l->vae->checkpoint;
     const char *example = NULL;
@@ -179,13 +185,17 @@ static void note_leftovers(const loader *l, const df_observer *observer)
     for (int64_t i = 0; i < c->count; i++) {
         const char *name = c->tensors[i].name;
         const bool known = l->used[i] || df_starts_with(name, "latents_") ||
-                           df_starts_with(name, "encoder.") || df_starts_with(name, "quant_conv.");
+                           df_starts_with(name, "encoder.") ||
+                           df_starts_with(name, "quant_conv.") || &c->tensors[i] == c->scaled_fp8;
+        if (!known && df_could_be_weights(&c->tensors[i]) && !df_starts_with(name, "loss."))
+            return refuse_tensor(l, name);
         if (!known && ignored++ == 0)
             example = name;
     }
     if (example)
         df_note(observer, DF_NOTE_WARNING, "%s: ignoring %" PRId64 " unknown tensors, such as %s",
                 c->path, ignored, example);
+    return DF_OK;
 }
 
 static df_status bind_all(const loader *l, const df_observer *observer)
@@ -200,8 +210,7 @@ static df_status bind_all(const loader *l, const df_observer *observer)
     DF_TRY(df_video_vae_configure(l->vae, l->err));
     if (bind_encoder(&(loader){l->vae, l->used, l->arena, &l->vae->encoder_problem}) == DF_FAILED)
         return df_out_of_memory(l->err);
-    note_leftovers(l, observer);
-    return DF_OK;
+    return check_leftovers(l, observer);
 }
 
 df_status df_video_vae_open(const df_checkpoint *checkpoint, const df_observer *observer,
