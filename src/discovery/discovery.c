@@ -250,11 +250,11 @@ static void describe_missing(discovery *d, df_error *out)
     const char *problem = first_problem(d->found, &problems);
     /* Naming a damaged file would not help, so then the flags are not offered. */
     if (problem)
-        df_error_set(out,
-                     "%s lacks H3's %s, and %d file%s could not be used: %s%s. Finish or repeat "
-                     "the download, or run %s%s",
-                     d->folder, d->missing.text, problems, problems == 1 ? "" : "s", problem,
-                     problems == 1 ? "" : ", and others", weights.message, tokenizer.message);
+        df_error_set(
+            out,
+            "%s lacks H3's %s, and %d file%s could not be used: %s%s. Put that right, or run %s%s",
+            d->folder, d->missing.text, problems, problems == 1 ? "" : "s", problem,
+            problems == 1 ? "" : ", and others", weights.message, tokenizer.message);
     else if (d->folder)
         df_error_set(out, "%s lacks H3's %s: run %s%s, or use %s", d->folder, d->missing.text,
                      weights.message, tokenizer.message, d->flags.text);

@@ -5,11 +5,17 @@
 #include <string.h>
 
 #include "base/folder.h"
+#include "discovery/extra_paths.h"
 #include "discovery/tokenizer_search.h"
 
 #define MAX_DEPTH 8
 #define MAX_FOLDERS 20000
 #define INDEX_SUFFIX ".safetensors.index.json"
+
+typedef struct visited {
+    const struct visited *next;
+    df_file_id id;
+} visited;
 
 typedef struct scan {
     df_arena *arena;
@@ -17,6 +23,8 @@ typedef struct scan {
     const char *name; /* the one that is looked up; NULL to list the models */
     df_found *first, **end;
     int folders;
+    const visited *visited;
+    bool in_extra_folder; /* these often repeat folders that were read already */
 } scan;
 
 /* The chain of folders being read, to notice a link back into it. */
@@ -219,6 +227,14 @@ static df_status scan_folder(scan *s, const char *path, const level *parent)
     for (const level *above = parent; above; above = above->parent)
         if (df_file_id_equal(above->info.id, here.info.id))
             return DF_OK;
+    for (const visited *v = s->visited; v && s->in_extra_folder; v = v->next)
+        if (df_file_id_equal(v->id, here.info.id))
+            return DF_OK;
+    visited *now = df_arena_new(s->arena, visited, 1);
+    if (!now)
+        return df_out_of_memory(s->err);
+    *now = (visited){s->visited, here.info.id};
+    s->visited = now;
     if (++s->folders > MAX_FOLDERS)
         return df_bad_input(s->err, "holds more than %d folders; name the one with the models",
                             MAX_FOLDERS);
@@ -244,10 +260,16 @@ static df_status scan_root(scan *s, const char *folder)
     const char *path = df_arena_printf(s->arena, "%.*s", (int)length, folder);
     if (!path)
         return df_out_of_memory(err);
-    const df_status status = scan_folder(s, path, NULL);
-    if (status == DF_BAD_INPUT)
-        df_error_prefix(err, "%s", path);
-    return status;
+    df_extra_folder *extra = NULL;
+    DF_TRY(df_read_extra_paths(path, s->arena, &extra, err));
+    DF_TRY_IN(scan_folder(s, path, NULL), err, "%s", path);
+    s->in_extra_folder = true;
+    for (; extra; extra = extra->next)
+        if (!extra->problem && (s->name || !extra->holds_loras))
+            DF_TRY_IN(scan_folder(s, extra->path, NULL), err, "%s", extra->path);
+        else if (!s->name && !extra->holds_loras)
+            DF_TRY(add(s, (df_found){.path = extra->path}, extra->problem));
+    return DF_OK;
 }
 
 df_status df_scan_models(const char *folder, df_arena *arena, df_found **out, df_error *err)

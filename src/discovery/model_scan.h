@@ -1,4 +1,5 @@
-/* Listing the checkpoints and tokenizers under a folder. Only headers are read. */
+/* Listing the checkpoints and tokenizers under a folder, and under those that its ComfyUI
+ * install adds (extra_paths.h). Only headers are read. */
 #ifndef DF_DISCOVERY_MODEL_SCAN_H
 #define DF_DISCOVERY_MODEL_SCAN_H
 
