@@ -1,7 +1,7 @@
 /* `compare` and `tune`. */
 #include <stdio.h>
 
-#include "cli/cli.h"
+#include "cli/failure.h"
 
 #define MODEL                                                                                      \
     {                                                                                              \
@@ -10,6 +10,10 @@
 
 static void print_speedup(const json_t *comparison)
 {
+    if (json_object_get(comparison, "failure")) {
+        fputs("FAILED, so its time does not count", stdout);
+        return;
+    }
     const json_t *interval = json_object_get(comparison, "speedup_ci95");
     printf("%.3fx (95%%: %.3f to %.3f), %s", cli_number(comparison, "speedup"),
            json_number_value(json_array_get(interval, 0)),
@@ -65,6 +69,7 @@ static void print_title(const json_t *report)
     const json_t *shape = json_object_get(report, "hidden_shape");
     const json_t *synthetic = json_object_get(json_object_get(report, "model"), "synthetic");
     const char *stage = cli_text(report, "stage");
+    cli_print_failure(report);
     printf("%s%s%s, %.0f rows of %.0f%s\n\n", cli_text(report, "command"), stage[0] ? ", " : "",
            stage, json_number_value(json_array_get(shape, 0)),
            json_number_value(json_array_get(shape, 1)),
@@ -86,15 +91,13 @@ static void print_finalists(const json_t *report, bool verbose)
         printf("%-8s %-24s ", cli_text(entry, "subject"), cli_text(entry, "name"));
         if (!error) {
             printf("skipped: %s\n", cli_text(entry, "skipped"));
-        } else if (verbose) {
+        } else if (verbose || json_object_get(entry, "failure")) {
             puts("\n");
             print_comparison(entry, false);
             putchar('\n');
         } else {
             print_speedup(entry);
-            if (!json_is_true(json_object_get(entry, "passed")))
-                puts("; FAILED");
-            else if (json_is_true(json_object_get(error, "equal")))
+            if (json_is_true(json_object_get(error, "equal")))
                 puts("; equal");
             else
                 printf("; rel_l2 %.3g\n", cli_number(error, "rel_l2"));
@@ -127,6 +130,7 @@ static void print_tune(const json_t *report, bool verbose)
 {
     const json_t *kernels = json_object_get(report, "kernels");
     const json_t *confirmation = json_object_get(report, "confirmation");
+    cli_print_failure(confirmation);
     print_title(report);
     for (size_t i = 0; i < json_array_size(kernels); i++)
         print_candidates(json_array_get(kernels, i));

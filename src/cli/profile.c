@@ -1,7 +1,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include "cli/cli.h"
+#include "cli/failure.h"
 
 static df_status run_block(const cli_call *c)
 {
@@ -52,6 +52,7 @@ static void print_profile(const json_t *report, bool verbose)
     const bool synthetic =
         json_is_true(json_object_get(json_object_get(report, "model"), "synthetic"));
     const json_t *step = json_object_get(timings, "step_total");
+    cli_print_failure(report);
     if (step)
         printf("a step of %.0f blocks", cli_number(json_object_get(report, "model"), "blocks"));
     else

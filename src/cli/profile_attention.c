@@ -1,6 +1,6 @@
 #include <stdio.h>
 
-#include "cli/cli.h"
+#include "cli/failure.h"
 
 static df_status run(const cli_call *c)
 {
@@ -81,6 +81,7 @@ static void print(const json_t *report, bool verbose)
 {
     (void)verbose;
     const json_t *shape = json_object_get(report, "shape");
+    cli_print_failure(report);
     printf("%s attention on %s inputs, %.0f queries by %.0f keys, %.0f heads, median of %.0f\n\n",
            cli_text(report, "attention"), cli_text(report, "source"),
            json_number_value(json_array_get(shape, 0)), cli_number(report, "keys"),

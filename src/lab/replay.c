@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "lab/checks.h"
 #include "options/identity.h"
 #include "pipeline/trace.h"
 
@@ -177,7 +178,7 @@ df_status df_replay_judge(df_job *job, const df_denoiser *d, const float *output
     const double error = sqrt(difference / size);
     df_text changed = {""};
     DF_TRY(changed_settings(job, d, &changed));
-    if (!matched && !changed.text[0])
+    if (!matched && !changed.text[0] && error <= DF_ROUNDING_TOLERANCE)
         df_note(job->observer, DF_NOTE_WARNING,
                 "the output differs from the traced one, though the device and settings are the "
                 "same; a kernel has changed, or is at fault");
@@ -186,5 +187,5 @@ df_status df_replay_judge(df_job *job, const df_denoiser *d, const float *output
                             "matched", matched, "rel_l2",
                             isfinite(error) ? json_real(error) : json_null(), "changed",
                             df_json_text(changed.text)));
-    return DF_OK;
+    return df_check_fields(job->report, job->err);
 }

@@ -9,7 +9,8 @@
 df_status df_replay_open(df_job *job, const df_dit *dit, df_request *request);
 /* Checks the trace's tensors and uploads them. */
 df_status df_replay_load(df_job *job, df_denoiser *denoiser);
-/* Reports whether `output`, [S, D] on the host, is what the block gave in the traced run. */
+/* Reports whether `output`, [S, D] on the host, is what the block gave in the traced run.
+ * DF_CHECK_FAILED if it is further off than its settings explain. */
 df_status df_replay_judge(df_job *job, const df_denoiser *denoiser, const float *output);
 
 #endif

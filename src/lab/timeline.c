@@ -63,11 +63,13 @@ void df_timeline_launch(df_timeline *t, const char *stage, const df_graph *graph
 
 df_status df_timeline_close(df_timeline *t, df_status status, df_error *err)
 {
-    if (t->file.file && status == DF_OK) {
+    if (t->file.file && (status == DF_OK || status == DF_CHECK_FAILED)) {
         fputs("\n]}\n", t->file.file);
-        status = ferror(t->file.file)
-                     ? df_failed(err, "cannot write %s; is the disk full?", t->file.path)
-                     : df_output_commit(&t->file, err);
+        const df_status written =
+            ferror(t->file.file)
+                ? df_failed(err, "cannot write %s; is the disk full?", t->file.path)
+                : df_output_commit(&t->file, err);
+        status = written == DF_OK ? status : written;
     }
     df_output_close(&t->file);
     return status;

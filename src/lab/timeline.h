@@ -18,7 +18,8 @@ void df_timeline_end(df_timeline *timeline);
 /* `share` is the part of the node's rows that the launch did. */
 void df_timeline_launch(df_timeline *timeline, const char *stage, const df_graph *graph,
                         const df_node *node, double share, double start, double seconds);
-/* Commits the file if `status` is DF_OK, else discards it; passes on any failure. */
+/* Commits the file if `status` is DF_OK or a failed check, else discards it; passes on any failure.
+ */
 df_status df_timeline_close(df_timeline *timeline, df_status status, df_error *err);
 
 #endif

@@ -93,7 +93,8 @@ static void a_checkpoint_is_compared_at_a_later_block_and_step(void **state)
     assert_true(holds(run_report("compare step " LATER "--sampler res_multistep"), "error/equal"));
     run_failed_check("beyond the limit", "compare block " LATER "--block-index 1 --max-rel-l2 1e-3 "
                                          "--b=--qkv-layout=interleaved");
-    assert_holds(run_ok("compare block " LATER "--b=--attention=sol").err,
+    run_refused("side B: block 0 is dense at step 1", "compare block " LATER "--b=--attention=sol");
+    assert_holds(run_ok("compare block " LATER "--attention sol").err,
                  "block 0 is dense at step 1");
     const json_t *sparse =
         run_report("compare block " LATER "--b=--attention=sol --b=--dense-blocks=0");

@@ -3,6 +3,7 @@
  *   delay N   each call on the CPU takes N microseconds more
  *   repeat N  each call on a GPU does its work N times
  *   spoil N   row N of the sequence changes sign; `nan N` puts one NaN there
+ *   idle      computes nothing, and leaves zeros
  *   drift     every call gives another result
  *   others    replaces the other four ops on the CPU, written from the header's contracts
  *
@@ -48,7 +49,10 @@ static const char *rigged_on_cpu(const df_plugin_call *call)
     static int calls;
     const int64_t *dims = call->out.layout.shape.dims, row = number() - call->first_row;
     const bool here = row >= 0 && row < dims[0];
-    run_on_cpu(call);
+    for (int64_t i = 0; is("idle") && i < dims[0] * dims[1]; i++)
+        memset(vector_of(&call->out, i / dims[1], i % dims[1]), 0, HEAD * sizeof(float));
+    if (!is("idle"))
+        run_on_cpu(call);
     for (const long end = microseconds() + number(); is("delay") && microseconds() < end;)
         continue;
     for (int64_t i = 0; is("spoil") && here && i < dims[1] * HEAD; i++)

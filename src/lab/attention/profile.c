@@ -7,6 +7,7 @@
 #include "ditfuse/lab.h"
 #include "lab/attention/accuracy.h"
 #include "lab/attention/variant.h"
+#include "lab/checks.h"
 #include "lab/stage_times.h"
 #include "lab/timing.h"
 
@@ -338,11 +339,14 @@ static df_status study(profile *p)
     for (int axis = 0; axis < 2 && !o->skip_tail_study; axis++)
         DF_TRY(study_axis(p, axis, tails));
     DF_TRY(report_timings(p));
-    if (!o->expected_sha256[0] || strcasecmp(o->expected_sha256, hash.text) == 0)
-        return DF_OK;
-    df_error_set(job->err, "the output's SHA-256 is %s, not the expected %s", hash.text,
-                 o->expected_sha256);
-    return DF_CHECK_FAILED;
+    if (o->expected_sha256[0])
+        df_check_record(job->report,
+                        strcasecmp(o->expected_sha256, hash.text) == 0
+                            ? NULL
+                            : df_format("the output's SHA-256 is %s, not the expected %s",
+                                        hash.text, o->expected_sha256)
+                                  .text);
+    return df_check_fields(job->report, job->err);
 }
 
 static df_status profile_attention(df_job *job)

@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "ditfuse/lab.h"
+#include "lab/checks.h"
 #include "lab/compare/comparison.h"
 #include "lab/compare/search.h"
 
@@ -89,10 +90,12 @@ static df_status run_finalists(df_job *job, df_search *search, json_t *list)
         const df_status status = df_comparison_run(f->whole_block ? &block : &rope, c, entry);
         if (status != DF_CHECK_FAILED)
             DF_TRY_IN(status, job->err, "%s", f->name);
-        else if (result == DF_OK && job->err)
-            df_error_set(&failure, "%s: %s", f->name, job->err->message);
+        else if (result == DF_OK)
+            df_error_set(&failure, "%s: %s", f->name,
+                         json_string_value(json_object_get(entry, "failure")));
         result = result == DF_OK ? status : result;
     }
+    df_check_record(job->report, result == DF_OK ? NULL : failure.message);
     if (result != DF_OK)
         df_error_set(job->err, "%s", failure.message);
     return result;

@@ -1,8 +1,10 @@
 #include "lab/compare/comparison.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "lab/checks.h"
 #include "lab/timing.h"
 
 typedef struct state {
@@ -92,7 +94,7 @@ static json_t *timings_json(const state *s)
 
 static df_status judge(state *s, const df_fixture *fixture, double limit, json_t *report)
 {
-    df_error *err = fixture->job->err;
+    df_error failure, *err = fixture->job->err;
     const df_side *unsteady = NULL;
     for (int i = 0; i < 2; i++) {
         df_digest last;
@@ -106,18 +108,27 @@ static df_status judge(state *s, const df_fixture *fixture, double limit, json_t
     for (int i = 0; i < s->sides[0].result_count; i++)
         df_differences_add(errors, fixture->packing, &s->sides[0].results[i],
                            &s->sides[1].results[i]);
-    df_status status = df_differences_check(errors, limit, err);
+    if (isinf(limit))
+        limit =
+            df_default_limit(s->sides[0].job.report, s->sides[1].job.report, fixture->whole_step);
+    df_status status = df_differences_check(errors, limit, &failure);
     if (status == DF_OK && unsteady) {
-        df_error_set(err,
+        df_error_set(&failure,
                      "side %s gave different results in its first and last runs, from the "
                      "same inputs; its kernel may have a race, or read memory that nothing wrote",
                      unsteady->name);
         status = DF_CHECK_FAILED;
     }
-    json_t *verdict = json_pack("{s:o, s:o, s:b}", "error", df_differences_json(errors),
-                                "max_rel_l2", df_json_figure(limit), "passed", status == DF_OK);
-    const int timed = json_object_update_new(report, timings_json(s));
-    return json_object_update_new(report, verdict) || timed ? df_out_of_memory(err) : status;
+    if (json_object_update_new(report, timings_json(s)) != 0)
+        return df_out_of_memory(err);
+    df_json_set(report, "error", df_differences_json(errors));
+    df_json_set(report, "max_rel_l2", df_json_figure(limit));
+    df_check_record(report, status == DF_OK ? NULL : failure.message);
+    if (!json_object_get(report, "speedup"))
+        return df_out_of_memory(err);
+    if (status != DF_OK)
+        df_error_copy(err, &failure);
+    return status;
 }
 
 df_status df_comparison_run(const df_fixture *fixture, df_comparison comparison, json_t *report)

@@ -8,7 +8,7 @@
 typedef struct df_comparison {
     const char *words[2];   /* each side's own options */
     const df_tuning *plans; /* in place of the stored ones, or NULL */
-    double limit;           /* of B's relative error */
+    double limit;           /* of B's relative error; infinite for df_default_limit's */
 } df_comparison;
 
 /* --max-rel-l2, or `otherwise`. */

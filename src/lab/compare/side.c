@@ -107,11 +107,15 @@ df_status df_side_compile(df_side *side)
     DF_TRY(df_stage_reserve_call(job->stage, &side->stack, NULL, &side->call));
     side->program = side->stack.programs[0];
     reserve_results(side);
-    if (df_fixture_attention(s, &job->options).mode != (df_attention_mode)job->options.attention)
-        df_note(job->observer, DF_NOTE_WARNING,
-                "block %d is dense at step %d; choose a later one, or lower "
-                "--dense-blocks and --dense-steps",
-                s->block, s->step);
+    if (df_fixture_attention(s, &job->options).mode == (df_attention_mode)job->options.attention)
+        return DF_OK;
+    const df_text dense = df_format("block %d is dense at step %d; choose a later one, or lower "
+                                    "--dense-blocks and --dense-steps",
+                                    s->block, s->step);
+    /* The verdict would be taken for that of a mode that never ran. */
+    if (job->options.attention != s->job->options.attention)
+        return df_bad_input(job->err, "%s", dense.text);
+    df_note(job->observer, DF_NOTE_WARNING, "%s", dense.text);
     return DF_OK;
 }
 

@@ -3,12 +3,11 @@
 
 #include "base/file.h"
 #include "ditfuse/lab.h"
+#include "lab/checks.h"
 #include "lab/compare/comparison.h"
 #include "lab/compare/search.h"
 
 #define MARGIN 1.01
-/* Of the block's output. Quantised activations magnify a change of rounding. */
-#define BLOCK_TOLERANCE 2e-2
 
 /* A block that is off is a reason not to store the plans, and no failure of the command. */
 static df_status confirm(const df_fixture *block, const df_tuning *plans, bool *out)
@@ -16,7 +15,7 @@ static df_status confirm(const df_fixture *block, const df_tuning *plans, bool *
     df_job *job = block->job;
     json_t *report = json_object();
     const df_comparison comparison = {
-        {"--tuned off", "--tuned on"}, plans, df_comparison_limit(job, BLOCK_TOLERANCE)};
+        {"--tuned off", "--tuned on"}, plans, df_comparison_limit(job, DF_ROUNDING_TOLERANCE)};
     const df_status status = df_comparison_run(block, comparison, report);
     const char *verdict = json_string_value(json_object_get(report, "verdict"));
     *out = status == DF_OK && strcmp(verdict, "faster") == 0;

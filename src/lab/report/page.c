@@ -131,6 +131,7 @@ void df_page_cards(df_page *page, const df_card *cards, int count)
 {
     if (!page->html)
         return;
+    end_section(page);
     fputs("<div class=\"cards\">", page->out);
     for (const df_card *card = cards; card < cards + count; card++) {
         if (strcmp(card->value.text, DF_ABSENT) == 0)

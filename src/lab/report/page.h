@@ -36,7 +36,7 @@ void df_page_end(df_page *page, const char *source);
 /* On a wide screen, HTML sections that are not `wide` stand in pairs. */
 void df_page_section(df_page *page, const char *heading, bool wide);
 void df_page_paragraph(df_page *page, const char *text);
-/* Only HTML shows cards, which come before the first section. Absent ones are left out. */
+/* Only HTML shows cards, which stand between sections. Absent ones are left out. */
 void df_page_cards(df_page *page, const df_card *cards, int count);
 
 void df_page_table(df_page *page, const df_column *columns, int count);

@@ -34,7 +34,9 @@ static df_text name_of(const json_t *object, const char *key)
 static void find(json_t *value, const char *key, found *f)
 {
     const double ratio = df_figure_at(value, "speedup");
-    if (ratio > 0 && f->count < MOST_RATIOS) {
+    const bool wrong =
+        json_object_get(value, "failure") || json_is_true(json_object_get(value, "rejected"));
+    if (ratio > 0 && !wrong && f->count < MOST_RATIOS) {
         const json_t *interval = json_object_get(value, "speedup_ci95");
         const json_t *a = samples_of(value, "a"), *b = samples_of(value, "b");
         const bool paired = json_array_size(a) && json_array_size(a) == json_array_size(b);

@@ -70,13 +70,17 @@ static df_status show(df_job *job, json_t *report, df_page *page)
                   : json_object_get(report, "timings") ? df_task_name(DF_TASK_PROFILE_BLOCK)
                                                        : "report";
     const char *total = total_of(report, command);
-    df_page_begin(page, df_format("ditfuse %s", command).text, subtitle(report).text);
+    const bool failed = df_mark_failures(report);
+    df_page_begin(page, df_format("%sditfuse %s", failed ? "FAILED: " : "", command).text,
+                  subtitle(report).text);
+    if (!failed && !total)
+        show_verdict(page, report);
+    df_show_verdicts(page, report, command, true);
+    df_show_verdicts(page, report, command, false);
     if (!page->html)
         df_show_settings(page, settings, report);
     if (total)
         DF_TRY(df_show_stages(page, report, total, &job->arena, job->err));
-    else
-        show_verdict(page, report);
     DF_TRY(df_show_ratios(page, report, &job->arena, job->err));
     if (page->html)
         df_show_settings(page, settings, report);
