@@ -1,8 +1,8 @@
 # What `cmake --install` puts where. The pkg-config and CMake files find the rest by their own
 # place, so an installed tree can be moved.
-if(SKBUILD) # the Python package carries the library, its headers and the program
+if(SKBUILD) # the Python package carries the library, its headers and examples, and the program
   install(TARGETS ditfuse_shared LIBRARY DESTINATION ditfuse)
-  install(DIRECTORY include DESTINATION ditfuse)
+  install(DIRECTORY include examples DESTINATION ditfuse)
   install(TARGETS ditfuse RUNTIME DESTINATION ${SKBUILD_SCRIPTS_DIR})
   if(MPI_FOUND)
     install(TARGETS ditfuse-mpi LIBRARY DESTINATION ditfuse)
@@ -37,4 +37,4 @@ install(FILES ${PROJECT_BINARY_DIR}/ditfuse.1 DESTINATION ${CMAKE_INSTALL_MANDIR
 install(FILES packaging/completion.bash RENAME ditfuse
   DESTINATION ${CMAKE_INSTALL_DATADIR}/bash-completion/completions)
 install(FILES README.md CHANGELOG.md LICENSE TYPE DOC)
-install(DIRECTORY docs TYPE DOC)
+install(DIRECTORY docs examples TYPE DOC)
