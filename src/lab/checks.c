@@ -3,7 +3,7 @@
 #include <math.h>
 #include <string.h>
 
-/* Of one block or operator in F32. With random weights, attention is about 1% of a block's output.
+/* Of one block or operator in F32. With random weights, attention is about 2% of a block's output.
  */
 #define CPU_TOLERANCE 2e-3
 
