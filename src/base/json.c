@@ -6,7 +6,6 @@
 #include "base/file.h"
 
 #define MOST_BYTES (256 * DF_MIB)
-#define MOST_UTF16_BYTES (64 * DF_MIB)
 
 /* Before parsing, since a parsed value takes some fifty times the room of its text. */
 static df_status check_limits(const char *text, int64_t size, df_error *err)
@@ -56,43 +55,13 @@ df_status df_json_parse(const void *text, int64_t size, json_t **out, df_error *
     return parse(text, size, 0, out, err);
 }
 
-/* JSON starts with an ASCII character, so even without a mark one of its first bytes is zero. */
-static bool is_utf16(const df_mapping *file)
-{
-    const uint8_t *b = file->data;
-    return file->size >= 4 && file->size <= MOST_UTF16_BYTES &&
-           (memcmp(b, "\xff\xfe", 2) == 0 || memcmp(b, "\xfe\xff", 2) == 0 ||
-            memcmp(b, "{\0", 2) == 0 || memcmp(b, "\0{", 2) == 0);
-}
-
-/* Anything beyond ASCII lies within a string, where it can be an escape. */
-static df_status parse_utf16(const df_mapping *file, size_t flags, json_t **out, df_error *err)
-{
-    const uint8_t *b = file->data;
-    const bool high_first = b[0] == 0xfe || b[0] == 0;
-    char *text = malloc(3 * (size_t)file->size + 1), *end = text;
-    if (!text)
-        return df_out_of_memory(err);
-    for (int64_t i = b[0] >= 0xfe ? 2 : 0; i + 1 < file->size; i += 2) {
-        const unsigned unit = (unsigned)b[i + !high_first] << 8 | b[i + high_first];
-        if (unit < 0x80)
-            *end++ = (char)unit;
-        else
-            end += snprintf(end, sizeof "\\uffff", "\\u%04x", unit);
-    }
-    const df_status status = parse(text, end - text, flags, out, err);
-    free(text);
-    return status;
-}
-
 static df_status load(const char *path, size_t flags, json_t **out, df_error *err)
 {
     df_mapping file = {0};
     DF_TRY(df_mapping_open(path, &file, err));
     const char *other = df_mapping_recognise(&file);
-    const df_status status = is_utf16(&file) ? parse_utf16(&file, flags, out, err)
-                             : other         ? df_bad_input(err, "%s", other)
-                                             : parse(file.data, file.size, flags, out, err);
+    const df_status status =
+        other ? df_bad_input(err, "%s", other) : parse(file.data, file.size, flags, out, err);
     df_mapping_close(&file);
     if (status != DF_OK)
         df_error_prefix(err, "%s", path);

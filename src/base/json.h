@@ -11,7 +11,7 @@
 
 /* Parses an object, after any UTF-8 byte-order mark. Duplicate keys are an error. */
 df_status df_json_parse(const void *text, int64_t size, json_t **out, df_error *err);
-/* The same for a file, which may also be UTF-16, as Windows PowerShell's `>` writes. */
+/* The same for a file. */
 df_status df_json_load(const char *path, json_t **out, df_error *err);
 /* The same with every number as a real, so that integers may be beyond 64 bits. */
 df_status df_json_load_reals(const char *path, json_t **out, df_error *err);

@@ -1,12 +1,16 @@
-/* A prompt from a text file, however the editor saved it. */
+/* Prompts as text. */
 #ifndef DF_MEDIA_PROMPT_FILE_H
 #define DF_MEDIA_PROMPT_FILE_H
 
 #include "base/arena.h"
 #include "base/error.h"
 
-/* Reads UTF-8 or UTF-16 from a file, a pipe or, for "-", standard input. Gives UTF-8 with "\n"
- * between lines, and without a byte-order mark or newlines at the end. No text is an error. */
+/* Refuses what is not UTF-8, and control characters other than tabs and line ends. The error
+ * starts with the line. */
+df_status df_check_prompt_text(const char *text, int64_t size, df_error *err);
+
+/* Such text, from a file or from standard input for "-". It comes with \n line ends, and without a
+ * leading byte-order mark or final newlines. */
 df_status df_read_prompt_file(const char *path, df_arena *arena, const char **out, df_error *err);
 
 #endif

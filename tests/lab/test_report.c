@@ -101,18 +101,6 @@ static void the_encoding_does_not_matter(void **state)
         windows = scratch_printf("%s%.*s\r\n", windows, (int)strcspn(line, "\n"), line);
     write_text("in", windows);
     assert_string_equal(rendered("md"), wanted);
-
-    for (int big = 0; big < 2; big++) {
-        uint8_t *units = scratch_new(uint8_t, 2 * sizeof bare + 2), *end = units + 2;
-        units[big] = 0xff;
-        units[!big] = 0xfe;
-        for (const uint8_t *c = (const uint8_t *)text; *c; c++, end += 2)
-            end[big] = *c == 0xc3 ? *++c + 0x40 : *c;
-        for (int mark = 0; mark <= 2; mark += 2) {
-            write_file("in", units + mark, end - units - mark);
-            assert_string_equal(rendered("md"), wanted);
-        }
-    }
 }
 
 static void faults_are_refused_with_their_place(void **state)

@@ -37,22 +37,6 @@ static void marks_and_line_ends_make_no_difference(void **state)
     }
 }
 
-static void utf16_is_read_in_either_order_with_or_without_a_mark(void **state)
-{
-    (void)state;
-    static const uint16_t units[] = u"\ufeff a \u00e9\r\n\r\n\U0001f98a \"b\" \r\n";
-    enum { SIZE = sizeof units - 2 };
-    char bytes[2][SIZE];
-    memcpy(bytes[0], units, SIZE);
-    swab(bytes[0], bytes[1], SIZE);
-    for (int order = 0; order < 2; order++) {
-        for (int skipped = 0; skipped <= 2; skipped += 2) {
-            write_file("prompt", bytes[order] + skipped, SIZE - skipped);
-            require_clean("prompt");
-        }
-    }
-}
-
 static void a_dash_is_standard_input_which_may_be_a_pipe(void **state)
 {
     (void)state;
@@ -77,9 +61,14 @@ static void what_is_not_text_is_refused(void **state)
         {BYTES("cut \xf0\x9f"), "not valid UTF-8"},
         {BYTES("\xed\xa0\x80"), "not valid UTF-8"},
         {BYTES("a fox\0in snow"), "line 1 holds a NUL"},
-        {BYTES("\xff\xfex\0\x3e\xd8x\0"), "not valid UTF-16"},
-        {BYTES("\xfe\xff\0x\0"), "not valid UTF-16"},
-        {BYTES("\xff\xfe\0\0x\0\0\0"), "holds a NUL"},
+        {BYTES("\xff\xfe`O}Y"), "not valid UTF-8 (byte 0xFF); save the prompt as plain UTF-8"},
+        {BYTES("\xfe\xff\0x"), "not UTF-16"},
+        {BYTES("`O}Y\n\0"), "line 2 holds a NUL"}, /* UTF-16 without a mark */
+        {BYTES("\x11\x62"), "line 1 holds the control character U+0011"},
+        {BYTES("a\n\x1b[0m"), "line 2 holds the control character U+001B"},
+        {BYTES("it\xc2\x92s"), "U+0092"},
+        {BYTES("a\n\xef\xbb\xbf fox"), "line 2 holds a stray byte-order mark"},
+        {BYTES(" \t\n"), "is empty"},
         {BYTES(""), "is empty"},
         {BYTES("\xef\xbb\xbf\r\n"), "is empty"},
         {BYTES("{\\rtf1\\ansi a fox}"), "rich-text"},
@@ -98,7 +87,6 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(marks_and_line_ends_make_no_difference),
-        cmocka_unit_test(utf16_is_read_in_either_order_with_or_without_a_mark),
         cmocka_unit_test(a_dash_is_standard_input_which_may_be_a_pipe),
         cmocka_unit_test(what_is_not_text_is_refused),
     };
