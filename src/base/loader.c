@@ -44,6 +44,18 @@ void *df_loader_symbol(void *handle, const char *name, df_error *err)
     return explain_null(dlsym(handle, name), err);
 }
 
+bool df_loader_bind(const char *path, const df_import *symbols, size_t count, df_error *err)
+{
+    void *handle = df_loader_open(path, err);
+    for (size_t i = 0; handle && i < count; i++) {
+        void *symbol = df_loader_symbol(handle, symbols[i].name, err);
+        if (!symbol)
+            return false;
+        memcpy(symbols[i].pointer, (const void *)&symbol, sizeof symbol);
+    }
+    return handle != NULL;
+}
+
 bool df_loader_pin(const char *name)
 {
     return dlopen(name, RTLD_LAZY | RTLD_NOLOAD) != NULL;

@@ -14,6 +14,21 @@ void df_loader_close(void *handle);
 /* NULL if the library lacks it. */
 void *df_loader_symbol(void *handle, const char *name, df_error *err);
 
+/* A function's name, and the pointer that is to lead to it. */
+typedef struct df_import {
+    const char *name;
+    void *pointer;
+} df_import;
+
+#define DF_IMPORT(functions, name)                                                                 \
+    {                                                                                              \
+#name, (void *)&(functions).name                                                           \
+    }
+
+/* Opens a library for good, and sets every pointer, from it or from what it links with. False if
+ * it or a symbol is missing. */
+bool df_loader_bind(const char *path, const df_import *symbols, size_t count, df_error *err);
+
 /* Whether the process already has the library of that name, which then stays for good. */
 bool df_loader_pin(const char *name);
 /* The file that `symbol` came from, valid while that is loaded; NULL if it is unknown. */

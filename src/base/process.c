@@ -163,8 +163,10 @@ df_status df_child_wait(df_child *child, df_error *err)
     child->pid = 0;
     if (!reaped)
         return df_failed(err, "cannot wait for it: %s", strerror(errno));
-    if (WIFSIGNALED(result))
-        return df_failed(err, "signal %d (%s)", WTERMSIG(result), strsignal(WTERMSIG(result)));
+    child->signal = WIFSIGNALED(result) ? WTERMSIG(result) : 0;
+    child->exit_status = WIFEXITED(result) ? WEXITSTATUS(result) : 0;
+    if (child->signal)
+        return df_failed(err, "signal %d (%s)", child->signal, strsignal(child->signal));
     return result == 0 ? DF_OK : df_failed(err, "exit status %d", WEXITSTATUS(result));
 }
 

@@ -17,9 +17,10 @@ df_status df_run_program(const char *const *words, const df_buffer *input, df_er
 /* A running program that we write to and read from. It has a process group of its own, so that
  * Ctrl-C reaches only us, and its death raises no SIGPIPE here. Zeroed, it is closed. */
 typedef struct df_child {
-    pid_t pid;     /* 0 once it is reaped */
-    int stream;    /* to its standard input and from its standard output */
-    df_output log; /* its standard error */
+    pid_t pid;               /* 0 once it is reaped */
+    int stream;              /* to its standard input and from its standard output */
+    df_output log;           /* its standard error */
+    int signal, exit_status; /* once it is reaped; `signal` is 0 unless one ended it */
 } df_child;
 
 #define DF_CHILD_FIRST_FILE 3

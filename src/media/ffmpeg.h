@@ -21,8 +21,14 @@ df_status df_ffmpeg_start(const char *program, const char *arguments, FILE *cons
                           int file_count, df_child *out, df_error *err);
 /* The first errors that it has logged; empty if there are none. It survives some. */
 df_text df_ffmpeg_complaints(const df_child *child);
+/* The first line of its log that `matters`, without its level; empty if there is none. */
+df_text df_ffmpeg_find_line(const df_child *child, bool (*matters)(const char *line));
+bool df_ffmpeg_logged(const df_child *child, const char *words);
 /* Waits for it. If it failed, the result is DF_FAILED and the error says why. */
 df_status df_ffmpeg_wait(df_child *child, df_error *err);
 df_status df_ffprobe_wait(df_child *child, df_error *err);
+/* Whether such an error tells of a signal or of a lack of memory, which is the fault of neither the
+ * file nor the installation. It then says what to do. */
+bool df_ffmpeg_was_stopped(const df_error *error);
 
 #endif

@@ -4,7 +4,6 @@
 #include <math.h>
 
 #include "media/resample.h"
-#include "media/resize.h"
 #include "models/geometry.h"
 
 #define REFERENCE_SHORT_SIDE 2048
@@ -12,25 +11,17 @@
 /* Only bounds a caller's "all of it". */
 #define MAX_FRAMES (INT64_C(3600) * DF_FRAME_RATE)
 
-df_status df_fit_picture(df_fitter f, df_pictures picture, int64_t width, int64_t height,
-                         bool cover, df_pictures *out)
+void df_note_scaling(df_fitter f, int64_t width, int64_t height, df_scaling to)
 {
-    uint8_t *rgb = df_arena_new(f.arena, uint8_t, width * height * 3);
-    if (!rgb)
-        return df_out_of_memory(f.err);
-    DF_TRY((cover ? df_resize_cover : df_resize)(picture, DF_FILTER_LANCZOS, width, height, rgb,
-                                                 f.err));
-    const double change = (double)(width * picture.height) / (double)(height * picture.width);
+    const double change = (double)(to.width * height) / (double)(to.height * width);
     const bool reshaped = fabs(log(change)) > 0.1;
-    if (picture.width != width || picture.height != height)
-        df_note(f.observer, reshaped && !cover ? DF_NOTE_WARNING : DF_NOTE_INFO,
+    if (width != to.width || height != to.height)
+        df_note(f.observer, reshaped && !to.cover ? DF_NOTE_WARNING : DF_NOTE_INFO,
                 "%s: %s from %" PRId64 "x%" PRId64 " to %" PRId64 "x%" PRId64, f.name,
-                !reshaped ? "scaled"
-                : cover   ? "scaled and cropped"
-                          : "stretched",
-                picture.width, picture.height, width, height);
-    *out = (df_pictures){1, height, width, rgb};
-    return DF_OK;
+                !reshaped  ? "scaled"
+                : to.cover ? "scaled and cropped"
+                           : "stretched",
+                width, height, to.width, to.height);
 }
 
 static df_status check_aspect(df_fitter f, int64_t width, int64_t height)

@@ -3,9 +3,7 @@
 #ifndef DF_MEDIA_FIT_H
 #define DF_MEDIA_FIT_H
 
-#include "base/arena.h"
-#include "base/error.h"
-#include "models/media.h"
+#include "media/resize.h"
 
 #define DF_MAX_PIXELS 180000000 /* about where Pillow stops too */
 #define DF_MIN_FILM_FRAMES 5
@@ -17,11 +15,11 @@ typedef struct df_fitter {
     df_arena *arena;
     const df_observer *observer;
     df_error *err;
+    int64_t budget; /* of host memory, for probing, which comes before any plan; 0 for none */
 } df_fitter;
 
-/* A still, stretched to that size or, with `cover`, scaled to cover it and cropped. */
-df_status df_fit_picture(df_fitter fitter, df_pictures picture, int64_t width, int64_t height,
-                         bool cover, df_pictures *out);
+/* Says how a still that is shown at `width` by `height` was brought to its size. */
+void df_note_scaling(df_fitter fitter, int64_t width, int64_t height, df_scaling to);
 /* One picture with a short side of 2048, without its pixels. */
 df_status df_image_reference_size(df_fitter fitter, int64_t width, int64_t height,
                                   df_pictures *out);

@@ -2,8 +2,7 @@
 
 #include <assert.h>
 #include <math.h>
-
-#include "base/arena.h"
+#include <string.h>
 
 #define WEIGHT_BITS 22
 #define ROUNDING (1 << (WEIGHT_BITS - 1))
@@ -11,11 +10,25 @@
 /* `size` pixels become `scaled`, of which the middle `kept` are computed. */
 typedef struct axis {
     int64_t size, scaled, kept;
+    bool reversed; /* it is stored against its upright direction */
+    int64_t step;  /* in bytes of the result, from one of its pixels to the next as stored */
     struct taps {
         int64_t first, count;
-        const int32_t *weights;
-    } * taps; /* [kept] */
+        int32_t *weights;
+    } * taps; /* [kept], in stored order */
 } axis;
+
+/* Pillow's first pass is along the upright rows, which a turned picture stores as columns. */
+struct df_scaler {
+    axis x, y; /* along a stored row, and from row to row */
+    bool turned;
+    int64_t length, ring_rows; /* bytes of a row of the ring */
+    uint8_t *ring;             /* the latest rows; unless turned, scaled along x */
+    int32_t *sums;             /* [length] */
+    uint8_t *blended;          /* [length] */
+    uint8_t *corner;           /* of the result: where the first stored pixel goes */
+    int64_t rows_in, rows_out;
+};
 
 static double sinc(double x)
 {
@@ -35,39 +48,120 @@ static double bicubic(double x)
     return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
-/* The order of the floating-point operations is Pillow's. False if there is no memory. */
+static double spread_of(const axis *a)
+{
+    return fmax((double)a->size / (double)a->scaled, 1);
+}
+
+static double support_of(const axis *a, df_filter filter)
+{
+    return (filter == DF_FILTER_LANCZOS ? 3 : 2) * spread_of(a);
+}
+
+static int64_t most_taps(const axis *a, df_filter filter)
+{
+    return df_min(2 * (int64_t)ceil(support_of(a, filter)) + 1, a->size);
+}
+
+/* For upright pixel `index`. The order of the floating-point operations is Pillow's. */
+static void weigh(const axis *a, df_filter filter, int64_t index, double *exact, struct taps *t)
+{
+    if (a->size == a->scaled) {
+        *t = (struct taps){index, 1, t->weights};
+        t->weights[0] = 1 << WEIGHT_BITS;
+        return;
+    }
+    double (*kernel)(double) = filter == DF_FILTER_LANCZOS ? lanczos : bicubic;
+    const double centre = ((double)index + 0.5) * ((double)a->size / (double)a->scaled);
+    const double support = support_of(a, filter), spread = spread_of(a);
+    t->first = df_max((int64_t)(centre - support + 0.5), 0);
+    t->count = df_min((int64_t)(centre + support + 0.5), a->size) - t->first;
+    double sum = 0;
+    for (int64_t k = 0; k < t->count; k++) {
+        exact[k] = kernel(((double)(t->first + k) - centre + 0.5) * (1 / spread));
+        sum += exact[k];
+    }
+    for (int64_t k = 0; k < t->count; k++) {
+        const double weight = exact[k] / sum;
+        t->weights[a->reversed ? t->count - 1 - k : k] =
+            (int32_t)(copysign(0.5, weight) + weight * (1 << WEIGHT_BITS));
+    }
+}
+
+/* False if there is no memory. */
 static bool make_taps(axis *a, df_filter filter, df_arena *arena)
 {
-    static const int32_t copy = 1 << WEIGHT_BITS;
-    double (*kernel)(double) = filter == DF_FILTER_LANCZOS ? lanczos : bicubic;
-    const double scale = (double)a->size / (double)a->scaled, spread = fmax(scale, 1);
-    const double support = (filter == DF_FILTER_LANCZOS ? 3 : 2) * spread;
-    const int64_t most = 2 * (int64_t)ceil(support) + 1, offset = (a->scaled - a->kept) / 2;
+    const int64_t most = most_taps(a, filter), offset = (a->scaled - a->kept) / 2;
     double *exact = df_arena_new(arena, double, most);
     int32_t *weights = df_arena_new(arena, int32_t, most * a->kept);
     a->taps = df_arena_new(arena, struct taps, a->kept);
     if (!exact || !weights || !a->taps)
         return false;
-    for (int64_t i = 0; i < a->kept; i++, weights += most) {
-        if (a->size == a->scaled) {
-            a->taps[i] = (struct taps){offset + i, 1, &copy};
-            continue;
-        }
-        const double centre = ((double)(offset + i) + 0.5) * scale;
-        const int64_t first = df_max((int64_t)(centre - support + 0.5), 0);
-        const int64_t count = df_min((int64_t)(centre + support + 0.5), a->size) - first;
-        double sum = 0;
-        for (int64_t k = 0; k < count; k++) {
-            exact[k] = kernel(((double)(first + k) - centre + 0.5) * (1 / spread));
-            sum += exact[k];
-        }
-        for (int64_t k = 0; k < count; k++) {
-            const double weight = exact[k] / sum;
-            weights[k] = (int32_t)(copysign(0.5, weight) + weight * (1 << WEIGHT_BITS));
-        }
-        a->taps[i] = (struct taps){first, count, weights};
+    for (int64_t i = 0; i < a->kept; i++) {
+        struct taps *t = &a->taps[a->reversed ? a->kept - 1 - i : i];
+        t->weights = weights + i * most;
+        weigh(a, filter, offset + i, exact, t);
+        if (a->reversed)
+            t->first = a->size - t->first - t->count;
     }
     return true;
+}
+
+/* All but its arrays. */
+static df_scaler lay_out(df_scaling s)
+{
+    assert(s.from_width > 0 && s.from_height > 0 && s.width > 0 && s.height > 0);
+    const int o = s.orientation;
+    const bool turned = o >= 5;
+    axis across = {turned ? s.from_height : s.from_width, s.width, s.width, .step = 3};
+    axis down = {turned ? s.from_width : s.from_height, s.height, s.height, .step = 3 * s.width};
+    if (s.cover) {
+        const double w = (double)across.size, h = (double)down.size;
+        const double factor = fmax((double)s.width / w, (double)s.height / h);
+        across.scaled = df_max(s.width, llrint(w * factor));
+        down.scaled = df_max(s.height, llrint(h * factor));
+    }
+    df_scaler scaler = {turned ? down : across, turned ? across : down, turned};
+    scaler.x.reversed = o == 2 || o == 3 || o == 7 || o == 8;
+    scaler.y.reversed = o == 3 || o == 4 || o == 6 || o == 7;
+    scaler.x.step *= scaler.x.reversed ? -1 : 1;
+    scaler.y.step *= scaler.y.reversed ? -1 : 1;
+    scaler.length = 3 * (turned ? scaler.x.size : scaler.x.kept);
+    scaler.ring_rows = most_taps(&scaler.y, s.filter);
+    return scaler;
+}
+
+static int64_t axis_bytes(const axis *a, df_filter filter)
+{
+    return most_taps(a, filter) * (8 + 4 * a->kept) + a->kept * (int64_t)sizeof *a->taps;
+}
+
+int64_t df_scaler_bytes(df_scaling scaling)
+{
+    const df_scaler s = lay_out(scaling);
+    return (s.ring_rows + 5) * s.length + axis_bytes(&s.x, scaling.filter) +
+           axis_bytes(&s.y, scaling.filter) + DF_KIB;
+}
+
+df_scaler *df_scaler_new(df_scaling scaling, df_arena *arena)
+{
+    df_scaler *s = df_arena_new(arena, df_scaler, 1);
+    if (!s)
+        return NULL;
+    *s = lay_out(scaling);
+    s->ring = df_arena_new(arena, uint8_t, s->ring_rows * s->length);
+    s->sums = df_arena_new(arena, int32_t, s->length);
+    s->blended = df_arena_new(arena, uint8_t, s->length);
+    const bool made = s->ring && s->sums && s->blended && make_taps(&s->x, scaling.filter, arena) &&
+                      make_taps(&s->y, scaling.filter, arena);
+    return made ? s : NULL;
+}
+
+void df_scaler_begin(df_scaler *s, uint8_t *to)
+{
+    s->corner =
+        to - df_min(s->x.step, 0) * (s->x.kept - 1) - df_min(s->y.step, 0) * (s->y.kept - 1);
+    s->rows_in = s->rows_out = 0;
 }
 
 static uint8_t to_byte(int32_t sum)
@@ -75,87 +169,86 @@ static uint8_t to_byte(int32_t sum)
     return sum < 0 ? 0 : (uint8_t)df_min(sum >> WEIGHT_BITS, 255);
 }
 
-static void scale_across(const axis *x, const uint8_t *from, int64_t rows, uint8_t *to)
+static void scale_row(const axis *x, const uint8_t *from, uint8_t *to, int64_t step)
 {
-    for (int64_t row = 0; row < rows; row++, from += 3 * x->size) {
-        for (const struct taps *t = x->taps; t < x->taps + x->kept; t++) {
-            const uint8_t *pixel = from + 3 * t->first;
-            int32_t red = ROUNDING, green = ROUNDING, blue = ROUNDING;
-            for (int64_t k = 0; k < t->count; k++, pixel += 3) {
-                red += t->weights[k] * pixel[0];
-                green += t->weights[k] * pixel[1];
-                blue += t->weights[k] * pixel[2];
-            }
-            *to++ = to_byte(red);
-            *to++ = to_byte(green);
-            *to++ = to_byte(blue);
+    for (int64_t i = 0; i < x->kept; i++) {
+        const struct taps *t = &x->taps[i];
+        const uint8_t *pixel = from + 3 * t->first;
+        int32_t red = ROUNDING, green = ROUNDING, blue = ROUNDING;
+        for (int64_t k = 0; k < t->count; k++, pixel += 3) {
+            red += t->weights[k] * pixel[0];
+            green += t->weights[k] * pixel[1];
+            blue += t->weights[k] * pixel[2];
         }
+        to[i * step] = to_byte(red);
+        to[i * step + 1] = to_byte(green);
+        to[i * step + 2] = to_byte(blue);
     }
 }
 
-/* Rows are `length` bytes, and `from` starts at row `top`. */
-static void scale_down(const axis *y, const uint8_t *from, int64_t top, int64_t length,
-                       int32_t *restrict sums, uint8_t *restrict to)
+static uint8_t *ring_row(const df_scaler *s, int64_t row)
 {
-    for (const struct taps *t = y->taps; t < y->taps + y->kept; t++, to += length) {
+    return s->ring + row % s->ring_rows * s->length;
+}
+
+static void blend_rows(const df_scaler *s, const struct taps *t, int32_t *restrict sums,
+                       uint8_t *restrict to)
+{
+    const int64_t length = s->length;
+    for (int64_t i = 0; i < length; i++)
+        sums[i] = ROUNDING;
+    for (int64_t k = 0; k < t->count; k++) {
+        const uint8_t *row = ring_row(s, t->first + k);
         for (int64_t i = 0; i < length; i++)
-            sums[i] = ROUNDING;
-        for (int64_t k = 0; k < t->count; k++) {
-            const uint8_t *row = from + (t->first - top + k) * length;
-            for (int64_t i = 0; i < length; i++)
-                sums[i] += t->weights[k] * row[i];
-        }
-        for (int64_t i = 0; i < length; i++)
-            to[i] = to_byte(sums[i]);
+            sums[i] += t->weights[k] * row[i];
+    }
+    for (int64_t i = 0; i < length; i++)
+        to[i] = to_byte(sums[i]);
+}
+
+void df_scaler_add_row(df_scaler *s, const uint8_t *rgb)
+{
+    uint8_t *slot = ring_row(s, s->rows_in++);
+    if (s->turned)
+        memcpy(slot, rgb, (size_t)s->length);
+    else
+        scale_row(&s->x, rgb, slot, 3);
+    for (; s->rows_out < s->y.kept; s->rows_out++) {
+        const struct taps *t = &s->y.taps[s->rows_out];
+        if (t->first + t->count > s->rows_in)
+            return;
+        uint8_t *to = s->corner + s->rows_out * s->y.step;
+        blend_rows(s, t, s->sums, s->blended);
+        if (s->turned)
+            scale_row(&s->x, s->blended, to, s->x.step);
+        for (int64_t i = 0; !s->turned && i < s->x.kept; i++)
+            memcpy(to + i * s->x.step, s->blended + 3 * i, 3);
     }
 }
 
-static bool scale_all(df_pictures from, df_filter filter, axis x, axis y, df_arena *arena,
-                      uint8_t *to)
+static df_status scale(df_pictures from, df_scaling scaling, uint8_t *to, df_error *err)
 {
-    if (!make_taps(&x, filter, arena) || !make_taps(&y, filter, arena))
-        return false;
-    const struct taps *last = &y.taps[y.kept - 1];
-    const int64_t top = y.taps[0].first, rows = last->first + last->count - top;
-    const int64_t length = 3 * x.kept;
-    uint8_t *between = df_arena_new(arena, uint8_t, rows * length);
-    int32_t *sums = df_arena_new(arena, int32_t, length);
-    if (!between || !sums)
-        return false;
-    for (int64_t i = 0; i < from.count; i++) {
-        scale_across(&x, from.rgb + (i * y.size + top) * 3 * x.size, rows, between);
-        scale_down(&y, between, top, length, sums, to + i * y.kept * length);
-    }
-    return true;
-}
-
-static df_status scale(df_pictures from, df_filter filter, axis x, axis y, uint8_t *to,
-                       df_error *err)
-{
-    assert(x.size > 0 && y.size > 0 && x.kept > 0 && y.kept > 0);
     df_arena arena = {0};
-    const bool done = scale_all(from, filter, x, y, &arena, to);
+    df_scaler *scaler = df_scaler_new(scaling, &arena);
+    const bool made = scaler != NULL;
+    for (int64_t i = 0; made && i < from.count; i++) {
+        df_scaler_begin(scaler, to + i * scaling.height * scaling.width * 3);
+        for (int64_t y = 0; y < from.height; y++)
+            df_scaler_add_row(scaler, from.rgb + (i * from.height + y) * from.width * 3);
+    }
     df_arena_free(&arena);
-    return done ? DF_OK : df_out_of_memory(err);
+    return made ? DF_OK : df_out_of_memory(err);
 }
 
 df_status df_resize(df_pictures from, df_filter filter, int64_t width, int64_t height, uint8_t *to,
                     df_error *err)
 {
-    return scale(from, filter, (axis){from.width, width, width},
-                 (axis){from.height, height, height}, to, err);
+    return scale(from, (df_scaling){from.width, from.height, width, height, false, filter}, to,
+                 err);
 }
 
 df_status df_resize_cover(df_pictures from, df_filter filter, int64_t width, int64_t height,
                           uint8_t *to, df_error *err)
 {
-    const double w = (double)from.width, h = (double)from.height;
-    const double factor = fmax((double)width / w, (double)height / h);
-    return scale(from, filter, (axis){from.width, df_max(width, llrint(w * factor)), width},
-                 (axis){from.height, df_max(height, llrint(h * factor)), height}, to, err);
-}
-
-int64_t df_resize_bytes(int64_t from_width, int64_t from_height, int64_t width, int64_t height)
-{
-    return 3 * from_height * width + 128 * (from_width + from_height + width + height);
+    return scale(from, (df_scaling){from.width, from.height, width, height, true, filter}, to, err);
 }

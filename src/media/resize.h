@@ -2,6 +2,7 @@
 #ifndef DF_MEDIA_RESIZE_H
 #define DF_MEDIA_RESIZE_H
 
+#include "base/arena.h"
 #include "base/error.h"
 #include "models/media.h"
 
@@ -15,7 +16,23 @@ df_status df_resize(df_pictures from, df_filter filter, int64_t width, int64_t h
 df_status df_resize_cover(df_pictures from, df_filter filter, int64_t width, int64_t height,
                           uint8_t *to, df_error *err);
 
-/* The most that either takes while it runs. */
-int64_t df_resize_bytes(int64_t from_width, int64_t from_height, int64_t width, int64_t height);
+typedef struct df_scaling {
+    int64_t from_width, from_height; /* as stored */
+    int64_t width, height;           /* upright */
+    bool cover;
+    df_filter filter;
+    int orientation; /* EXIF's 1 to 8; 0 is upright too */
+} df_scaling;
+
+/* Scales pictures that arrive a row at a time, and holds only the rows that the filter spans. The
+ * result is that of turning the picture upright first. */
+typedef struct df_scaler df_scaler;
+
+/* It lives in the arena, and takes at most df_scaler_bytes. NULL if there is no memory. */
+df_scaler *df_scaler_new(df_scaling scaling, df_arena *arena);
+int64_t df_scaler_bytes(df_scaling scaling);
+/* Starts a picture. `to` is [height, width, 3], and is whole after the last row. */
+void df_scaler_begin(df_scaler *scaler, uint8_t *to);
+void df_scaler_add_row(df_scaler *scaler, const uint8_t *rgb);
 
 #endif

@@ -3,7 +3,8 @@
 #include <inttypes.h>
 
 #include "media/resample.h"
-#include "media/resize.h"
+#include "media/rows.h"
+#include "media/vips.h"
 
 #define ARENA_SLACK DF_KIB /* for its blocks' headers */
 
@@ -46,30 +47,32 @@ const char *df_source_name(const df_probed_source *s)
     return s->source.path ? s->source.path : s->label.text;
 }
 
-df_status df_source_probe(const df_source *source, df_reference_kind kind, const char *label,
-                          df_probed_source *out, df_error *err)
+df_status df_source_probe(df_fitter f, const df_source *source, df_reference_kind kind,
+                          df_probed_source *out)
 {
     const df_pictures *p = &source->pictures;
     const df_audio *a = &source->audio;
-    *out = (df_probed_source){*source, kind, df_format("%s", label)};
-    DF_TRY(check((df_fitter){label, .err = err}, source, kind));
+    *out = (df_probed_source){*source, kind, df_format("%s", f.name)};
+    DF_TRY(check(f, source, kind));
+    f.name = df_source_name(out);
     if (source->path)
-        return df_media_probe(source->path, kind, &out->info, err);
+        return df_media_probe(f, kind, &out->info);
     out->info = (df_media_info){.has_picture = p->rgb != NULL,
                                 .has_sound = a->values != NULL,
                                 .width = p->width,
                                 .height = p->height,
                                 .frames = p->count,
                                 .samples = a->values ? df_resampled_count(a->samples, a->rate) : 0,
-                                .sample_rate = a->rate};
+                                .picture = {p->width, p->height},
+                                .sound.rate = a->rate};
     return DF_OK;
 }
 
 /* At the model's rate. */
 static int64_t most_samples(const df_media_info *info, int64_t max_frames)
 {
-    return df_resampled_count(df_sound_reference_limit(max_frames, info->sample_rate),
-                              info->sample_rate);
+    return df_resampled_count(df_sound_reference_limit(max_frames, info->sound.rate),
+                              info->sound.rate);
 }
 
 static bool gives_sound(const df_probed_source *s)
@@ -101,6 +104,22 @@ static int64_t room_in_frames(const df_probed_source *s, const df_fitted *fitted
                      : fitted->pictures.count;
 }
 
+static df_scaling scaling_of(const df_probed_source *s, const df_fitted *fitted)
+{
+    const df_picture_track *from = &s->info.picture;
+    return (df_scaling){
+        from->width,   from->height,      fitted->pictures.width, fitted->pictures.height,
+        fitted->cover, DF_FILTER_LANCZOS, from->orientation};
+}
+
+int64_t df_sources_library_bytes(const df_probed_source *sources, int count)
+{
+    for (int i = 0; i < count; i++)
+        if (sources[i].kind == DF_REFERENCE_IMAGE && sources[i].source.path)
+            return DF_VIPS_RESIDENT_BYTES;
+    return 0;
+}
+
 df_source_memory df_source_measure(const df_probed_source *s, const df_fitted *fitted)
 {
     const df_media_info *info = &s->info;
@@ -108,32 +127,28 @@ df_source_memory df_source_measure(const df_probed_source *s, const df_fitted *f
     df_source_memory memory = {room_in_frames(s, fitted) * to->height * to->width * 3 + ARENA_SLACK,
                                info->decoder_bytes};
     if (to->count)
-        memory.transient += df_resize_bytes(info->width, info->height, to->width, to->height);
+        memory.transient += df_rows_bytes(scaling_of(s, fitted));
     if (gives_sound(s)) {
         const int64_t pair = 2 * sizeof(float);
         memory.kept += pair * most_samples(info, fitted->max_frames);
-        memory.transient += pair * df_sound_reference_limit(fitted->max_frames, info->sample_rate);
+        memory.transient += pair * df_sound_reference_limit(fitted->max_frames, info->sound.rate);
     }
     return memory;
 }
 
-static df_status fit_film(df_fitter f, df_pictures given, df_pictures *film)
+static df_status scale_given(df_fitter f, df_pictures given, df_scaling to, int64_t count,
+                             uint8_t *rgb)
 {
-    const int64_t bytes = film->width * film->height * 3;
-    film->count = df_min(film->count, given.count);
-    uint8_t *rgb = df_arena_alloc(f.arena, film->count, (size_t)bytes);
-    if (!rgb)
-        return df_out_of_memory(f.err);
-    for (int64_t i = 0; i < film->count; i++) {
+    for (int64_t i = 0; i < count; i++) {
         const df_pictures frame = {1, given.height, given.width,
                                    given.rgb + i * given.height * given.width * 3};
-        DF_TRY(df_report_progress(
-            f.observer, (df_progress){"reading a reference", 0, 0, (double)i / (double)film->count},
-            f.err));
-        DF_TRY(
-            df_resize(frame, DF_FILTER_LANCZOS, film->width, film->height, rgb + i * bytes, f.err));
+        DF_TRY((to.cover ? df_resize_cover : df_resize)(frame, to.filter, to.width, to.height,
+                                                        rgb + i * to.height * to.width * 3, f.err));
+        if (count > 1)
+            DF_TRY(df_report_progress(
+                f.observer, (df_progress){"reading a reference", 0, 0, (double)i / (double)count},
+                f.err));
     }
-    film->rgb = rgb;
     return DF_OK;
 }
 
@@ -154,13 +169,27 @@ static df_status fit_audio(df_fitter f, df_audio audio, int64_t max_frames, df_s
     return status;
 }
 
-static df_status read_film(df_fitter f, const df_probed_source *s, df_fitted *fitted)
+static df_status read_pictures(df_fitter f, const df_probed_source *s, df_fitted *fitted)
 {
-    df_pictures *film = &fitted->pictures;
-    film->count = room_in_frames(s, fitted);
-    DF_TRY(s->source.path ? df_read_film(f, &s->info, film->count < fitted->max_frames, film)
-                          : fit_film(f, s->source.pictures, film));
-    return df_check_film_reference(f, *film, s->info.frames);
+    const df_scaling scaling = scaling_of(s, fitted);
+    df_pictures *to = &fitted->pictures;
+    to->count = room_in_frames(s, fitted);
+    uint8_t *rgb = df_arena_alloc(f.arena, to->count, (size_t)(to->height * to->width * 3));
+    if (!rgb)
+        return df_out_of_memory(f.err);
+    to->rgb = rgb;
+    if (!s->source.path) {
+        to->count = df_min(to->count, s->info.frames);
+        DF_TRY(scale_given(f, s->source.pictures, scaling, to->count, rgb));
+    } else if (s->kind == DF_REFERENCE_IMAGE) {
+        DF_TRY(df_read_still(f, &s->info, scaling, rgb));
+    } else {
+        DF_TRY(df_read_film(f, &s->info, scaling, to->count < fitted->max_frames, rgb, &to->count));
+    }
+    if (s->kind == DF_REFERENCE_VIDEO)
+        return df_check_film_reference(f, *to, s->info.frames);
+    df_note_scaling(f, s->info.width, s->info.height, scaling);
+    return DF_OK;
 }
 
 df_status df_source_read(const df_probed_source *s, df_arena *arena, const df_observer *observer,
@@ -168,13 +197,8 @@ df_status df_source_read(const df_probed_source *s, df_arena *arena, const df_ob
 {
     const df_fitter f = {df_source_name(s), arena, observer, err};
     const df_source *given = &s->source;
-    df_pictures *to = &fitted->pictures;
-    if (s->kind == DF_REFERENCE_IMAGE)
-        return given->path
-                   ? df_read_still(f, &s->info, fitted->cover, to)
-                   : df_fit_picture(f, given->pictures, to->width, to->height, fitted->cover, to);
-    if (s->kind == DF_REFERENCE_VIDEO)
-        DF_TRY(read_film(f, s, fitted));
+    if (s->kind != DF_REFERENCE_AUDIO)
+        DF_TRY(read_pictures(f, s, fitted));
     if (!gives_sound(s))
         return DF_OK;
     return given->path ? df_read_sound(f, &s->info, fitted->max_frames, &fitted->sound)

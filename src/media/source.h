@@ -21,9 +21,9 @@ typedef struct df_probed_source {
     df_media_info info;
 } df_probed_source;
 
-/* Keeps the pointers in `source`. */
-df_status df_source_probe(const df_source *source, df_reference_kind kind, const char *label,
-                          df_probed_source *out, df_error *err);
+/* Keeps the pointers in `source`. The fitter's name is for one in memory, and it needs no arena. */
+df_status df_source_probe(df_fitter fitter, const df_source *source, df_reference_kind kind,
+                          df_probed_source *out);
 const char *df_source_name(const df_probed_source *source);
 
 /* What the model gets of a source. Until it is read there are no values, and a file's counts of
@@ -38,6 +38,9 @@ typedef struct df_fitted {
 /* The sizes that it has as a reference. */
 df_status df_source_size_reference(const df_probed_source *source, int64_t max_frames,
                                    df_fitted *out, df_error *err);
+
+/* What the libraries that have probed these sources keep of the process's memory. */
+int64_t df_sources_library_bytes(const df_probed_source *sources, int count);
 
 /* Upper bounds for reading a source, in bytes. */
 typedef struct df_source_memory {

@@ -21,6 +21,13 @@ typedef struct loader {
     df_error *err;
 } loader;
 
+static df_fitter fitter_for(const loader *l, const char *name)
+{
+    const int64_t budget = l->options->max_memory;
+    return (df_fitter){name, NULL, l->observer, l->err,
+                       budget ? budget : df_host_available_memory()};
+}
+
 df_status df_scene_load_prompt(const df_options *options, const char *given,
                                const df_observer *observer, df_arena *arena, const char **out,
                                df_error *err)
@@ -32,6 +39,8 @@ df_status df_scene_load_prompt(const df_options *options, const char *given,
     *out = given;
     if (file)
         DF_TRY(df_read_prompt_file(file, arena, out, err));
+    else
+        DF_TRY_IN(df_check_prompt_text(given, (int64_t)strlen(given), err), err, "the prompt");
     if (!(*out)[strspn(*out, " \t\r\n")])
         df_note(observer, DF_NOTE_WARNING, "the prompt is empty");
     return DF_OK;
@@ -104,9 +113,9 @@ static df_status add_keyframe(const loader *l, const df_source *source, df_condi
     const int i = s->count++;
     s->kinds[i] = kind;
     s->shown[i].kind = DF_SHOWN_IMAGE;
-    return df_source_probe(source, DF_REFERENCE_IMAGE,
-                           kind == DF_CONDITION_FIRST_FRAME ? FIRST_FRAME : LAST_FRAME,
-                           &l->sources[i], l->err);
+    return df_source_probe(
+        fitter_for(l, kind == DF_CONDITION_FIRST_FRAME ? FIRST_FRAME : LAST_FRAME), source,
+        DF_REFERENCE_IMAGE, &l->sources[i]);
 }
 
 static df_status add_reference(const loader *l, const df_reference *reference, df_scene *s)
@@ -116,8 +125,8 @@ static df_status add_reference(const loader *l, const df_reference *reference, d
                                           [DF_REFERENCE_AUDIO] = DF_SHOWN_SOUND};
     const int i = s->count++;
     df_fitted fitted;
-    DF_TRY(df_source_probe(&reference->source, reference->kind,
-                           df_format("reference %d", i + 1).text, &l->sources[i], l->err));
+    DF_TRY(df_source_probe(fitter_for(l, df_format("reference %d", i + 1).text), &reference->source,
+                           reference->kind, &l->sources[i]));
     DF_TRY(df_source_size_reference(&l->sources[i], s->frames, &fitted, l->err));
     s->kinds[i] = reference->kind == DF_REFERENCE_IMAGE ? DF_CONDITION_IMAGE : DF_CONDITION_CLIP;
     s->shown[i] = (df_shown){kinds[reference->kind], fitted.pictures, fitted.sound.samples > 0};
@@ -175,7 +184,7 @@ df_source_memory df_scene_item_memory(const df_scene *s, int index)
 
 int64_t df_scene_bytes(const df_scene *s)
 {
-    int64_t bytes = 0;
+    int64_t bytes = df_sources_library_bytes(s->sources, s->count);
     for (int i = 0; s->is_unread && i < s->count; i++)
         bytes += df_scene_item_memory(s, i).kept;
     return bytes;

@@ -3,6 +3,7 @@
 #include "base/host.h"
 #include "ditfuse/tasks.h"
 #include "graph/ops.h"
+#include "media/vips.h"
 #include "runtime/gpu_probe.h"
 #include "runtime/trial.h"
 #include "tasks/job.h"
@@ -95,6 +96,7 @@ static df_status doctor(df_job *job)
                   json_pack("{s:b, s:o}", "usable", cached, cached ? "path" : "advice",
                             df_json_text(cached ? folder : problem.message)));
     df_job_report(job, "libraries", df_gpu_probe_libraries(job->options.paths_off));
+    df_json_set(json_object_get(job->report, "libraries"), "libvips", df_vips_describe());
     df_job_report(job, "devices", json_array());
     json_t *devices = json_object_get(job->report, "devices");
     DF_TRY(check_cpu(&c, devices));

@@ -1,6 +1,7 @@
 /* Usage: ditfuse-cuda-tests [--small] [--list] [PATTERN], where PATTERN picks tests by name. */
 #include <dlfcn.h>
 #include <string.h>
+#include <sys/stat.h>
 
 #include "codegen/nvrtc.h"
 #include "cuda/suite.h"
@@ -47,6 +48,12 @@ int pictures_open(void **state)
                 "done\n"
                 "echo 'the stand-in for ffmpeg knows only the pictures of the text cases' >&2\n"
                 "exit 1");
+    write_text("bin/ffprobe",
+               "#!/bin/sh\n"
+               "set -- $(ffmpeg | head -n 3)\n"
+               "echo '{\"format\": {\"format_name\": \"ppm_pipe\"}, \"streams\": '\\\n"
+               "    '[{\"codec_type\": \"video\", \"width\": '$3', \"height\": '$5'}]}'\n");
+    assert_int_equal(chmod("bin/ffprobe", 0700), 0);
     return 0;
 }
 

@@ -35,8 +35,8 @@ int staging_close(void **state);
 #define with_own_verdicts(test)                                                                    \
     cmocka_unit_test_setup_teardown(test, own_verdicts_open, staging_close)
 
-/* A GPU host may lack ffmpeg. Between these, a stand-in for it decodes the fixtures' text_*.png,
- * and nothing else. */
+/* A GPU host may lack libvips and ffmpeg. Between these, stand-ins for ffprobe and ffmpeg pass the
+ * fixtures' text_*.png off as bitmaps, which need no libvips, and read nothing else. */
 int pictures_open(void **state);
 int pictures_close(void **state);
 #define with_pictures(test) cmocka_unit_test_setup_teardown(test, pictures_open, pictures_close)

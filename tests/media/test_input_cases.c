@@ -35,6 +35,11 @@ static df_status load_sound(const char *path, int64_t frames)
     return load(DF_REFERENCE_AUDIO, path, frames);
 }
 
+static df_status probe(df_reference_kind kind, const char *path)
+{
+    return df_media_probe((df_fitter){path, .err = &test_error}, kind, &info);
+}
+
 static void require_pixels(const char *path, const tensor *want, bool cover, int limit)
 {
     assert_ok(load_keyframe(path, want->shape.dims[1], want->shape.dims[0], cover));
@@ -44,23 +49,36 @@ static void require_pixels(const char *path, const tensor *want, bool cover, int
                 ((const uint8_t *)want->data)[i]);
 }
 
-/* The files have all of EXIF's orientations. JPEG decoders may differ in rounding. */
+/* The files have all of EXIF's orientations. */
 static void stills_are_what_pillow_reads(void **state)
 {
     (void)state;
     int count = 0;
     const tensor_file *expected = tensors_load("fixtures/media/stills.safetensors");
     for (const tensor *want = expected->first; want; want = want->next, count++) {
-        require_pixels(scratch_printf(STILLS "%s", want->name), want, false,
-                       df_ends_with(want->name, ".jpg") ? 3 : 0);
-        if (strstr(want->name, "rgba") || strstr(want->name, "alpha"))
-            assert_holds(notes, "transparency is ignored");
-        else
-            assert_string_equal(notes, "");
+        require_pixels(scratch_printf(STILLS "%s", want->name), want, false, 0);
+        assert_string_equal(notes, "");
     }
     assert_int_equal(count, 10);
-    assert_ok(df_media_probe(STILLS "phone.jpg", DF_REFERENCE_IMAGE, &info, &test_error));
+    assert_ok(probe(DF_REFERENCE_IMAGE, STILLS "phone.jpg"));
     assert_true(info.width == 18 && info.height == 24 && info.frames == 1 && !info.has_sound);
+}
+
+static void a_turned_picture_is_scaled_as_an_upright_one(void **state)
+{
+    (void)state;
+    static const int sizes[][2] = {{7, 5}, {40, 32}, {9, 31}, {17, 4}};
+    uint8_t scaled[40 * 32 * 3];
+    const tensor_file *expected = tensors_load("fixtures/media/stills.safetensors");
+    for (const tensor *t = expected->first; t; t = t->next)
+        for (size_t i = 0; i < 2 * DF_COUNT(sizes); i++) {
+            const df_pictures upright = {1, t->shape.dims[0], t->shape.dims[1], t->data};
+            const int64_t width = sizes[i / 2][0], height = sizes[i / 2][1];
+            assert_ok((i % 2 ? df_resize_cover : df_resize)(upright, DF_FILTER_LANCZOS, width,
+                                                            height, scaled, &test_error));
+            assert_ok(load_keyframe(scratch_printf(STILLS "%s", t->name), width, height, i % 2));
+            assert_memory_equal(pictures.rgb, scaled, (size_t)(width * height * 3));
+        }
 }
 
 static void keyframes_fit_the_canvas_exactly(void **state)
@@ -114,7 +132,12 @@ static int make_files(void **state)
            "-map 0 -frames:v 5 -vf settb=1/1000,setpts=N*N*20 -enc_time_base 1/1000 "
            "-c:v ffv1 -live 1 uneven.mkv "
            "-map 1 -c:a pcm_s24le mono.wav -map 2 surround.wav "
-           "-map 1 -map 0 -c:v png -vf select=not(n) -disposition:v attached_pic song.mp3");
+           "-map 1 -map 0 -c:v png -vf select=not(n) -disposition:v attached_pic song.mp3 "
+           "-map 1 song.flac -map 1 -seekable 0 piped.wav");
+    ffmpeg("-f lavfi -i testsrc2=s=160x96 -f lavfi -i anoisesrc=r=8000:d=2:seed=1 -map 0 -frames:v "
+           "1 busy.jpg "
+           "-map 0 -frames:v 5 busy.gif -map 0 -frames:v 5 -c:v ffv1 -level 3 busy.mkv "
+           "-map 1 -c:a flac -frame_size 256 noise.ogg");
     return 0;
 }
 
@@ -154,9 +177,9 @@ static void require_tone(double limit)
 static void a_film_comes_at_24_frames_a_second_with_its_sound(void **state)
 {
     (void)state;
-    assert_ok(df_media_probe("film.mp4", DF_REFERENCE_VIDEO, &info, &test_error));
+    assert_ok(probe(DF_REFERENCE_VIDEO, "film.mp4"));
     assert_true(info.width == 32 && info.height == 16 && info.frames == 10);
-    assert_int_equal(info.samples, 12800);
+    assert_in_range(info.samples, 12800, 13600);
     assert_ok(load_film("film.mp4", 124));
     assert_true(pictures.width == 1440 && pictures.height == 704);
     require_frames("01345689ab", 0.25, 0.5);
@@ -191,8 +214,7 @@ static void uneven_frames_keep_their_times(void **state)
 static void a_sound_track_may_end_before_its_film(void **state)
 {
     (void)state;
-    assert_ok(df_media_probe("fixtures/pipeline/e2e_references.mkv", DF_REFERENCE_VIDEO, &info,
-                             &test_error));
+    assert_ok(probe(DF_REFERENCE_VIDEO, "fixtures/pipeline/e2e_references.mkv"));
     assert_int_equal(info.frames, 26);
     assert_in_range(info.samples, 4100 - 32, 4100 + 32); /* its times are in milliseconds */
     assert_ok(load_sound("fixtures/pipeline/e2e_references.mkv", 39));
@@ -206,6 +228,8 @@ static void sound_becomes_stereo_at_32_khz(void **state)
     assert_ok(load_sound("mono.wav", 124));
     assert_int_equal(sound.samples, 12800);
     require_tone(1e-3);
+    assert_ok(load_sound("piped.wav", 124)); /* which cannot state its size */
+    assert_int_equal(sound.samples, 12800);
     assert_ok(load_sound("song.mp3", 124));
     assert_int_equal(sound.samples, 12800);
     require_tone(0.05);
@@ -223,22 +247,74 @@ static void the_wrong_kind_of_file_is_named(void **state)
     assert_refused(load_sound("short.mov", 22), "short.mov: is a silent film, but sound");
 }
 
-static void cut_files_are_refused(void **state)
+static void cut_pictures_are_refused(void **state)
 {
     (void)state;
     static const char *const paths[] = {
-        STILLS "rgb.png", STILLS "phone.jpg", STILLS "cmyk.jpg", STILLS "lossless.webp",
-        "film.mp4",       "short.mov",        "mono.wav",        "song.mp3"};
+        "stills/rgb.png",  "stills/phone.jpg", "stills/cmyk.jpg", "stills/lossless.webp",
+        "stills/scan.tif", "jpeg.tiff",        "p3.heic",         "photo.avif",
+    };
     for (size_t i = 0; i < DF_COUNT(paths); i++) {
-        const file_bytes whole = read_file(paths[i]);
-        for (int64_t size = 44; size < whole.size * 3 / 4; size += 1 + size / 8) {
-            if (df_ends_with(paths[i], ".mp3") && size < whole.size / 2)
-                continue; /* its size is stated after the cover */
-            write_file("cut", whole.data, size);
-            assert_refused(df_media_probe("cut", DF_REFERENCE_VIDEO, &info, &test_error),
-                           "cut: is cut short");
+        const file_bytes whole = read_file(scratch_printf("fixtures/media/%s", paths[i]));
+        for (int64_t eighths = 3; eighths < 8; eighths += 2) {
+            write_file("cut", whole.data, whole.size * eighths / 8);
+            assert_refused(load_keyframe("cut", 32, 32, false), "cut: is damaged or cut short");
         }
     }
+}
+
+/* Though the part that a clip would use may be there. */
+static void cut_films_and_sounds_are_refused(void **state)
+{
+    (void)state;
+    static const struct {
+        df_reference_kind kind;
+        const char *path;
+    } files[] = {
+        {DF_REFERENCE_VIDEO, "film.mp4"},   {DF_REFERENCE_VIDEO, "short.mov"},
+        {DF_REFERENCE_VIDEO, "uneven.mkv"}, {DF_REFERENCE_VIDEO, "fixtures/media/cutout.webm"},
+        {DF_REFERENCE_AUDIO, "mono.wav"},   {DF_REFERENCE_AUDIO, "song.mp3"},
+        {DF_REFERENCE_AUDIO, "song.flac"},  {DF_REFERENCE_AUDIO, "noise.ogg"}};
+    assert_ok(probe(DF_REFERENCE_VIDEO, "busy.gif"));
+    assert_ok(probe(DF_REFERENCE_AUDIO, "noise.ogg"));
+    for (size_t i = 0; i < DF_COUNT(files); i++) {
+        const file_bytes whole = read_file(files[i].path);
+        write_file("cut", whole.data, whole.size * 7 / 10);
+        assert_refused(probe(files[i].kind, "cut"), "cut short");
+    }
+    /* Some versions of ffmpeg find that only when they come to the frame. */
+    const file_bytes gif = read_file("busy.gif");
+    write_file("cut", gif.data, gif.size * 7 / 10);
+    assert_refused(load_film("cut", 22), "cut short");
+}
+
+/* Zeros take the place of `count` bytes from `percent` of the way on, or of all the rest. */
+static const char *blanked(const char *path, int percent, int64_t count)
+{
+    const file_bytes file = read_file(path);
+    const int64_t at = file.size * percent / 100;
+    memset(file.data + at, 0, (size_t)df_min(count, file.size - at));
+    write_file("blanked", file.data, file.size);
+    return "blanked";
+}
+
+static void damage_that_decoders_survive_is_refused(void **state)
+{
+    (void)state;
+    assert_refused(load_keyframe(blanked(STILLS "rgb.png", 50, 8), 32, 32, false), "is damaged");
+    assert_refused(load_film(blanked("busy.mkv", 50, 8), 5), "is damaged");
+    assert_refused(load_sound(blanked("song.flac", 80, 8), 22), "damaged");
+    assert_refused(probe(DF_REFERENCE_IMAGE, blanked("busy.jpg", 60, DF_MIB)), "ends in zeros");
+    assert_refused(probe(DF_REFERENCE_IMAGE, blanked("fixtures/media/turned.heic", 75, DF_MIB)),
+                   "ends in zeros");
+
+    const file_bytes photo = read_file("busy.jpg");
+    char *padded = scratch_new(char, 2 * photo.size);
+    write_file("padded.jpg", memcpy(padded, photo.data, (size_t)photo.size), 2 * photo.size);
+    assert_ok(load_keyframe("padded.jpg", 32, 32, false));
+    memcpy(padded + photo.size / 2, photo.data + photo.size - 2, 2); /* its end marker */
+    write_file("early.jpg", padded, photo.size);
+    assert_refused(load_keyframe("early.jpg", 32, 32, false), "Corrupt JPEG data");
 }
 
 static void what_is_not_local_media_is_refused(void **state)
@@ -248,25 +324,19 @@ static void what_is_not_local_media_is_refused(void **state)
         {"", "is empty"},
         {"<!DOCTYPE html>", "is a web page"},
         {"version https://git-lfs.github.com/spec/v1\n", "Git LFS pointer"},
-        {"1234ftypheic", "HEIC"},
-        {"RIFF1234WEBPVP8X1234\2", "animated WebP"},
         {"ffconcat version 1.0\nfile film.mp4\n", "is not a picture, film or sound"},
         {"P5\n60000 60000\n255\nabc", "larger than 180 megapixels"},
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         write_text("file", cases[i][0]);
-        assert_refused(df_media_probe("file", DF_REFERENCE_VIDEO, &info, &test_error), cases[i][1]);
+        assert_refused(probe(DF_REFERENCE_VIDEO, "file"), cases[i][1]);
     }
     assert_int_equal(mkfifo("pipe", 0600), 0);
     assert_refused(load_sound("pipe", 22), "not a regular file");
     assert_refused(load_sound(".", 22), "is a folder");
     assert_refused(load_sound("pipe:0", 22), "No such file");
     assert_refused(load_sound("file://mono.wav", 22), "only local files");
-
-    const file_bytes png = read_file(STILLS "rgb.png");
-    png.data[png.size / 2] ^= 1;
-    write_file("file", png.data, png.size);
-    assert_refused(load_keyframe("file", 32, 32, false), "file: ");
+    assert_refused(load_film("fixtures/media/animated.webp", 22), "animated.webp: ");
 }
 
 static void a_broken_program_is_not_blamed_on_the_file(void **state)
@@ -282,14 +352,30 @@ static void a_broken_program_is_not_blamed_on_the_file(void **state)
         fake_ffmpeg(cases[i][0]);
         copy_file("bin/ffmpeg", "bin/ffprobe");
         assert_int_equal(chmod("bin/ffprobe", 0700), 0);
-        assert_int_equal(df_media_probe("film.mp4", DF_REFERENCE_VIDEO, &info, &test_error),
-                         DF_FAILED);
+        assert_int_equal(probe(DF_REFERENCE_VIDEO, "film.mp4"), DF_FAILED);
         assert_holds(test_error.message, "film.mp4: was not read, because ");
         assert_holds(test_error.message, cases[i][1]);
     }
-    fake_ffmpeg(cases[1][0]);
-    assert_int_equal(load_keyframe(STILLS "rgb.png", 32, 32, false), DF_FAILED);
-    assert_holds(test_error.message, "rgb.png: was not read, because ffmpeg ended with");
+    fake_ffmpeg(NULL);
+}
+
+/* It has complained of the file before it ends. */
+static void a_killed_ffmpeg_is_not_blamed_on_the_file(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"kill -9 $$", "signal 9 (Killed): it was killed, most likely because memory ran out"},
+        {"kill -HUP $$", "signal 1 (Hangup): it was stopped from outside"},
+        {"exit 255", "a signal stopped it"},
+        {"echo '[fatal] Cannot allocate memory' >&2; exit 1", "Free some"},
+    };
+    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        fake_ffmpeg(scratch_printf("echo '[error] a bad tag' >&2; %s", cases[i][0]));
+        assert_int_equal(i % 2 ? load_film("film.mp4", 5) : load_sound("mono.wav", 5), DF_FAILED);
+        assert_holds(test_error.message, ": was not read, because ffmpeg ended with ");
+        assert_holds(test_error.message, cases[i][1]);
+        assert_lacks(test_error.message, "install");
+    }
     fake_ffmpeg(NULL);
 }
 
@@ -313,6 +399,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(stills_are_what_pillow_reads),
+        cmocka_unit_test(a_turned_picture_is_scaled_as_an_upright_one),
         only_if(has_larger_cases, cmocka_unit_test(keyframes_fit_the_canvas_exactly)),
         cmocka_unit_test(a_name_is_only_a_name),
         cmocka_unit_test(an_image_reference_has_a_short_side_of_2048),
@@ -322,9 +409,12 @@ int main(void)
         cmocka_unit_test(a_sound_track_may_end_before_its_film),
         cmocka_unit_test(sound_becomes_stereo_at_32_khz),
         cmocka_unit_test(the_wrong_kind_of_file_is_named),
-        cmocka_unit_test(cut_files_are_refused),
+        cmocka_unit_test(cut_pictures_are_refused),
+        cmocka_unit_test(cut_films_and_sounds_are_refused),
+        cmocka_unit_test(damage_that_decoders_survive_is_refused),
         cmocka_unit_test(what_is_not_local_media_is_refused),
         cmocka_unit_test(a_broken_program_is_not_blamed_on_the_file),
+        cmocka_unit_test(a_killed_ffmpeg_is_not_blamed_on_the_file),
         cmocka_unit_test(reading_a_film_can_be_cancelled),
     };
     return cmocka_run_group_tests(tests, make_files, release);

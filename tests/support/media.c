@@ -67,7 +67,8 @@ df_status read_keyframe(const char *path, int64_t width, int64_t height, bool co
 {
     df_probed_source source;
     df_fitted fitted = {{1, height, width}, .cover = cover};
-    DF_TRY(df_source_probe(&(df_source){path}, DF_REFERENCE_IMAGE, "it", &source, &test_error));
+    DF_TRY(df_source_probe((df_fitter){"it", NULL, observer, &test_error}, &(df_source){path},
+                           DF_REFERENCE_IMAGE, &source));
     DF_TRY(read_as_promised(&source, arena, observer, &fitted));
     *out = fitted.pictures;
     return DF_OK;
@@ -78,7 +79,8 @@ df_status read_reference(const df_reference *reference, int64_t max_frames, df_a
 {
     df_probed_source source;
     df_fitted fitted;
-    DF_TRY(df_source_probe(&reference->source, reference->kind, "it", &source, &test_error));
+    DF_TRY(df_source_probe((df_fitter){"it", NULL, observer, &test_error}, &reference->source,
+                           reference->kind, &source));
     DF_TRY(df_source_size_reference(&source, max_frames, &fitted, &test_error));
     DF_TRY(read_as_promised(&source, arena, observer, &fitted));
     *pictures = fitted.pictures;

@@ -53,9 +53,12 @@ static const json_t *describe(const char *root, const char *name, const tensor_f
 static df_pictures read_png(const char *path, df_arena *arena)
 {
     const uint8_t *header = (const uint8_t *)read_file(path).data;
-    df_pictures picture;
-    assert_ok(read_keyframe(path, header[18] * 256 + header[19], header[22] * 256 + header[23],
-                            false, arena, NULL, &picture));
+    df_pictures picture = {1, header[22] * 256 + header[23], header[18] * 256 + header[19]};
+    const char *raw = scratch_replace(path, ".png", ".pam"); /* a cross build has no libvips */
+    if (df_path_exists(raw))
+        picture.rgb = (const uint8_t *)strstr(read_file(raw).data, "ENDHDR\n") + strlen("ENDHDR\n");
+    else
+        assert_ok(read_keyframe(path, picture.width, picture.height, false, arena, NULL, &picture));
     return picture;
 }
 

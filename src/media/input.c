@@ -1,0 +1,83 @@
+/* Which decoder a file goes to, and whether it is of the kind that is wanted. */
+#include "media/input.h"
+
+#include <string.h>
+
+#include "base/file.h"
+#include "media/still.h"
+#include "media/tracks.h"
+#include "media/vips.h"
+
+/* A download that stops leaves zeros in the room that it had reserved. Some cameras pad a JPEG so
+ * too, but after its end marker. */
+static bool ends_in_zeros(const df_mapping *file)
+{
+    int64_t end = file->size;
+    while (end > 0 && file->data[end - 1] == 0)
+        end--;
+    return file->size - end >= df_max(128, file->size / 100) &&
+           (end < 2 || memcmp(file->data + end - 2, "\xff\xd9", 2) != 0);
+}
+
+/* Of the usual mistakes, only those that start like these say nothing about checkpoints. */
+static df_status check_start(const df_mapping *file, df_error *err)
+{
+    if (file->size == 0)
+        return df_bad_input(err, "is empty; copy or download it again");
+    const char *mistake =
+        file->data[0] == '<' || file->data[0] == 'v' ? df_mapping_recognise(file) : NULL;
+    return mistake ? df_bad_input(err, "%s", mistake) : DF_OK;
+}
+
+static const char *describe(const df_media_info *info)
+{
+    if (!info->has_picture)
+        return "a sound file";
+    if (info->is_still)
+        return "a still picture";
+    return info->has_sound ? "a film" : "a silent film";
+}
+
+/* libvips has no trusted loader for BMP, PPM and PGM, so those go to ffmpeg. */
+static df_status probe_still(df_fitter f, int64_t bytes, df_media_info *out)
+{
+    df_error absence;
+    if (df_vips_load(&absence) == DF_OK) {
+        DF_TRY(df_still_probe(f, bytes, out));
+        return out->has_picture ? DF_OK : df_tracks_probe(f, DF_REFERENCE_IMAGE, out);
+    }
+    if (df_tracks_probe(f, DF_REFERENCE_IMAGE, out) == DF_OK && out->is_still)
+        return DF_OK;
+    return df_bad_input(f.err, "%s", absence.message);
+}
+
+static df_status probe(df_fitter f, df_reference_kind kind, const df_mapping *file,
+                       df_media_info *out)
+{
+    DF_TRY(check_start(file, f.err));
+    DF_TRY(kind == DF_REFERENCE_IMAGE ? probe_still(f, file->size, out)
+                                      : df_tracks_probe(f, kind, out));
+    if (out->decodes_zeros && ends_in_zeros(file))
+        return df_bad_input(f.err, "is cut short, and ends in zeros; copy or download it again");
+    const char *need = NULL;
+    if (kind == DF_REFERENCE_IMAGE && !out->is_still)
+        need = "a still is needed, such as a PNG or JPEG file";
+    if (kind == DF_REFERENCE_VIDEO && (!out->has_picture || out->is_still))
+        need = "a film is needed, such as an MP4 file";
+    if (kind == DF_REFERENCE_AUDIO && !out->has_sound)
+        need = "sound is needed, such as a WAV or MP3 file";
+    return need ? df_bad_input(f.err, "is %s, but %s", describe(out), need) : DF_OK;
+}
+
+df_status df_media_probe(df_fitter f, df_reference_kind kind, df_media_info *out)
+{
+    if (strstr(f.name, "://") && !df_path_exists(f.name))
+        return df_bad_input(f.err, "%s: only local files are read; download it first", f.name);
+    df_mapping file = {0};
+    *out = (df_media_info){0};
+    DF_TRY(df_mapping_open(f.name, &file, f.err));
+    const df_status status = probe(f, kind, &file, out);
+    df_mapping_close(&file);
+    DF_TRY_IN(status, f.err, "%s", f.name);
+    return DF_OK;
+}
