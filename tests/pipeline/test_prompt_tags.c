@@ -41,11 +41,18 @@ static void every_prompt_of_a_job_is_checked(void **state)
     run_ok(JOB "--prompts two.txt --literal-prompt");
 }
 
+static void a_typed_prompt_is_text_too(void **state)
+{
+    (void)state;
+    run_refused("the prompt: line 1 holds the control character U+001B", JOB "-p \x1b[0mfox");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(tags_need_their_inputs),
         cmocka_unit_test(every_prompt_of_a_job_is_checked),
+        cmocka_unit_test(a_typed_prompt_is_text_too),
     };
     return cmocka_run_group_tests(tests, enter_with_models, scratch_leave);
 }
