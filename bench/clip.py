@@ -6,6 +6,7 @@ import json
 import math
 import os
 import random
+import shutil
 import struct
 import subprocess
 import tempfile
@@ -53,16 +54,14 @@ def evict(folder: Path) -> None:
             os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
 
 
-def generate(ditfuse: Path, models: Path, photograph: Path, clip: Path) -> dict[str, Any]:
-    """Returns the report. The cache of kernels and encodings starts empty."""
-    options = f"-W {SIDE} -H {SIDE} --frames {FRAMES} --steps {STEPS} --device cpu --json -"
-    files: list[str | Path] = ["-d", models, "--first-frame", photograph, "-o", clip]
-    with tempfile.TemporaryDirectory() as cache:
-        done = subprocess.run(
-            [ditfuse, "generate", "-p", PROMPT, *files, *options.split()],
-            env=os.environ | {"DITFUSE_CACHE_DIR": cache},
-            stdout=subprocess.PIPE,
-        )
+def generate(ditfuse: Path, cache: Path, *arguments: str | Path) -> dict[str, Any]:
+    """Returns the report."""
+    options = "--device cpu --overwrite --restart --json -"
+    done = subprocess.run(
+        [ditfuse, "generate", "-p", PROMPT, *options.split(), *arguments],
+        env=os.environ | {"DITFUSE_CACHE_DIR": str(cache)},
+        stdout=subprocess.PIPE,
+    )
     if done.returncode:
         raise SystemExit("clip: generate failed")
     report: dict[str, Any] = json.loads(done.stdout)
@@ -109,10 +108,19 @@ def main() -> None:
     except SetError as error:
         raise SystemExit(f"clip: {error}; DITFUSE_BENCH_CLIP can name another folder") from None
     draw_photograph(photograph)
-    evict(models)
-    start = time.perf_counter()
-    report = generate(build / "ditfuse", models, photograph, clip)
-    seconds = time.perf_counter() - start
+    ditfuse, files = build / "ditfuse", ("-d", models, "-o", clip)
+    size = f"-W {SIDE} -H {SIDE} --frames {FRAMES} --steps {STEPS}"
+    with tempfile.TemporaryDirectory() as name:
+        # A model's first run also reads it for its digest. Only those stay in the cache.
+        cache = Path(name)
+        generate(ditfuse, cache, *files, "-W", "32", "-H", "32", "--frames", "5", "--steps", "1")
+        for kind in cache.iterdir():
+            if kind.name != "digests":
+                shutil.rmtree(kind)
+        evict(models)
+        start = time.perf_counter()
+        report = generate(ditfuse, cache, *files, "--first-frame", photograph, *size.split())
+        seconds = time.perf_counter() - start
     check_clip(clip)
     (folder / "report.json").write_text(json.dumps(report, indent=2))
 

@@ -68,6 +68,7 @@ def run(bench: Bench) -> None:
         x = torch.eye(weight.shape[1])[::37].contiguous()
         save_file({"x": x}, f"{folder}/x")
         for name in ("bf16", "int8-convrot", "nvfp4", "fp8"):
+            result.unlink(missing_ok=True)  # a model is never replaced
             seconds, peak = convert(bench, source, result, name)
             theirs = read_back(load_file(result))
             files = ("--weights", result, "--layer", LAYER, "--input", f"{folder}/x")

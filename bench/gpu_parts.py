@@ -275,7 +275,7 @@ class Parts:
         if self.small:
             size = f"{SMALL_CLIP} --steps 2 --dense-blocks 0"
         words = f"generate --device cuda --json - --attention {MARK_MODE} {size}"
-        words += " -d {} -p {} -o {}"
+        words += " --overwrite --restart -d {} -p {} -o {}"
         # A kept prompt would spare the text encoder.
         shutil.rmtree(self.work / "cache/encodings", ignore_errors=True)
         self.report.clip = self.command("clip", words, models, "a red fox in snow", output)

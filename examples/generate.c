@@ -8,7 +8,7 @@ static bool show_progress(void *user, const df_progress *progress)
 {
     (void)user;
     fprintf(stderr, "\r%-24s %3.0f%%", progress->stage, 100 * progress->fraction);
-    return true; /* false would stop the job, which "resume" can then continue */
+    return true; /* false would stop the job, which the same call then continues */
 }
 
 int main(int argc, char **argv)

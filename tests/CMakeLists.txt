@@ -89,7 +89,7 @@ endfunction()
 test_set(core base_floats base_pool base_random backend_kernels backend_heavy backend_composites
   backend_backward backend_fast_kernels backend_convolution function_values runtime_chunking
   formats_gguf lab_op_cases models_step_heads models_tokenizer_cases stages_text_cases)
-test_set(media media_input_cases media_clip_writer pipeline_generate)
+test_set(media media_input_cases media_saved_cases media_clip_writer pipeline_generate)
 # Not the simulator's own tests, nor the sweeps and long jobs whose time goes to arithmetic.
 list(FILTER test_names EXCLUDE REGEX ^gpusim_)
 list(REMOVE_ITEM test_names backend_backward backend_fast_attention codegen_cuda codegen_maths

@@ -32,14 +32,17 @@ typedef struct df_clip_info {
     int64_t width, height, frames;
     int64_t samples;       /* at DF_SAMPLE_RATE */
     const float *waveform; /* [2, samples], left first, within [-1, 1] */
-    const char *settings;  /* the JSON text that a saved clip carries */
+    /* JSON text. An MP4 carries only the label, which without "embed-settings" is a version and a
+     * digest. A .safetensors carries both. */
+    const char *settings, *label;
 } df_clip_info;
 
 /* Where a clip goes: to a file, to callbacks, or to both. What a callback is given lasts until it
  * returns, and returning false stops the clip with DF_CANCELLED. Frames come while later ones are
  * still decoded, so they are a whole clip only once the call has returned DF_OK. */
 typedef struct df_sink {
-    /* As df_generate's output. Only with a path is the sampler's state saved, for "resume". */
+    /* As df_generate's output. Only with a path is the sampler's state saved. With callbacks, a
+     * clip that is there already is made again. */
     const char *path;
     void *user;
     bool (*begin)(void *user, const df_clip_info *info);
@@ -65,8 +68,8 @@ DF_API df_status df_pipeline_release(df_pipeline *pipeline, df_error *err);
 DF_API void df_pipeline_close(df_pipeline *pipeline);
 
 /* Writes a clip that a sink has collected, as a sink's `path` would have. `rgb` is
- * [frames, height, width, 3]. */
+ * [frames, height, width, 3]. A file with another label is replaced only with `overwrite`. */
 DF_API df_status df_clip_save(const char *path, const df_clip_info *info, const uint8_t *rgb,
-                              df_error *err);
+                              bool overwrite, df_error *err);
 
 #endif

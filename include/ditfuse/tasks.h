@@ -2,7 +2,11 @@
  *
  *   options   made for that task by df_options_new, or NULL for the defaults.
  *   report    if not NULL, receives JSON text on success; release it with df_report_free.
- *   outputs   appear by atomic rename, so a failure never harms an existing file.
+ *   outputs   appear by atomic rename, so a failure never harms an existing file. They never
+ *             replace a model or a tokenizer.
+ *
+ * Inputs are mapped. So that a file that is cut short gives an error, the library handles SIGBUS
+ * while it has one open, and passes on any that is not about its own files.
  *
  * Tasks share no state and may run on several threads at once.
  *
@@ -20,9 +24,10 @@
 /* Makes a clip with sound from `prompt`, which is UTF-8, or NULL if the "prompt-file" option is
  * set. `models` is a folder that holds H3's parts; it may be NULL if options name them all.
  * `output` ends in .mp4, or in .safetensors for the raw frames and waveform; with "dry-run" it may
- * be NULL. A run that stops leaves OUTPUT.state.safetensors, from which "resume" goes on.
- * "count" and "prompts" make a batch of numbered outputs. This is the one-call form of
- * ditfuse/pipeline.h. */
+ * be NULL. A run that stops leaves OUTPUT.state.safetensors, from which the same call goes on;
+ * one with other settings is refused without "restart". If `output` is this clip already, the
+ * report has `finished_before`; another clip is replaced only with "overwrite". "count" and
+ * "prompts" make a batch of numbered outputs. This is the one-call form of ditfuse/pipeline.h. */
 DF_API df_status df_generate(const char *models, const char *prompt, const char *output,
                              const df_options *options, const df_observer *observer, char **report,
                              df_error *err);

@@ -46,8 +46,9 @@ def generate(
 ) -> Report:
     """Makes a clip with sound, and returns the report.
 
-    Options are the command line's, with `_` for `-`; a flag takes True. `references` gives their
-    order across kinds. `progress` may return False to stop, and `resume=True` then goes on.
+    Options are the command line's, with `_` for `-` and `from_` for `--from`; a flag takes True.
+    `references` gives their order across kinds.
+    `progress` may return False to stop, and the same call then goes on.
     """
     words = (optional_path("models", models), prompt_bytes(prompt), optional_path("output", output))
     gathered = gather_references(references, options)

@@ -1,9 +1,9 @@
 """Pictures and sound in memory, as the structures of ditfuse/media.h."""
 
 import ctypes
+import io
 import operator
 import sys
-import warnings
 from collections.abc import Iterable, Sequence
 from ctypes import Structure, c_int, c_int64
 from typing import Any, Literal
@@ -66,11 +66,29 @@ def is_float(array: Array) -> bool:
     return array.dtype.kind == "f" or array.dtype.name == "bfloat16"
 
 
+def _in_srgb(image: Any, icc: bytes) -> Any:
+    """As the library does for files: a profile that is sRGB's, or for other colours, is ignored."""
+    from PIL import ImageCms
+
+    mode = {"L": "L", "LA": "L", "CMYK": "CMYK"}.get(image.mode, "RGB")
+    own = ImageCms.ImageCmsProfile(io.BytesIO(icc))
+    if own.profile.xcolor_space.strip() != mode.replace("L", "GRAY"):
+        return image
+    srgb = ImageCms.createProfile("sRGB")
+    shown: Any = ImageCms.profileToProfile(image.convert(mode), own, srgb, outputMode="RGB")
+    if np.abs(np.asarray(shown, np.int16) - np.asarray(image.convert("RGB"))).max() <= 2:
+        return image
+    shown.putalpha(image.convert("RGBA").getchannel("A"))
+    return shown
+
+
 def _from_pil(image: Any) -> Array:
     from PIL import ImageOps
 
     image = ImageOps.exif_transpose(image)
     wide = image.mode.startswith(("I", "F"))  # which converting would clip at 255
+    if not wide and image.info.get("icc_profile"):
+        image = _in_srgb(image, image.info["icc_profile"])
     return np.asarray(image if wide else image.convert("RGBA"))
 
 
@@ -106,7 +124,8 @@ def _rgb(name: str, value: Any, wanted: str) -> Array:
         )
     values = _bytes_of(name, values)
     if values.shape[3] == 4 and values[..., 3].min() < 255:
-        warnings.warn(f"ditfuse: {name}: its transparency is dropped", RuntimeWarning, stacklevel=2)
+        ink = (255 - values[..., :3]).astype(np.uint16) * values[..., 3:]
+        values = (255 - (ink + 127) // 255).astype(np.uint8)  # over white
     return np.ascontiguousarray(np.broadcast_to(values[..., :3], (*values.shape[:3], 3)))
 
 

@@ -50,6 +50,7 @@ class _Info(Structure):
         ("samples", c_int64),
         ("waveform", c_void_p),
         ("settings", c_char_p),
+        ("label", c_char_p),
     ]
 
 
@@ -69,22 +70,27 @@ class Clip:
     waveform: NDArray[np.float32] = field(repr=False)  # [2, N], left first
     report: Report = field(repr=False)
     _settings: bytes | None = field(default=None, repr=False)
+    _label: bytes | None = field(default=None, repr=False)
 
     frame_rate: ClassVar[int] = 24
     sample_rate: ClassVar[int] = 32000
 
-    def save(self, path: Path) -> None:
-        """Writes an .mp4, or a .safetensors with the raw values, as `generate` does."""
+    def save(self, path: Path, *, overwrite: bool = False) -> None:
+        """Writes an .mp4, or a .safetensors with the raw values, as `generate` does.
+
+        Another clip at that path is replaced only with `overwrite`.
+        """
         frames, waveform = np.ascontiguousarray(self.frames), np.ascontiguousarray(self.waveform)
         if frames.dtype != np.uint8 or frames.shape[3:] != (3,) or frames.size == 0:
             raise InputError(f"frames are {frames.dtype} {frames.shape}, not uint8 [F, H, W, 3]")
         if waveform.dtype != np.float32 or waveform.shape[:-1] != (2,):
             raise InputError(f"waveform is {waveform.dtype} {waveform.shape}, not float32 [2, N]")
         count, height, width, _ = frames.shape
-        info = _Info(width, height, count, waveform.shape[1], waveform.ctypes.data, self._settings)
+        sound = (waveform.shape[1], waveform.ctypes.data)
+        info = _Info(width, height, count, *sound, self._settings, self._label)
         name = path_bytes("path", path)
         _library.checked(
-            lib.df_clip_save, name, byref(info), frames.ctypes.data, refusal=InputError
+            lib.df_clip_save, name, byref(info), frames.ctypes.data, overwrite, refusal=InputError
         )
 
 
@@ -99,7 +105,7 @@ class _Collector(Watcher):
             frames = np.empty((info.frames, info.height, info.width, 3), np.uint8)
             waveform = np.empty((2, info.samples), np.float32)
             ctypes.memmove(waveform.ctypes.data, info.waveform, waveform.nbytes)
-            self.clip = Clip(frames, waveform, {}, info.settings)
+            self.clip = Clip(frames, waveform, {}, info.settings, info.label)
         except BaseException as error:
             self.raised = error
         return not self.raised
@@ -142,7 +148,7 @@ class Pipeline:
         progress: ProgressCallback | None = None,
         **options: object,
     ) -> Clip:
-        """With `output` it is also written there, and `resume=True` finishes a stopped clip."""
+        """With `output` it is also written there, and the same call finishes a stopped clip."""
         gathered = gather_references(references, options)
         converted = [c_reference(f"reference {i + 1}", r) for i, r in enumerate(gathered)]
         settings = _Settings(

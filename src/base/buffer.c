@@ -28,8 +28,12 @@ df_status df_buffer_read(const char *path, df_buffer *out, df_error *err)
     *out = (df_buffer){calloc((size_t)file.size + 1, 1), (size_t)file.size, NULL};
     if (out->data && file.data)
         memcpy(out->data, file.data, out->size);
+    const bool spoiled = df_mapping_is_spoiled(&file);
     df_mapping_close(&file);
-    return out->data ? DF_OK : df_out_of_memory(err);
+    if (!out->data || !spoiled)
+        return out->data ? DF_OK : df_out_of_memory(err);
+    df_buffer_free(out);
+    return df_failed(err, "%s changed while it was read", path);
 }
 
 df_status df_buffer_as_file(const df_buffer *buffer, df_output *out, df_error *err)

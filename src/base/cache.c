@@ -8,9 +8,9 @@
 #include <sys/stat.h>
 #include <unistd.h>
 
-#include "base/cache_folder.h"
 #include "base/file_info.h"
 #include "base/folder.h"
+#include "base/user_folder.h"
 
 #define MAX_KEY_PARTS 8
 
@@ -28,6 +28,7 @@ static const kind_rules kinds[] = {
     [DF_CACHE_VERDICTS] = {"kernels", ".verdicts", 64},
     [DF_CACHE_ENCODING] = {"encodings", ".f32", 64, .sealed = true, .limit = 2 * DF_GIB},
     [DF_CACHE_TUNED_PLANS] = {"tuning", ".json", 16},
+    [DF_CACHE_CONTENTS] = {"digests", ".sha256", 64, .sealed = true, .limit = 256 * DF_KIB},
 };
 
 int64_t df_cache_limit(df_cache_kind kind)
@@ -37,7 +38,7 @@ int64_t df_cache_limit(df_cache_kind kind)
 
 df_status df_cache_folder(df_cache_kind kind, char folder[PATH_MAX], df_error *err)
 {
-    return df_cache_subfolder(kinds[kind].folder, folder, err);
+    return df_user_folder_make(DF_CACHE_FOLDER, kinds[kind].folder, folder, err);
 }
 
 df_status df_cache_path(df_cache_entry entry, char path[PATH_MAX], df_error *err)
@@ -73,10 +74,19 @@ static df_status open_entry(df_cache_entry entry, df_mapping *file, df_bytes *co
         (df_bytes){file->data ? (const void *)file->data : "", file->size - seal_bytes(entry.kind)};
     if (kinds[entry.kind].sealed && (contents->size < 0 || !matches_seal(entry.key, *contents)))
         return df_failed(err, "%s does not match its checksum", path);
-    /* Disks seldom keep the time of the last read, so that of the last write stands for it. */
-    if (kinds[entry.kind].limit)
-        (void)utimensat(AT_FDCWD, path, NULL, 0);
     return DF_OK;
+}
+
+/* False if what was copied from the entry cannot be trusted. */
+static bool close_entry(df_cache_entry entry, df_mapping *file, bool was_used)
+{
+    char path[PATH_MAX];
+    const bool sound = was_used && !df_mapping_is_spoiled(file);
+    /* Disks seldom keep the time of the last read, so that of the last write stands for it. */
+    if (sound && kinds[entry.kind].limit && df_cache_path(entry, path, NULL) == DF_OK)
+        (void)utimensat(AT_FDCWD, path, NULL, 0);
+    df_mapping_close(file);
+    return sound;
 }
 
 bool df_cache_read(df_cache_entry entry, void *out, int64_t size)
@@ -86,8 +96,7 @@ bool df_cache_read(df_cache_entry entry, void *out, int64_t size)
     const bool found = open_entry(entry, &file, &contents, NULL) == DF_OK && contents.size == size;
     if (found)
         memcpy(out, contents.data, (size_t)size);
-    df_mapping_close(&file);
-    return found;
+    return close_entry(entry, &file, found);
 }
 
 static bool read_any_size(df_cache_entry entry, df_buffer *out)
@@ -100,8 +109,10 @@ static bool read_any_size(df_cache_entry entry, df_buffer *out)
     if (copy)
         *out =
             (df_buffer){memcpy(copy, contents.data, (size_t)contents.size), (size_t)contents.size};
-    df_mapping_close(&file);
-    return copy != NULL;
+    const bool found = close_entry(entry, &file, copy != NULL);
+    if (copy && !found)
+        df_buffer_free(out);
+    return found;
 }
 
 df_status df_cache_read_json(df_cache_entry entry, json_t **out, df_error *err)
@@ -160,7 +171,7 @@ static void evict(df_cache_kind kind, int64_t room)
 static df_status fill(df_output *file, df_cache_entry entry, df_bytes contents, df_error *err)
 {
     /* Whatever the umask: others must neither change a kernel nor read an encoded prompt. */
-    if (file->temporary && fchmod(fileno(file->file), 0600) != 0)
+    if (file->pending && fchmod(fileno(file->file), 0600) != 0)
         return df_failed(err, "cannot close %s to other users", file->path);
     DF_TRY(df_output_write(file, contents.data, contents.size, err));
     if (kinds[entry.kind].sealed) {

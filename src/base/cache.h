@@ -18,6 +18,7 @@ typedef enum df_cache_kind {
     DF_CACHE_VERDICTS, /* of a GPU's self-tests */
     DF_CACHE_ENCODING, /* of a prompt, pictures or a sound */
     DF_CACHE_TUNED_PLANS,
+    DF_CACHE_CONTENTS, /* the digest of a large file */
 } df_cache_kind;
 
 typedef struct df_cache_entry {
@@ -26,14 +27,14 @@ typedef struct df_cache_entry {
     const char *label; /* a word that starts the file's name, for people; may be NULL */
 } df_cache_entry;
 
-/* These make the folder, and fail as df_cache_subfolder does. The first ends in a slash. */
+/* These make the folder, and fail as df_user_folder_make does. The first ends in a slash. */
 df_status df_cache_folder(df_cache_kind kind, char folder[PATH_MAX], df_error *err);
 df_status df_cache_path(df_cache_entry entry, char path[PATH_MAX], df_error *err);
 
 /* Of the bytes of all the kind's files; 0 if there is none. */
 int64_t df_cache_limit(df_cache_kind kind);
 
-/* False, with `out` untouched, if there is no sound entry of exactly that size. */
+/* False if there is no sound entry of exactly that size. */
 bool df_cache_read(df_cache_entry entry, void *out, int64_t size);
 df_status df_cache_write(df_cache_entry entry, const void *data, int64_t size, df_error *err);
 /* An object, indented for people to read. */

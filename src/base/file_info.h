@@ -19,11 +19,13 @@ typedef struct df_file_info {
     int64_t size;
     df_file_time modified; /* its contents; programs can set this */
     df_file_time changed;  /* its contents or attributes; programs cannot */
-    bool is_pipe;
+    bool is_regular, is_pipe;
 } df_file_info;
 
 /* Follows links. The error holds only the system's reason. */
 df_status df_file_info_read(const char *path, df_file_info *out, df_error *err);
+/* The same for an open file. */
+df_status df_file_info_of(int descriptor, df_file_info *out, df_error *err);
 
 static inline bool df_file_id_equal(df_file_id a, df_file_id b)
 {

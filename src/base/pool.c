@@ -77,6 +77,8 @@ df_status df_pool_new(int threads, df_pool **out, df_error *err)
     sigemptyset(&blocked);
     sigaddset(&blocked, SIGINT);
     sigaddset(&blocked, SIGTERM);
+    sigaddset(&blocked, SIGHUP);
+    sigaddset(&blocked, SIGALRM);
     pthread_sigmask(SIG_BLOCK, &blocked, &previous);
     int failure = 0;
     while (!failure && pool->started < threads - 1) {

@@ -107,7 +107,8 @@ df_status df_child_start(const char *const *words, FILE *const *files, int file_
     int ends[2];
     if (socketpair(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC, 0, ends) != 0)
         return df_failed(err, "cannot run %s: %s", words[0], strerror(errno));
-    out->stream = ends[0];
+    out->stream = df_descriptor_guard(ends[0]);
+    ends[1] = df_descriptor_guard(ends[1]);
     int descriptors[MAX_DESCRIPTORS] = {ends[1], ends[1], fileno(out->log.file)};
     for (int i = 0; i < file_count; i++)
         descriptors[DF_CHILD_FIRST_FILE + i] = fileno(files[i]);

@@ -71,10 +71,11 @@ df_status cli_parse(const cli_command *command, int count, char **words, df_opti
                     cli_arguments *out, df_error *err);
 void cli_print_help(const cli_command *command);
 
-/* Notes and a progress bar on standard error. Ctrl-C and SIGTERM cancel through it. */
+/* Notes and a progress bar on standard error. Ctrl-C, SIGTERM and SIGHUP cancel through it. */
 const df_observer *cli_console_open(bool quiet, bool verbose);
-/* Takes the progress bar off the terminal. */
-void cli_console_close(void);
+/* Takes the progress bar off the terminal, and passes on a call's status. A wait that a signal cut
+ * short is an interruption, not the failure that the call saw. */
+df_status cli_console_finish(df_status status, df_error *err);
 
 /* Report fields, with "" or 0 for one that is missing. */
 const char *cli_text(const json_t *object, const char *key);

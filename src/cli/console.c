@@ -1,4 +1,5 @@
 /* On a terminal the progress bar is redrawn in place; in a log it is a line now and then. */
+#include <errno.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -20,10 +21,13 @@ static struct {
 
 static volatile sig_atomic_t interrupted;
 
+/* A signal ends a wait for a pipe. The alarm ends one that began just after it, or that it missed
+ * by going to another thread. */
 static void on_interrupt(int number)
 {
     (void)number;
     interrupted = 1;
+    alarm(1);
 }
 
 static double now(void)
@@ -33,7 +37,7 @@ static double now(void)
     return (double)time.tv_sec + 1e-9 * (double)time.tv_nsec;
 }
 
-void cli_console_close(void)
+static void erase_bar(void)
 {
     if (console.bar_shown)
         fputs("\r\033[K", stderr);
@@ -54,7 +58,7 @@ static void draw(const df_progress *progress, double elapsed)
     char bar[BAR_WIDTH + 1] = "";
     for (int i = 0; i < BAR_WIDTH; i++)
         bar[i] = i < progress->fraction * BAR_WIDTH - 0.5 ? '#' : '.';
-    cli_console_close();
+    erase_bar();
     fprintf(stderr, "%s [%s] %3.0f%%", progress->stage, bar, 100 * progress->fraction);
     if (progress->steps)
         fprintf(stderr, "  step %d/%d", progress->step, progress->steps);
@@ -72,7 +76,7 @@ static void draw(const df_progress *progress, double elapsed)
 static void show_plan(const char *text)
 {
     json_t *report = json_loads(text, 0, NULL);
-    cli_console_close();
+    erase_bar();
     cli_print_plan(stderr, report);
     json_decref(report);
 }
@@ -106,7 +110,7 @@ static void on_note(void *user, df_note_level level, const char *text)
     if (level != DF_NOTE_WARNING &&
         (console.quiet || (level == DF_NOTE_DETAIL && !console.verbose)))
         return;
-    cli_console_close();
+    erase_bar();
     fprintf(stderr, "%s%s\n", level == DF_NOTE_WARNING ? "ditfuse: warning: " : "", text);
 }
 
@@ -118,10 +122,25 @@ const df_observer *cli_console_open(bool quiet, bool verbose)
     console.terminal = isatty(STDERR_FILENO);
     console.last_shown = now();
 
-    /* The first signal stops at the next kernel; a second one kills at once. */
-    const struct sigaction action = {.sa_handler = on_interrupt,
-                                     .sa_flags = (int)(SA_RESETHAND | SA_RESTART)};
-    sigaction(SIGINT, &action, NULL);
-    sigaction(SIGTERM, &action, NULL);
+    /* The first signal stops at the next kernel; a second one kills at once. A terminal that closes
+     * can send two of its own, and under nohup they are to be ignored. */
+    const struct sigaction once = {.sa_handler = on_interrupt, .sa_flags = (int)SA_RESETHAND};
+    const struct sigaction always = {.sa_handler = on_interrupt};
+    struct sigaction hang_up;
+    sigaction(SIGALRM, &always, NULL);
+    sigaction(SIGINT, &once, NULL);
+    sigaction(SIGTERM, &once, NULL);
+    if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN)
+        sigaction(SIGHUP, &always, NULL);
     return &observer;
+}
+
+df_status cli_console_finish(df_status status, df_error *err)
+{
+    signal(SIGALRM, SIG_IGN);
+    erase_bar();
+    if (!interrupted || status == DF_OK || !strstr(err->message, strerror(EINTR)))
+        return status;
+    snprintf(err->message, sizeof err->message, "interrupted");
+    return DF_CANCELLED;
 }

@@ -1,5 +1,7 @@
 #include <ctype.h>
 #include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
 
 #include "cli/cli.h"
 
@@ -94,6 +96,51 @@ static void print_contents(const json_t *contents)
     }
 }
 
+static void print_field(const char *name, const json_t *value)
+{
+    char *text = json_dumps(value, JSON_ENCODE_ANY | JSON_REAL_PRECISION(9));
+    fputs("  ", stdout);
+    cli_print_safely(name);
+    printf("%*s", strlen(name) < 24 ? 24 - (int)strlen(name) : 1, "");
+    cli_print_safely(json_is_string(value) ? json_string_value(value) : text ? text : "");
+    putchar('\n');
+    free(text);
+}
+
+static bool is_digest(const json_t *value)
+{
+    const char *text = json_string_value(value);
+    return text && strlen(text) == 64 && !text[strspn(text, "0123456789abcdef")];
+}
+
+static void print_fields(json_t *fields, bool verbose)
+{
+    const char *name;
+    json_t *value;
+    json_object_foreach(fields, name, value)
+    {
+        const bool is_empty = (json_is_array(value) && json_array_size(value) == 0) ||
+                              (json_is_object(value) && json_object_size(value) == 0);
+        if (!is_empty && (verbose || !(is_digest(value) || strcmp(name, "sha256") == 0)))
+            print_field(name, value);
+    }
+}
+
+static void print_origin(const json_t *origin, bool verbose)
+{
+    json_t *settings = json_object_get(origin, "settings");
+    if (json_object_get(origin, "digest")) {
+        fputs("made by   ditfuse ", stdout);
+        cli_print_safely(cli_text(origin, "ditfuse"));
+        fputs("\ndigest    ", stdout);
+        cli_print_safely(cli_text(origin, "digest"));
+        putchar('\n');
+    }
+    puts(settings ? "settings" : "settings  none");
+    print_fields(settings, verbose);
+    print_fields(json_object_get(origin, "sources"), verbose);
+}
+
 static void print(const json_t *report, bool verbose)
 {
     const json_t *model = json_object_get(report, "model");
@@ -102,6 +149,10 @@ static void print(const json_t *report, bool verbose)
         print_contents(json_object_get(report, "contents"));
         return;
     }
+    if (json_object_get(report, "origin"))
+        print_origin(json_object_get(report, "origin"), verbose);
+    if (!json_object_get(report, "files"))
+        return;
     printf("files     %.0f, %s, %.0f tensors\n", cli_number(report, "files"),
            cli_bytes(cli_number(report, "file_bytes")), cli_number(report, "tensor_count"));
     print_counts("tensors", json_object_get(report, "dtypes"));
@@ -113,10 +164,11 @@ static void print(const json_t *report, bool verbose)
 
 const cli_command cli_inspect = {
     .name = "inspect",
-    .summary = "Say what a file or folder is: part, layout, QKV order, formats and sizes",
+    .summary = "Say what a file or folder is: part, layout, formats, or a clip's settings",
     .task = DF_TASK_INSPECT,
     .paths = {{NULL, "PATH",
-               "a safetensors or GGUF file, a folder of shards, or a folder of models", false}},
+               "a clip, a safetensors or GGUF file, a folder of shards, or a folder of models",
+               false}},
     .run = run,
     .print = print,
 };

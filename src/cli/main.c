@@ -1,3 +1,4 @@
+#include <fcntl.h>
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
@@ -63,11 +64,17 @@ static const cli_command *find_command(int count, char **words)
 
 static void print_outputs(const json_t *clips)
 {
-    const size_t count = json_array_size(clips);
-    fprintf(stderr, "wrote %s", cli_text(json_array_get(clips, 0), "output"));
-    if (count > 1)
-        fprintf(stderr, " to %s", cli_text(json_array_get(clips, count - 1), "output"));
-    fputc('\n', stderr);
+    const char *first = NULL, *last = NULL;
+    for (size_t i = 0; i < json_array_size(clips); i++) {
+        const json_t *clip = json_array_get(clips, i);
+        if (json_is_true(json_object_get(clip, "finished_before")))
+            continue;
+        last = cli_text(clip, "output");
+        first = first ? first : last;
+    }
+    if (first)
+        fprintf(stderr, "wrote %s%s%s\n", first, last == first ? "" : " to ",
+                last == first ? "" : last);
 }
 
 static void print_result(const cli_command *command, const cli_arguments *arguments,
@@ -82,7 +89,8 @@ static void print_result(const cli_command *command, const cli_arguments *argume
         puts(text);
     else if (command->print)
         command->print(report, arguments->verbose);
-    if (json_object_get(report, "output") && !arguments->quiet)
+    if (json_object_get(report, "output") && !json_object_get(report, "finished_before") &&
+        !arguments->quiet)
         fprintf(stderr, "wrote %s\n", cli_text(report, "output"));
     const json_t *clips = json_object_get(report, "clips");
     if (clips && !json_is_true(json_object_get(report, "dry_run")) && !arguments->quiet)
@@ -104,24 +112,13 @@ static df_status run(const cli_command *command, int count, char **words, df_err
                          .report = &report,
                          .err = err};
         memcpy(call.paths, arguments.paths, sizeof call.paths);
-        status = command->run(&call);
-        cli_console_close();
+        status = cli_console_finish(command->run(&call), err);
     }
     if (report)
         print_result(command, &arguments, report);
     df_report_free(report);
     df_options_free(options);
     return status;
-}
-
-/* Reading a mapped file past its end, or from a failing disk, raises this signal. */
-static void on_bus_error(int number)
-{
-    (void)number;
-    static const char message[] = "\nditfuse: error: an input file was cut short or became "
-                                  "unreadable while it was in use\n";
-    (void)!write(STDERR_FILENO, message, sizeof message - 1);
-    _exit(DF_FAILED);
 }
 
 static int dispatch(int count, char **words)
@@ -156,9 +153,18 @@ static int dispatch(int count, char **words)
     return (int)status;
 }
 
+/* If one is closed, the next file to be opened takes its number, and with it all that is printed.
+ * Opened the wrong way round, each fails as a closed one does. */
+static void reserve_standard_descriptors(void)
+{
+    for (int descriptor = STDIN_FILENO; descriptor <= STDERR_FILENO; descriptor++)
+        if (fcntl(descriptor, F_GETFD) < 0)
+            (void)open("/dev/null", descriptor == STDIN_FILENO ? O_WRONLY : O_RDONLY);
+}
+
 int main(int argc, char **argv)
 {
-    signal(SIGBUS, on_bus_error);
+    reserve_standard_descriptors();
     /* These become failed writes, so that a closed log or a full quota cannot kill a long job. */
     signal(SIGPIPE, SIG_IGN);
     signal(SIGXFSZ, SIG_IGN);

@@ -149,17 +149,6 @@ static void warn_of_problems(const discovery *d, bool all)
                     "passing over %s", f->problem);
 }
 
-void df_warn_of_dit_task(const char *dit, bool references, const df_observer *observer)
-{
-    const df_weights_task named = df_task_by_name(dit);
-    if (df_dit_suits(dit, references ? DF_WEIGHTS_REF2VA : DF_WEIGHTS_FL2VA))
-        return;
-    df_note(observer, DF_NOTE_WARNING, "%s: by its name it is %s; the clip may be poor", dit,
-            named == DF_WEIGHTS_REF2VA
-                ? "the Ref2VA model, but a request without references needs FL2VA"
-                : "the FL2VA model, but references need Ref2VA");
-}
-
 static void add_missing(discovery *d, const slot *s)
 {
     const bool for_references = s->part == DF_PART_DIT && d->task == DF_WEIGHTS_REF2VA;

@@ -28,7 +28,5 @@ enum {
 df_status df_discover(const char *folder, unsigned wanted, df_lora_choice *loras, int lora_count,
                       const df_observer *observer, df_arena *arena, df_model_paths *paths,
                       df_error *err);
-/* Warns if the name of the file `dit` says that it is for the other kind of clip. */
-void df_warn_of_dit_task(const char *dit, bool references, const df_observer *observer);
 
 #endif

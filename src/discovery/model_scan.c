@@ -102,14 +102,6 @@ static df_status add_problem(scan *s, const char *path, const char *problem)
 static df_status describe(const df_checkpoint *c, df_found *found, df_error *problem)
 {
     DF_TRY_IN(df_checkpoint_check_whole(c, problem), problem, "%s", c->path);
-    /* aria2 makes a file its full size first, so only its control file shows the gaps. */
-    for (int i = 0; i < c->file_count; i++) {
-        char control[PATH_MAX];
-        snprintf(control, sizeof control, "%s.aria2", c->files[i].path);
-        if (df_path_exists(control))
-            return df_bad_input(problem, "%s: aria2 has not finished downloading it",
-                                c->files[i].path);
-    }
     df_file_info info;
     DF_TRY_IN(df_file_info_read(c->files[0].path, &info, problem), problem, "%s", c->files[0].path);
     found->part = df_identify(c).part;

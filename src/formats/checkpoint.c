@@ -201,7 +201,8 @@ df_status df_checkpoint_open_needed(const char *path, df_needed_fn *needed,
 {
     *out = (df_checkpoint){0};
     const char *chosen = out->path = df_arena_printf(&out->arena, "%s", path);
-    if (!chosen)
+    out->known = df_arena_new(&out->arena, df_known_digests, 1);
+    if (!chosen || !out->known)
         return df_out_of_memory(err);
     if (df_path_is_folder(path))
         DF_TRY(choose_in_folder(out, &chosen, err));

@@ -2,7 +2,14 @@
 #ifndef DF_FORMATS_CHECKPOINT_H
 #define DF_FORMATS_CHECKPOINT_H
 
+#include "base/hash.h"
 #include "formats/tensor_file.h"
+
+/* What formats/fingerprint.h has worked out so far. */
+typedef struct df_known_digests {
+    bool has_fingerprint, has_contents;
+    df_digest fingerprint, contents;
+} df_known_digests;
 
 /* Zeroed, it is closed. */
 typedef struct df_checkpoint {
@@ -16,6 +23,7 @@ typedef struct df_checkpoint {
     int64_t count;
     json_t *descriptors;         /* `layers` of the _quantization_metadata, or NULL */
     const df_stored *scaled_fp8; /* the mark of an old FP8 file, or NULL */
+    df_known_digests *known;
 } df_checkpoint;
 
 /* Beside the shards of MiniMax-H3-Image, and no checkpoint of its own. */

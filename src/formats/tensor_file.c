@@ -1,6 +1,7 @@
 #include "formats/tensor_file.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 #include "formats/gguf.h"
 #include "formats/safetensors.h"
@@ -41,16 +42,45 @@ df_status df_tensor_file_check_extents(df_tensor_file *file, const uint8_t *data
     return DF_OK;
 }
 
+/* These downloaders give a file its full size first, and keep their progress beside it. */
+static df_status check_finished(const char *path, df_error *err)
+{
+    static const char *const controls[][2] = {
+        {".aria2", "aria2"}, {".st", "axel"}, {".lftp-pget-status", "lftp"}};
+    char real[PATH_MAX], control[PATH_MAX + 32];
+    const char *const names[] = {path, df_path_resolve(path, real) ? real : path};
+    for (size_t i = 0; i < DF_COUNT(controls); i++)
+        for (size_t n = 0; n < DF_COUNT(names); n++) {
+            snprintf(control, sizeof control, "%s%s", names[n], controls[i][0]);
+            if (df_path_exists(control))
+                return df_bad_input(err, "%s: %s has not finished downloading it, as %s shows",
+                                    path, controls[i][1], control);
+        }
+    return DF_OK;
+}
+
+/* Resuming from a server that starts again leaves a part of the file, and then all of it. */
+static bool starts_twice(const df_tensor_file *file)
+{
+    enum { COMPARED_BYTES = 64 };
+    const df_mapping *m = &file->mapping;
+    return file->trailing_bytes > 0 && m->size - file->trailing_bytes >= COMPARED_BYTES &&
+           memcmp(m->data, m->data + file->trailing_bytes, COMPARED_BYTES) == 0;
+}
+
 df_status df_tensor_file_open(const char *path, df_arena *arena, df_tensor_file *out, df_error *err)
 {
     *out = (df_tensor_file){.path = df_arena_printf(arena, "%s", path)};
     if (!out->path)
         return df_out_of_memory(err);
     DF_TRY(df_mapping_open(path, &out->mapping, err));
+    DF_TRY(check_finished(path, err));
     DF_TRY_IN(df_is_gguf(&out->mapping) ? df_gguf_read(arena, out, err)
                                         : df_safetensors_read(arena, out, err),
               err, "%s", path);
-    return DF_OK;
+    return starts_twice(out)
+               ? df_bad_input(err, "%s: it starts again in its middle; " DF_REDOWNLOAD, path)
+               : DF_OK;
 }
 
 void df_tensor_file_close(df_tensor_file *file)

@@ -46,6 +46,8 @@ df_status df_clip_file_check(const char *path, df_error *err)
     const df_status trial = is_mp4 ? df_mp4_try(&cause) : DF_OK;
     if (trial == DF_OK)
         return DF_OK;
+    if (df_ffmpeg_was_stopped(&cause))
+        return df_failed(err, "cannot write %s: %s", path, cause.message);
     return df_bad_input(
         err, "cannot write %s: %s%s, or write a .safetensors file", path, cause.message,
         trial == DF_BAD_INPUT
@@ -77,6 +79,8 @@ static df_status start_raw(df_clip_file *clip, df_error *err)
     df_writer_metadata(&writer, "ditfuse.format_version", "1");
     if (f->settings)
         df_writer_metadata(&writer, "ditfuse.settings", f->settings);
+    if (f->label)
+        df_writer_metadata(&writer, "ditfuse.label", f->label);
     if (f->sound.samples > 0)
         df_writer_add(&writer, "waveform", DF_F32, DF_SHAPE(2, f->sound.samples), f->sound.values);
     df_writer_add(&writer, "frames", DF_U8, DF_SHAPE(f->frames, f->height, f->width, 3), NULL);

@@ -9,13 +9,14 @@
 typedef struct df_clip_format {
     int64_t width, height, frames; /* the sides are even */
     df_sound sound;                /* no samples: none */
-    const char *settings;          /* JSON text for the metadata, or NULL */
+    const char *settings, *label;  /* JSON text, or NULL; an MP4 gets only the label */
 } df_clip_format;
 
 static inline df_clip_format df_clip_format_of(const df_clip_info *info)
 {
-    return (df_clip_format){
-        info->width, info->height, info->frames, {info->samples, info->waveform}, info->settings};
+    return (df_clip_format){info->width,    info->height,
+                            info->frames,   {info->samples, info->waveform},
+                            info->settings, info->label};
 }
 
 typedef struct df_clip_file df_clip_file;

@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "formats/media_container.h"
 #include "media/ffmpeg.h"
 
 /* The matrix is named twice: once to convert with, and once for players to convert back. */
@@ -27,13 +26,13 @@
     "-movflags +faststart+write_colr -f mp4"
 
 /* In ffmpeg's metadata format, since an argument could not hold a long prompt. */
-static df_status write_metadata(const char *settings, df_output *out, df_error *err)
+static df_status write_metadata(const char *label, df_output *out, df_error *err)
 {
     DF_TRY(df_output_open_in_memory(out, err));
     fputs(";FFMETADATA1\n", out->file);
-    if (settings) {
+    if (label) {
         fputs("comment=", out->file);
-        for (const char *c = settings; *c; c++) {
+        for (const char *c = label; *c; c++) {
             if (strchr("=;#\\\r\n", *c))
                 fputc('\\', out->file);
             fputc(*c, out->file);
@@ -86,7 +85,7 @@ df_status df_mp4_start(const df_clip_format *format, const df_output *file, df_c
                        df_error *err)
 {
     df_output metadata = {0}, sound = {0};
-    df_status status = write_metadata(format->settings, &metadata, err);
+    df_status status = write_metadata(format->label, &metadata, err);
     if (status == DF_OK)
         status = write_sound(format->sound, &sound, err);
     if (status == DF_OK) {
@@ -117,10 +116,19 @@ df_status df_mp4_add_frame(df_child *encoder, const uint8_t *rgb, int64_t bytes,
 df_status df_mp4_finish(df_child *encoder, const df_output *file, df_error *err)
 {
     DF_TRY(wait_for(encoder, err));
-    df_mapping written = {0};
-    const bool whole = df_output_map(file, &written, NULL) == DF_OK && df_mp4_is_whole(&written);
-    df_mapping_close(&written);
-    return whole ? DF_OK : df_failed(err, "ffmpeg did not leave a whole MP4 file");
+    df_child reader = {0};
+    df_error cause;
+    df_status status = df_ffmpeg_start(
+        "ffmpeg", "-nostdin -xerror -f mp4 -i " DF_FFMPEG_FILE(3) " -map 0 -c copy -f null -",
+        &file->file, 1, &reader, &cause);
+    if (status == DF_OK)
+        status = wait_for(&reader, &cause);
+    df_child_close(&reader);
+    if (status == DF_OK)
+        return DF_OK;
+    return df_failed(err, "%s%s",
+                     df_ffmpeg_was_stopped(&cause) ? "" : "ffmpeg did not leave a whole MP4 file: ",
+                     cause.message);
 }
 
 df_status df_mp4_try(df_error *err)
@@ -128,7 +136,7 @@ df_status df_mp4_try(df_error *err)
     enum { SIDE = 32, SAMPLES = DF_SAMPLE_RATE / DF_FRAME_RATE };
     const uint8_t black[SIDE * SIDE * 3] = {0};
     const float silence[2 * SAMPLES] = {0};
-    const df_clip_format format = {SIDE, SIDE, 1, {SAMPLES, silence}, "{}"};
+    const df_clip_format format = {SIDE, SIDE, 1, {SAMPLES, silence}, .label = "{}"};
     df_output file = {0};
     df_child encoder = {0};
     df_status status = df_output_open_in_memory(&file, err);

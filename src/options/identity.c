@@ -9,7 +9,7 @@ static const df_option *table_end(void)
     return df_option_table + df_option_count;
 }
 
-static df_text key_of(const df_option *option)
+df_text df_option_key(const df_option *option)
 {
     df_text key = df_format("%s", option->info.name);
     for (char *c = key.text; (c = strchr(c, '-')) != NULL;)
@@ -59,7 +59,7 @@ json_t *df_options_identity(const df_options *options, unsigned with, unsigned w
             const bool always = o->flags & DF_ALWAYS_RECORDED;
             if ((o->flags & with) == with && !(o->flags & without) && always == !late &&
                 (always || is_in_effect(o, options, &defaults)))
-                add(&identity, key_of(o).text, value_of(o, options));
+                add(&identity, df_option_key(o).text, value_of(o, options));
         }
     return identity;
 }
@@ -71,7 +71,7 @@ json_t *df_options_describe(const df_options *options, unsigned flag)
         const bool unused =
             o->flags & DF_ONLY_SPARSE && !(is_sparse(options) && o->tasks >> options->task & 1);
         if (o->flags & flag && !unused)
-            add(&all, key_of(o).text, value_of(o, options));
+            add(&all, df_option_key(o).text, value_of(o, options));
     }
     return all;
 }
@@ -94,7 +94,7 @@ df_status df_options_adopt(df_options *options, const json_t *identity, unsigned
 {
     df_options changed = *options;
     for (const df_option *o = df_option_table; o < table_end(); o++) {
-        const json_t *value = json_object_get(identity, key_of(o).text);
+        const json_t *value = json_object_get(identity, df_option_key(o).text);
         char number[64] = "";
         if (!value || options->given[o - df_option_table] ||
             !(o->flags & flag || o->type == &df_steps_type))
@@ -133,72 +133,4 @@ df_status df_options_check_attention(const df_options *options, df_error *err)
                                 modes.text);
     }
     return DF_OK;
-}
-
-static const char *path_of(const df_option *option, const df_options *options, unsigned flag)
-{
-    return option->flags & flag ? *(const char *const *)df_option_field(option, options) : NULL;
-}
-
-df_status df_options_protect(const df_options *options, const char *output, const char *input,
-                             df_error *err)
-{
-    const char *clash = input && output && df_path_same_file(input, output) ? output : NULL;
-    for (const df_option *o = df_option_table; o < table_end(); o++) {
-        const char *path = path_of(o, options, DF_WRITES_FILE);
-        if (input && path && df_path_same_file(input, path))
-            clash = path;
-    }
-    return clash
-               ? df_bad_input(err, "the output %s would replace an input; name another file", clash)
-               : DF_OK;
-}
-
-df_status df_options_protect_checkpoint(const df_options *options, const char *output,
-                                        const df_checkpoint *input, df_error *err)
-{
-    char config[PATH_MAX];
-    for (int i = 0; i < input->file_count; i++)
-        DF_TRY(df_options_protect(options, output, input->files[i].path, err));
-    if (input->folder) {
-        snprintf(config, sizeof config, "%s/config.json", input->folder);
-        DF_TRY(df_options_protect(options, output, config, err));
-    }
-    return df_options_protect(options, output, input->index_path, err);
-}
-
-/* Against the outputs of the rows from `first` on. */
-static df_status check_output(const df_options *options, const char *flag, const char *path,
-                              const df_option *first, df_error *err)
-{
-    DF_TRY(df_output_check(path, err));
-    for (const df_option *o = first; o < table_end(); o++) {
-        const char *other = path_of(o, options, DF_WRITES_FILE);
-        if (other && df_path_same_file(path, other))
-            return df_bad_input(err, "--%s and %s both name %s", o->info.name, flag, path);
-    }
-    return DF_OK;
-}
-
-df_status df_options_check_files(const df_options *options, const char *output, df_error *err)
-{
-    for (const df_option *o = df_option_table; o < table_end(); o++) {
-        const char *path = path_of(o, options, DF_WRITES_FILE);
-        if (path)
-            DF_TRY(check_output(options, df_format("--%s", o->info.name).text, path, o + 1, err));
-        DF_TRY(df_options_protect(options, output, path_of(o, options, DF_READS_FILE), err));
-    }
-    for (int i = 0; i < options->reference_count; i++)
-        DF_TRY(df_options_protect(options, output, options->references[i].source.path, err));
-    return output ? check_output(options, "-o", output, df_option_table, err) : DF_OK;
-}
-
-void df_options_change_outputs(df_options *options,
-                               const char *(*change)(void *user, const char *path), void *user)
-{
-    for (const df_option *o = df_option_table; o < table_end(); o++) {
-        const char *path = path_of(o, options, DF_WRITES_FILE);
-        if (path)
-            *(const char **)((char *)options + o->offset) = change(user, path);
-    }
 }

@@ -1,5 +1,5 @@
-/* What the flags of the option table decide: which options make two runs the same, and which name
- * files. Nothing else keeps a list of them. */
+/* What the flags of the option table decide: which options make two runs the same. Nothing else
+ * keeps a list of them. */
 #ifndef DF_OPTIONS_IDENTITY_H
 #define DF_OPTIONS_IDENTITY_H
 
@@ -23,19 +23,5 @@ df_status df_options_adopt(df_options *options, const json_t *identity, unsigned
 bool df_option_suits_one_side(const char *name, df_task task);
 /* Refuses the options of sparse attention with any other mode. */
 df_status df_options_check_attention(const df_options *options, df_error *err);
-
-/* `output` is the call's own, beside those that options name, and may be NULL. */
-
-/* Refuses outputs that cannot be written, or that would replace one another or an input. */
-df_status df_options_check_files(const df_options *options, const char *output, df_error *err);
-/* Refuses if an output would replace `input`, which may be NULL. */
-df_status df_options_protect(const df_options *options, const char *output, const char *input,
-                             df_error *err);
-/* The same for every file of a checkpoint. */
-df_status df_options_protect_checkpoint(const df_options *options, const char *output,
-                                        const df_checkpoint *input, df_error *err);
-/* Gives each output's field to `change`. */
-void df_options_change_outputs(df_options *options,
-                               const char *(*change)(void *user, const char *path), void *user);
 
 #endif

@@ -28,7 +28,8 @@ typedef enum df_option_flag {
     DF_ADAPTS_MODEL = 1 << 5,
     DF_LOCAL = 1 << 6, /* it describes a machine, so ranks may differ in it */
     DF_READS_FILE = 1 << 7,
-    DF_WRITES_FILE = 1 << 8
+    DF_WRITES_FILE = 1 << 8,
+    DF_NEEDED_AGAIN = 1 << 9 /* no part of the settings, but --from needs it to get the same clip */
 } df_option_flag;
 
 /* The stages that can be tuned. */
@@ -74,7 +75,8 @@ struct df_options {
     int64_t trace_step, trace_block;
 
     df_model_paths models;
-    const char *prompt_file, *prompts, *save_latents, *json;
+    const char *prompt_file, *prompts, *save_latents, *json, *from;
+    const json_t *expected; /* of --from: digests that the settings must have */
     int64_t count;
     df_source first_frame, last_frame;
     df_reference references[DF_MAX_REFERENCES];
@@ -89,6 +91,7 @@ struct df_options {
     unsigned fusions;   /* df_fusion bits */
     unsigned paths_off; /* df_cuda_path bits */
     int spot_checks;    /* 0 for on */
+    int encoding_cache; /* 0 for on */
     int precision;      /* df_precision */
     int qkv_layout;     /* df_qkv_order */
     int sampler;        /* df_sampler */
@@ -99,7 +102,8 @@ struct df_options {
     int sparse_rule;    /* df_sparse_rule */
     int part, sigma_count;
     bool still, skip_stages, resume, dry_run, random_seed;
-    bool literal_prompt, ignore_model_name;
+    bool literal_prompt, ignore_model_name, text_only_llm, allow_zeros;
+    bool restart, same_inputs, overwrite, embed_settings;
     bool skip_tail_study, profiler_capture, lora_allow_unused;
     char expected_sha256[80];
     char device[32], layer[256];
@@ -132,6 +136,16 @@ df_engine_options df_options_engine(const df_options *options);
 static inline bool df_options_make_batch(const df_options *options)
 {
     return options->count || options->prompts;
+}
+
+static inline bool df_options_cache_encodings(const df_options *options)
+{
+    return options->encoding_cache == 0;
+}
+
+static inline bool df_options_requantise(const df_options *options)
+{
+    return options->precision == DF_PRECISION_INT8 || options->precision == DF_PRECISION_FP8;
 }
 
 /* --steps, or as many as --sigmas lists. */

@@ -38,6 +38,8 @@ extern const df_option_type df_flag_type, df_text_type, df_word_type, df_integer
 
 /* NULL if there is none of that name. */
 const df_option *df_option_named(const char *name);
+/* Its name in saved files, with _ for -. */
+df_text df_option_key(const df_option *option);
 
 static inline const void *df_option_field(const df_option *option, const df_options *options)
 {

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "options/identity.h"
 #include "pipeline/prompt_tags.h"
 
 df_clip *df_clip_new(df_pipeline *pipeline, const df_scene *scene, int64_t held_bytes)
@@ -21,8 +22,34 @@ void df_clip_free(df_clip *c)
     if (!c)
         return;
     df_state_close(&c->sampling.state);
+    for (size_t i = 0; i < DF_COUNT(c->locks); i++)
+        df_output_lock_release(&c->locks[i]);
     df_arena_free(&c->arena);
+    free(c->label);
     free(c);
+}
+
+/* Requantising and chunk sizes are choices about the DiT. */
+df_options df_clip_options_beside_dit(const df_clip *c)
+{
+    df_options options = *c->pipeline->call.options;
+    if (df_options_requantise(&options))
+        options.precision = DF_PRECISION_AUTO;
+    options.mlp_chunk = options.query_chunk = 0;
+    return options;
+}
+
+df_status df_clip_add_arithmetic(const df_clip *c, df_digest *digest)
+{
+    const df_options options = df_clip_options_beside_dit(c);
+    json_t *identity = df_options_identity(&options, DF_CHANGES_ENCODING, 0);
+    char *text = json_dumps(identity, JSON_COMPACT);
+    json_decref(identity);
+    if (!text)
+        return df_out_of_memory(c->pipeline->call.err);
+    *digest = df_digest_add_text(*digest, text);
+    free(text);
+    return DF_OK;
 }
 
 df_status df_clip_tokenize(df_clip *c, df_arena *arena)

@@ -36,7 +36,10 @@ typedef struct df_clip {
     /* The latents. Where they come from a file, set them before planning; they are copied only if
      * they are not aligned F32. */
     df_media result;
-    const char *settings; /* JSON text for the clip's metadata, or NULL */
+    df_origin origin; /* of the latents; only the first rank has it */
+    char *label;      /* what the clip will say of itself, as JSON text */
+    df_output_lock locks[2];
+    bool is_done; /* its outputs were there already */
 
     /* Set by df_clip_allocate. */
     float *conditioning, *noise, *conditions[DF_MAX_REFERENCES][DF_STREAM_COUNT];
@@ -68,8 +71,10 @@ df_status df_clip_set_up(df_pipeline *pipeline, const char *folder, const char *
                          df_arena *arena, df_scene *out);
 /* Chooses the DiT, and tokenizes the scene. */
 df_status df_clip_begin(df_clip *clip);
-/* After that: plans the clip and, unless it is a dry run, makes it. Its state stays until
- * df_state_remove. */
+/* After that, for a batch that has read its scene: refuses what df_clip_generate would refuse to
+ * replace or to resume, and sets `is_done`. */
+df_status df_clip_survey(df_clip *clip);
+/* Or: plans the clip and, unless it is a dry run or done, makes it. */
 df_status df_clip_generate(df_clip *clip);
 /* In place of the last two. `latents` must outlive the clip. */
 df_status df_clip_decode(df_clip *clip, const df_latents *latents);
@@ -82,7 +87,32 @@ json_t *df_clip_settings_json(const df_clip *clip);
 /* What ranks must agree on, beside the options and the files. */
 json_t *df_clip_facts(const df_clip *clip);
 
+/* Refuses if --from has found other files than the clip was made with. */
+df_status df_clip_check_expected(const df_clip *clip, const json_t *settings);
+
+/* clip_label.c. These need the settings, and run on the first rank. The first to be called may read
+ * every model whole. */
+
+/* Sets the sources of a clip that is generated. */
+df_status df_clip_identify(df_clip *clip);
+/* The label's digest; only its first half while there are no latents. */
+df_status df_clip_digest(df_clip *clip, df_text *out);
+df_status df_clip_make_label(df_clip *clip);
+
+/* clip_outputs.c */
+
+df_status df_clip_lock_outputs(df_clip *clip);
+bool df_clip_outputs_are_taken(const df_clip *clip);
+/* Sets `is_done`, and refuses to replace other work without --overwrite. */
+df_status df_clip_judge_outputs(df_clip *clip);
+df_status df_refuse_to_replace(const char *path, df_error *err);
+
 /* clip.c */
+
+/* The call's options for every stage but the DiT's. */
+df_options df_clip_options_beside_dit(const df_clip *clip);
+/* Adds those of them that change an encoder's or a decoder's result. */
+df_status df_clip_add_arithmetic(const df_clip *clip, df_digest *digest);
 
 /* Checks the prompt's tags, tokenizes the scene into `arena`, and sets the request's sizes. */
 df_status df_clip_tokenize(df_clip *clip, df_arena *arena);

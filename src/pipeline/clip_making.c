@@ -49,8 +49,9 @@ df_status df_clip_begin(df_clip *c)
         df_error_copy(call->err, &p->models.reference_problem);
         return DF_BAD_INPUT;
     }
-    if (!c->follows_another)
-        df_warn_of_dit_task(c->dit->file.path, references, &p->observer);
+    if (!call->options->ignore_model_name)
+        DF_TRY(df_check_dit_task(c->dit->file.path, references, call->err));
+    DF_TRY(df_pipeline_check_files(p));
     DF_TRY(df_models_protect(&p->models, call->options, call->output, call->err));
     df_models_report(&p->models, c->dit, call->report);
 
@@ -78,28 +79,96 @@ static df_status open_state(df_clip *c)
     df_pipeline *p = c->pipeline;
     df_saved_state *state = &c->sampling.state;
     const df_latents *resumed = &state->resumed;
+    DF_TRY(df_clip_lock_outputs(c));
     DF_TRY(df_state_open(p, state));
     DF_TRY(df_choose_seed(p, df_state_seed(state)));
     df_json_set(p->call.report, "seed",
                 json_string(df_format("%" PRIu64, p->call.options->seed).text));
-    if (resumed->step == 0 || resumed->step < resumed->steps)
-        return DF_OK;
-    c->first_stage = DF_STAGE_AUDIO;
-    if (fits_target(c, &resumed->media))
-        c->result = resumed->media;
+    if (resumed->step > 0 && resumed->step == resumed->steps)
+        c->first_stage = DF_STAGE_AUDIO;
     return DF_OK;
+}
+
+static df_status take_settings(df_clip *c)
+{
+    df_saved_state *state = &c->sampling.state;
+    json_t *settings = df_clip_settings_json(c);
+    const df_status status = settings ? df_clip_check_expected(c, settings) : DF_OK;
+    DF_TRY(df_state_set_settings(state, settings));
+    c->origin.settings = state->origin.settings;
+    return status;
+}
+
+static df_status look_at_earlier_work(df_clip *c)
+{
+    const df_call *call = &c->pipeline->call;
+    df_saved_state *state = &c->sampling.state;
+    DF_TRY(take_settings(c));
+    DF_TRY(df_clip_judge_outputs(c));
+    if (c->is_done) {
+        /* A run may have died between saving its clip and removing its state. */
+        if (!call->options->dry_run && df_state_check(state, NULL) == DF_OK)
+            df_state_remove(state);
+        return DF_OK;
+    }
+    if (!state->path)
+        return DF_OK;
+    DF_TRY(df_state_check(state, call->err)); /* what needs no reading of whole models, first */
+    DF_TRY(df_clip_identify(c));
+    return df_state_check(state, call->err);
+}
+
+static df_status share_verdict(df_clip *c)
+{
+    return df_team_broadcast(c->pipeline->team, &c->is_done, sizeof c->is_done,
+                             c->pipeline->call.err);
 }
 
 /* After the plan, which chooses the kernels that the settings name. */
 static df_status settle(df_clip *c)
 {
-    df_saved_state *state = &c->sampling.state;
-    const bool sampled = c->first_stage > DF_STAGE_DENOISE && df_pipeline_leads(c->pipeline);
-    DF_TRY(df_state_settle(state, df_clip_settings_json(c)));
-    if (sampled && !c->result.video.data)
+    const df_saved_state *state = &c->sampling.state;
+    if (df_pipeline_leads(c->pipeline))
+        DF_TRY(look_at_earlier_work(c));
+    DF_TRY(share_verdict(c));
+    if (c->is_done || c->first_stage <= DF_STAGE_DENOISE || !df_pipeline_leads(c->pipeline))
+        return DF_OK;
+    if (!fits_target(c, &state->resumed.media))
         return df_bad_input(c->pipeline->call.err,
                             "cannot resume: %s does not match its own settings", state->path);
-    c->settings = sampled ? state->resumed.settings : state->settings;
+    c->result = state->resumed.media;
+    c->origin.settings = state->resumed.origin.settings; /* with the device that made them */
+    return DF_OK;
+}
+
+df_status df_clip_survey(df_clip *c)
+{
+    DF_TRY(open_state(c));
+    if (c->sampling.state.path || df_clip_outputs_are_taken(c))
+        DF_TRY(look_at_earlier_work(c));
+    return share_verdict(c);
+}
+
+static df_status report_done(const df_clip *c)
+{
+    const df_call *call = &c->pipeline->call;
+    if (!call->output)
+        return DF_OK;
+    df_note(&c->pipeline->observer, DF_NOTE_INFO,
+            "%s is this clip already; --restart makes it again", call->output);
+    df_json_set(call->report, "output", df_json_text(call->output));
+    df_json_set(call->report, "finished_before", json_true());
+    df_origin_describe(c->origin, call->report);
+    return DF_OK;
+}
+
+static df_status decode_and_save(df_clip *c)
+{
+    if (df_pipeline_leads(c->pipeline))
+        DF_TRY(df_clip_make_label(c));
+    DF_TRY(df_clip_run(c, DF_STAGE_AUDIO, DF_STAGE_COUNT));
+    df_origin_describe(c->origin, c->pipeline->call.report);
+    df_plan_report_outcome(c);
     return DF_OK;
 }
 
@@ -107,7 +176,8 @@ static df_status save_latents(const df_clip *c)
 {
     const df_call *call = &c->pipeline->call;
     df_writer writer = {0};
-    df_latents_write(&(df_latents){c->result, .settings = c->settings}, &writer);
+    DF_TRY(df_pipeline_check_files(c->pipeline));
+    df_latents_write(&(df_latents){c->result, .origin = c->origin}, &writer);
     const df_status status =
         df_writer_save_as(&writer, call->options->save_latents, NULL, call->err);
     df_writer_free(&writer);
@@ -119,8 +189,10 @@ static df_status make_latents(df_clip *c)
     const df_call *call = &c->pipeline->call;
     const int64_t pixels = c->scene.width * c->scene.height * c->scene.frames;
     const bool raw = call->output && df_ends_with(call->output, ".safetensors");
-    DF_TRY(df_state_begin(&c->sampling.state, df_sampling_state_bytes(&c->request.target),
-                          raw ? 3 * pixels : pixels / MP4_PIXELS_PER_BYTE));
+    DF_TRY(df_state_check_room(&c->sampling.state, df_sampling_state_bytes(&c->request.target),
+                               raw ? 3 * pixels : pixels / MP4_PIXELS_PER_BYTE));
+    if (df_pipeline_leads(c->pipeline))
+        DF_TRY(df_clip_identify(c));
     DF_TRY(df_clip_allocate(c));
     DF_TRY(df_clip_run(c, DF_STAGE_TEXT, DF_STAGE_AUDIO));
     return call->options->save_latents ? save_latents(c) : DF_OK;
@@ -149,14 +221,16 @@ static df_status advise_decode(const df_clip *c, df_status status)
         add_option(&command, "--audio-vae", models->paths.audio_vae);
     if (strcmp(o->device, "auto") != 0)
         add_option(&command, "--device", o->device);
-    if (o->precision != DF_PRECISION_AUTO)
+    if (o->precision != DF_PRECISION_AUTO && !df_options_requantise(o))
         add_option(&command, "--precision", df_options_word(o, "precision").text);
     if (o->fusions != DF_FUSE_ALL)
         add_option(&command, "--fusion", df_fusions_text(o->fusions).text);
+    df_error_append(&command, "%s%s%s", o->embed_settings ? " --embed-settings" : "",
+                    o->overwrite ? " --overwrite" : "", o->allow_zeros ? " --allow-zeros" : "");
     add_option(&command, "--latents", latents);
     add_option(&command, "-o", call->output);
-    df_error_append(call->err, ". The latents are safe; add --resume, or finish with: %s",
-                    command.message);
+    df_error_append(call->err, ". The latents are safe; %s, or finish with: %s",
+                    df_state_way_on(state), command.message);
     return status == DF_BAD_INPUT ? DF_FAILED : status;
 }
 
@@ -166,18 +240,20 @@ df_status df_clip_generate(df_clip *c)
     DF_TRY(open_state(c));
     DF_TRY(df_plan_fit(c));
     DF_TRY(df_plan_read_inputs(c));
-    /* The settings sample the weights, which a dry run does only to check a state. */
-    if (!o->dry_run || o->resume)
-        DF_TRY(settle(c));
+    DF_TRY(settle(c));
+    if (c->is_done && !o->dry_run)
+        return report_done(c);
+    if (!c->is_done)
+        df_state_announce(&c->sampling.state);
     DF_TRY(df_plan_announce(c));
     if (o->dry_run)
         return DF_OK;
 
     DF_TRY(df_state_advise(&c->sampling.state, make_latents(c)));
-    const df_status status = df_clip_run(c, DF_STAGE_AUDIO, DF_STAGE_COUNT);
+    const df_status status = df_pipeline_explain(c->pipeline, decode_and_save(c));
     if (status != DF_OK)
         return advise_decode(c, status);
-    df_plan_report_outcome(c);
+    df_state_remove(&c->sampling.state);
     return DF_OK;
 }
 
@@ -194,10 +270,7 @@ static df_status make_one(df_pipeline *p, const char *folder, const char *prompt
         return df_out_of_memory(call->err);
     c->sink = sink;
     DF_TRY(df_clip_begin(c));
-    DF_TRY(df_clip_generate(c));
-    if (!call->options->dry_run)
-        df_state_remove(&c->sampling.state);
-    return DF_OK;
+    return df_clip_generate(c);
 }
 
 df_status df_clip_make(df_pipeline *p, const char *folder, const char *prompt, df_sink sink)
@@ -215,17 +288,20 @@ df_status df_clip_decode(df_clip *c, const df_latents *latents)
     const df_latent_size size = latents->media.size;
     c->first_stage = DF_STAGE_AUDIO;
     c->request.target = c->result = latents->media;
-    c->settings = latents->settings;
+    c->origin = latents->origin;
     c->scene.width = size.width * DF_PIXELS_PER_LATENT;
     c->scene.height = size.height * DF_PIXELS_PER_LATENT;
     c->scene.frames = size.frames == 1 ? 1 : size.frames / 5 * 17 + 5;
     df_models_report(&c->pipeline->models, NULL, c->pipeline->call.report);
+    DF_TRY(df_clip_lock_outputs(c));
     DF_TRY(df_plan_fit(c));
+    DF_TRY(df_clip_judge_outputs(c));
+    DF_TRY(share_verdict(c));
+    if (c->is_done && !c->pipeline->call.options->dry_run)
+        return report_done(c);
     DF_TRY(df_plan_announce(c));
     if (c->pipeline->call.options->dry_run)
         return DF_OK;
     DF_TRY(df_clip_allocate(c));
-    DF_TRY(df_clip_run(c, DF_STAGE_AUDIO, DF_STAGE_COUNT));
-    df_plan_report_outcome(c);
-    return DF_OK;
+    return decode_and_save(c);
 }

@@ -54,11 +54,31 @@ json_t *df_clip_settings_json(const df_clip *c)
         if (s->sounds[i].samples && !json_object_get(all, "audio_vae"))
             failed |= json_object_set_new(all, "audio_vae", fingerprint_json(c, DF_AUDIO_VAE));
     if (s->count)
-        failed |= json_object_set_new(all, "keyframes_or_references", inputs_json(s)) ||
+        failed |= json_object_set_new(all, DF_SETTINGS_INPUTS, inputs_json(s)) ||
                   json_object_set_new(all, "vae", fingerprint_json(c, DF_VIDEO_VAE));
     if (failed)
         json_decref(all);
     return failed ? NULL : all;
+}
+
+df_status df_clip_check_expected(const df_clip *c, const json_t *settings)
+{
+    const df_call *call = &c->pipeline->call;
+    df_text others = {""};
+    const char *key;
+    json_t *wanted;
+    json_object_foreach((json_t *)call->options->expected, key, wanted)
+    {
+        const json_t *found = json_object_get(settings, key);
+        if (!found || (json_is_string(wanted) && !json_equal(found, wanted)))
+            df_text_list_add(&others, key);
+    }
+    if (!others.text[0])
+        return DF_OK;
+    return df_bad_input(call->err,
+                        "--from %s: these are missing, or are not what it was made with: %s. Give "
+                        "each with its own option, which is then taken as it is",
+                        call->options->from, others.text);
 }
 
 json_t *df_clip_facts(const df_clip *c)

@@ -1,59 +1,45 @@
 /* Each stage of a clip, between its buffers. Ranks share the DiT and the video decoder; the first
  * does the rest alone. */
-#include <stdlib.h>
 #include <string.h>
 
 #include "base/cache.h"
 #include "base/host.h"
 #include "media/clip_writer.h"
-#include "options/identity.h"
 #include "pipeline/clip.h"
 #include "stages/audio/codec.h"
 #include "stages/text/encode.h"
 #include "stages/video/codec.h"
 
-/* Requantising and chunk sizes are choices about the DiT. */
-static df_options options_beside_dit(const df_clip *c)
-{
-    df_options options = *c->pipeline->call.options;
-    if (options.precision == DF_PRECISION_INT8 || options.precision == DF_PRECISION_FP8)
-        options.precision = DF_PRECISION_AUTO;
-    options.mlp_chunk = options.query_chunk = 0;
-    return options;
-}
-
 /* All that decides an encoder's result, but for its input. */
 static df_status encoder_key(const df_clip *c, df_encoder which, df_digest *out)
 {
     const df_pipeline *p = c->pipeline;
-    const df_options options = options_beside_dit(c);
-    json_t *identity = df_options_identity(&options, DF_CHANGES_ENCODING, 0);
-    char *text = json_dumps(identity, JSON_COMPACT);
-    json_decref(identity);
-    if (!text)
-        return df_out_of_memory(p->call.err);
-    *out = df_digest_add_text(df_digest_add_text(p->models.stamps[which], text),
-                              df_format("%s %s", df_version(), p->fresh_arithmetic.text).text);
-    free(text);
-    return DF_OK;
+    *out = df_models_add_config(&p->models, which, df_checkpoint_stamp(&p->models.files[which]));
+    *out =
+        df_digest_add_text(*out, df_format("%s %s", df_version(), p->fresh_arithmetic.text).text);
+    return df_clip_add_arithmetic(c, out);
 }
 
-static bool find_encoding(const df_stage_context *context, const char *what, df_digest key,
-                          float *out, int64_t count)
+static bool find_encoding(const df_pipeline *p, const char *what, df_digest key, float *out,
+                          int64_t count)
 {
-    const bool found = df_cache_read((df_cache_entry){DF_CACHE_ENCODING, key}, out, 4 * count);
+    const bool found = df_options_cache_encodings(p->call.options) &&
+                       df_cache_read((df_cache_entry){DF_CACHE_ENCODING, key}, out, 4 * count);
     if (found)
-        df_note(context->observer, DF_NOTE_INFO, "%s: using the cached encoding", what);
+        df_note(&p->observer, DF_NOTE_INFO, "%s: using the cached encoding", what);
     return found;
 }
 
-static void keep_encoding(const df_stage_context *context, df_digest key, const float *values,
-                          int64_t count)
+static df_status keep_encoding(const df_pipeline *p, df_digest key, const float *values,
+                               int64_t count)
 {
     df_error problem;
-    if (df_cache_write((df_cache_entry){DF_CACHE_ENCODING, key}, values, 4 * count, &problem) !=
-        DF_OK)
-        df_note(context->observer, DF_NOTE_INFO, "the encoding is not cached: %s", problem.message);
+    DF_TRY(df_pipeline_check_files(p));
+    if (df_options_cache_encodings(p->call.options) &&
+        df_cache_write((df_cache_entry){DF_CACHE_ENCODING, key}, values, 4 * count, &problem) !=
+            DF_OK)
+        df_note(&p->observer, DF_NOTE_INFO, "the encoding is not cached: %s", problem.message);
+    return DF_OK;
 }
 
 static df_status encode_prompt(df_clip *c, const df_stage_context *context)
@@ -68,11 +54,11 @@ static df_status encode_prompt(df_clip *c, const df_stage_context *context)
     key = df_digest_add(key, sequence->ids, sequence->count * (int64_t)sizeof *sequence->ids);
     for (int i = 0; i < c->scene.count; i++)
         key = df_pictures_digest(key, c->scene.shown[i].pictures);
-    const bool cached = find_encoding(context, "prompt", key, c->conditioning, count);
+    const bool cached = find_encoding(c->pipeline, "prompt", key, c->conditioning, count);
     if (!cached) {
         DF_TRY(
             df_encode_text(context, c->pipeline->models.text_encoder, sequence, c->conditioning));
-        keep_encoding(context, key, c->conditioning, count);
+        DF_TRY(keep_encoding(c->pipeline, key, c->conditioning, count));
     }
     df_json_set(c->pipeline->call.report, "prompt_cached", json_boolean(cached));
     return DF_OK;
@@ -112,26 +98,15 @@ static df_status encode_condition(df_clip *c, const df_stage_context *context, i
     if (context->plan_only)
         return run_encoder(c, context, i, stream);
 
-    const df_models *models = &c->pipeline->models;
     df_digest key;
     DF_TRY(encoder_key(c, video ? DF_VIDEO_VAE : DF_AUDIO_VAE, &key));
-    if (video) {
-        /* The statistics may come from a config file, which the stamp does not cover. */
-        key = df_digest_add(key, models->video_vae->means, sizeof models->video_vae->means);
-        key =
-            df_digest_add(key, models->video_vae->deviations, sizeof models->video_vae->deviations);
-        key = df_pictures_digest(key, df_scene_encoded_pictures(&c->scene, i));
-    } else {
-        key = df_digest_add(key, models->audio_vae->mean, sizeof models->audio_vae->mean);
-        key = df_digest_add(key, models->audio_vae->deviation, sizeof models->audio_vae->deviation);
-        key = df_sound_digest(key, c->scene.sounds[i]);
-    }
-    if (!find_encoding(context, df_format("%s of input %d", df_stream_name(stream), i + 1).text,
-                       key, out, count)) {
-        DF_TRY(run_encoder(c, context, i, stream));
-        keep_encoding(context, key, out, count);
-    }
-    return DF_OK;
+    key = video ? df_pictures_digest(key, df_scene_encoded_pictures(&c->scene, i))
+                : df_sound_digest(key, c->scene.sounds[i]);
+    if (find_encoding(c->pipeline, df_format("%s of input %d", df_stream_name(stream), i + 1).text,
+                      key, out, count))
+        return DF_OK;
+    DF_TRY(run_encoder(c, context, i, stream));
+    return keep_encoding(c->pipeline, key, out, count);
 }
 
 static df_status encode_conditions(df_clip *c, const df_stage_context *context)
@@ -191,7 +166,8 @@ static df_status open_destination(const df_clip *c, destination *to)
     const df_clip_info info = {
         c->scene.width,  c->scene.height,
         c->scene.frames, c->request.target.audio_length * DF_SAMPLES_PER_LATENT,
-        c->waveform,     c->settings};
+        c->waveform,     c->origin.settings,
+        c->label};
     if (call->output)
         DF_TRY(df_clip_file_open(call->output, df_clip_format_of(&info), &to->file, call->err));
     return !c->sink.begin || c->sink.begin(c->sink.user, &info) ? DF_OK
@@ -224,6 +200,8 @@ static df_status decode_video(df_clip *c, const df_stage_context *context)
     if (status == DF_OK)
         status =
             df_decode_video(context, p->models.video_vae, target->size, latents, give_frame, &to);
+    if (status == DF_OK && !context->plan_only)
+        status = df_state_check_files(&c->sampling.state, p);
     if (status == DF_OK && to.file)
         status = df_clip_file_finish(to.file, context->err);
     df_clip_file_close(to.file);
@@ -267,7 +245,7 @@ static df_status call_stage(df_clip *c, df_clip_stage stage, bool plan_only, df_
     context.fitted = estimate ? df_estimate_add : NULL;
     context.user = estimate;
     if (stage != DF_STAGE_DENOISE) {
-        const df_options options = options_beside_dit(c);
+        const df_options options = df_clip_options_beside_dit(c);
         const df_engine_options beside = df_options_engine(&options);
         context.engine.compile.precision = beside.compile.precision;
         memcpy(context.engine.fixed_chunks, beside.fixed_chunks, sizeof beside.fixed_chunks);

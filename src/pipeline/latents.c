@@ -36,8 +36,10 @@ void df_latents_write(const df_latents *latents, df_writer *writer)
                           latents->history[s].data);
     df_writer_metadata(writer, "ditfuse.format", state ? "state" : "latents");
     df_writer_metadata(writer, "ditfuse.format_version", df_format("%d", versions[state]).text);
-    if (latents->settings)
-        df_writer_metadata(writer, "settings", latents->settings);
+    if (latents->origin.settings)
+        df_writer_metadata(writer, "settings", latents->origin.settings);
+    if (latents->origin.sources)
+        df_writer_metadata(writer, "sources", latents->origin.sources);
     if (!state)
         return;
     df_writer_metadata(writer, "step", df_format("%d", latents->step).text);
@@ -84,7 +86,7 @@ static df_status read_state(const df_checkpoint *file, df_latents *out, df_error
         if (t && t->array.dtype == DF_F32)
             out->history[s] = t->array;
     }
-    if (out->step < 1 || out->step > out->steps || !out->settings || !saved ||
+    if (out->step < 1 || out->step > out->steps || !out->origin.settings || !saved ||
         strcmp(saved, checksum(out).text) != 0)
         return df_bad_input(err, "the saved state is damaged: it does not match its checksum");
     return DF_OK;
@@ -104,7 +106,8 @@ static df_status read_all(const df_checkpoint *file, df_latents *out, df_error *
     if (!df_checkpoint_find(file, "video"))
         return df_bad_input(err, "it is %s, but latents have the tensors video and audio",
                             df_part_description(df_identify(file).part));
-    *out = (df_latents){.settings = df_checkpoint_metadata(file, "settings")};
+    *out = (df_latents){.origin = {df_checkpoint_metadata(file, "settings"),
+                                   df_checkpoint_metadata(file, "sources")}};
     DF_TRY(read_media(file, &out->media, err));
     return state ? read_state(file, out, err) : DF_OK;
 }

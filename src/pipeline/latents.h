@@ -3,14 +3,15 @@
 #define DF_PIPELINE_LATENTS_H
 
 #include "models/dit/request.h"
+#include "pipeline/origin.h"
 
 #define DF_LATENTS_VERSION 1
 #define DF_STATE_VERSION 1
 
 typedef struct df_latents {
     df_media media;
-    int step, steps;      /* of a saved state: how many are done, of how many; else both 0 */
-    const char *settings; /* JSON text, or NULL */
+    int step, steps; /* of a saved state: how many are done, of how many; else both 0 */
+    df_origin origin;
     /* Of a state: the options that change only how a GPU rounds, as JSON text; NULL for the
      * defaults. */
     const char *rounding;

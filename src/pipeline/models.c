@@ -3,8 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
-#include "formats/fingerprint.h"
-#include "options/identity.h"
+#include "options/files.h"
 
 static df_status open_dit(df_models *m, const char *path, const df_options *options,
                           bool refiner_optional, const df_observer *observer, df_opened_dit **out,
@@ -33,9 +32,7 @@ df_status df_models_open_dit(df_models *m, const char *path, const df_options *o
 static df_status open_file(df_models *m, df_encoder which, const char *path,
                            const df_observer *observer, df_error *err)
 {
-    DF_TRY(df_checkpoint_open_needed(path, df_text_encoder_needs, observer, &m->files[which], err));
-    m->stamps[which] = df_checkpoint_stamp(&m->files[which]);
-    return DF_OK;
+    return df_checkpoint_open_needed(path, df_text_encoder_needs, observer, &m->files[which], err);
 }
 
 static df_status check_makes_clips(const df_dit *dit, df_error *err)
@@ -66,6 +63,11 @@ static df_status open_dit_and_text(df_models *m, const df_options *options,
     DF_TRY(open_file(m, DF_TEXT_ENCODER, m->paths.text_encoder, observer, err));
     DF_TRY(df_text_encoder_open(&m->files[DF_TEXT_ENCODER], observer, &m->arena, &m->text_encoder,
                                 err));
+    if (m->text_encoder->may_be_other && !options->text_only_llm)
+        return df_bad_input(err,
+                            "%s has no vision tower, so it may be the plain Qwen3, which gives a "
+                            "wrong clip. If it is Qwen3-VL's language model, pass --text-only-llm",
+                            m->paths.text_encoder);
     DF_TRY(df_tokenizer_open(m->paths.tokenizer, &m->tokenizer, err));
     return check_width(m, &m->dit->dit, err);
 }
@@ -88,6 +90,8 @@ df_status df_models_open(df_models *m, const char *folder, unsigned wanted,
         DF_TRY(open_file(m, DF_AUDIO_VAE, m->paths.audio_vae, observer, err));
         DF_TRY(df_audio_vae_open(&m->files[DF_AUDIO_VAE], observer, &m->arena, &m->audio_vae, err));
     }
+    for (df_encoder i = 0; i < DF_ENCODER_COUNT; i++)
+        DF_TRY(df_admit_weights(&m->files[i], options, err));
 
     bool synthetic = m->dit && df_checkpoint_metadata(&m->dit->file, "ditfuse.synthetic");
     for (df_encoder i = 0; i < DF_ENCODER_COUNT; i++)
@@ -148,6 +152,33 @@ df_status df_models_protect(const df_models *m, const df_options *options, const
     for (df_encoder i = 0; i < DF_ENCODER_COUNT; i++)
         DF_TRY(df_options_protect_checkpoint(options, output, &m->files[i], err));
     return df_options_protect(options, output, m->paths.tokenizer, err);
+}
+
+df_status df_models_check_unchanged(const df_models *m, df_error *err)
+{
+    const df_opened_dit *const dits[] = {m->dit,
+                                         m->reference_dit == m->dit ? NULL : m->reference_dit};
+    for (size_t i = 0; i < DF_COUNT(dits); i++)
+        if (dits[i])
+            DF_TRY(df_opened_dit_check_unchanged(dits[i], err));
+    for (df_encoder i = 0; i < DF_ENCODER_COUNT; i++)
+        DF_TRY(df_checkpoint_check_unchanged(&m->files[i], err));
+    return DF_OK;
+}
+
+df_digest df_models_add_config(const df_models *m, df_encoder which, df_digest digest)
+{
+    const df_video_vae *video = m->video_vae;
+    const df_audio_vae *audio = m->audio_vae;
+    if (which == DF_TEXT_ENCODER && m->text_encoder)
+        return df_text_encoder_add_config(m->text_encoder, digest);
+    if (which == DF_VIDEO_VAE && video)
+        return df_digest_add(df_digest_add(digest, video->means, sizeof video->means),
+                             video->deviations, sizeof video->deviations);
+    if (which == DF_AUDIO_VAE && audio)
+        return df_digest_add(df_digest_add(digest, audio->mean, sizeof audio->mean),
+                             audio->deviation, sizeof audio->deviation);
+    return digest;
 }
 
 void df_models_report(const df_models *m, const df_opened_dit *dit, json_t *report)

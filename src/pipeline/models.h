@@ -1,8 +1,9 @@
-/* The parts of H3 that a pipeline has opened. Only their headers are read, and a DiT's first
- * qkv_proj. */
+/* The parts of H3 that a pipeline has opened. Only their headers and samples of their weights are
+ * read. */
 #ifndef DF_PIPELINE_MODELS_H
 #define DF_PIPELINE_MODELS_H
 
+#include "formats/fingerprint.h"
 #include "models/audio/vae.h"
 #include "models/text/encoder.h"
 #include "models/video/vae.h"
@@ -21,7 +22,6 @@ typedef struct df_models {
     const char *folder; /* may be NULL */
     df_model_paths paths;
     df_checkpoint files[DF_ENCODER_COUNT];
-    df_digest stamps[DF_ENCODER_COUNT]; /* as they were opened; a path may lead elsewhere by now */
     df_tokenizer *tokenizer;
     df_text_encoder *text_encoder;
     df_video_vae *video_vae;
@@ -47,6 +47,10 @@ void df_models_close(df_models *models);
 /* Refuses if an output would replace one of their files. */
 df_status df_models_protect(const df_models *models, const df_options *options, const char *output,
                             df_error *err);
+/* As df_checkpoint_check_unchanged, for all of them. */
+df_status df_models_check_unchanged(const df_models *models, df_error *err);
+/* Adds what a part may have taken from a config file, which no digest of its checkpoint covers. */
+df_digest df_models_add_config(const df_models *models, df_encoder which, df_digest digest);
 /* Adds `files`, with `dit` as the one in use; that may be NULL. */
 void df_models_report(const df_models *models, const df_opened_dit *dit, json_t *report);
 int64_t df_models_heap_bytes(const df_models *models);

@@ -4,8 +4,27 @@
 #include <string.h>
 
 #include "formats/fingerprint.h"
+#include "formats/gaps.h"
 #include "models/text/encoder.h"
-#include "options/identity.h"
+#include "options/files.h"
+
+df_status df_admit_weights(const df_checkpoint *file, const df_options *options, df_error *err)
+{
+    if (!options->allow_zeros)
+        DF_TRY(df_gaps_check_quickly(file, err));
+    (void)df_checkpoint_fingerprint(file);
+    return DF_OK;
+}
+
+static df_status admit_heads(const char *path, const df_options *options, df_error *err)
+{
+    df_checkpoint file;
+    df_status status = df_checkpoint_open(path, NULL, &file, err);
+    if (status == DF_OK)
+        status = df_admit_weights(&file, options, err);
+    df_checkpoint_close(&file);
+    return status;
+}
 
 static df_text formats_text(const df_dit *dit)
 {
@@ -53,6 +72,7 @@ static df_status open_loras(df_opened_dit *d, const df_options *o, const df_obse
         lora->choice = o->loras[d->lora_count++];
         lora->choice.alpha = lora->choice.alpha != 0 ? lora->choice.alpha : o->lora_alpha;
         DF_TRY(df_checkpoint_open(lora->choice.path, observer, &lora->file, err));
+        DF_TRY(df_admit_weights(&lora->file, o, err));
         DF_TRY(df_attach_lora(&d->dit, lora, o, observer, &d->arena, err));
     }
     return DF_OK;
@@ -89,6 +109,9 @@ df_status df_opened_dit_open(const char *path, const df_options *options, bool r
         return df_out_of_memory(err);
     DF_TRY(df_checkpoint_open_needed(own_path, df_text_encoder_needs, observer, &out->file, err));
     DF_TRY(df_dit_bind(&out->file, binding, observer, &out->arena, &out->dit, err));
+    DF_TRY(df_admit_weights(&out->file, options, err));
+    if (dit->heads.file)
+        DF_TRY(admit_heads(dit->heads.file, options, err));
     if (!options->trace) /* a replay reads no other block */
         DF_TRY(check_guessed_order(dit, err));
     df_note(observer, DF_NOTE_INFO,
@@ -148,6 +171,13 @@ df_status df_opened_dit_protect(const df_opened_dit *d, const df_options *option
         DF_TRY(df_options_protect_checkpoint(options, output, &d->loras[i].file, err));
     DF_TRY(df_options_protect(options, output, d->dit.heads.file, err));
     return df_options_protect_checkpoint(options, output, &d->file, err);
+}
+
+df_status df_opened_dit_check_unchanged(const df_opened_dit *d, df_error *err)
+{
+    for (int i = 0; i < d->lora_count; i++)
+        DF_TRY(df_checkpoint_check_unchanged(&d->loras[i].file, err));
+    return df_checkpoint_check_unchanged(&d->file, err);
 }
 
 void df_opened_dit_report(const df_opened_dit *d, json_t *report)

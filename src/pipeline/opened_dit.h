@@ -17,6 +17,10 @@ typedef struct df_opened_dit {
     } loras[DF_MAX_LORAS];
 } df_opened_dit;
 
+/* For every file of weights, once it is open: refuses an unfinished download, and takes the
+ * fingerprint that later checks compare with. */
+df_status df_admit_weights(const df_checkpoint *file, const df_options *options, df_error *err);
+
 /* Says what it found. Close `out` after a failure too. */
 df_status df_opened_dit_open(const char *path, const df_options *options, bool refiner_optional,
                              const df_observer *observer, df_opened_dit *out, df_error *err);
@@ -34,6 +38,7 @@ df_status df_opened_dit_follow(const df_opened_dit *opened, df_options *options,
 /* Refuses if an output would replace one of its files. */
 df_status df_opened_dit_protect(const df_opened_dit *opened, const df_options *options,
                                 const char *output, df_error *err);
+df_status df_opened_dit_check_unchanged(const df_opened_dit *opened, df_error *err);
 /* Adds `model`, and any `loras`. */
 void df_opened_dit_report(const df_opened_dit *opened, json_t *report);
 /* What tells its LoRAs and their scales from others. */

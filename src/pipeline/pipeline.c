@@ -2,8 +2,10 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "base/host.h"
+#include "options/files.h"
 #include "options/identity.h"
 #include "pipeline/ranks.h"
 #include "pipeline/report.h"
@@ -88,9 +90,32 @@ void df_pipeline_leave(df_pipeline *p)
     df_lock_release(&p->lock);
 }
 
+static df_status check_files(const df_pipeline *p, df_error *err)
+{
+    for (int i = 0; i < p->input_count; i++)
+        DF_TRY(df_checkpoint_check_unchanged(&p->inputs[i], err));
+    return df_models_check_unchanged(&p->models, err);
+}
+
+df_status df_pipeline_check_files(const df_pipeline *p)
+{
+    return check_files(p, p->call.err);
+}
+
+df_status df_pipeline_explain(const df_pipeline *p, df_status status)
+{
+    df_error cause = {""};
+    if (status == DF_OK || status == DF_CANCELLED || check_files(p, &cause) == DF_OK)
+        return status;
+    if (p->call.err && !strstr(p->call.err->message, cause.message))
+        df_error_copy(p->call.err, &cause);
+    return DF_FAILED;
+}
+
 static df_status begin(df_pipeline *p)
 {
     const df_call *call = &p->call;
+    df_mappings_guard();
     DF_TRY(df_ranks_join(p));
     DF_TRY(df_options_check_attention(call->options, call->err));
     return df_options_check_files(call->options, call->output, call->err);
@@ -104,7 +129,11 @@ df_status df_pipeline_call(df_pipeline *p, df_call call, char **report,
     char *text = NULL;
     df_status status = begin(p);
     if (status == DF_OK)
-        status = work(p, user);
+        status = df_pipeline_explain(p, work(p, user));
+    /* A task with an output has checked before it saved that. Of the others, the report is the
+     * result. */
+    if (status == DF_OK && !call.output && (report || call.options->json))
+        status = df_pipeline_check_files(p);
     if ((status == DF_OK || status == DF_CHECK_FAILED) && (report || call.options->json)) {
         const df_status delivery = df_report_deliver(p, &text);
         status = delivery == DF_OK ? status : delivery;

@@ -41,6 +41,8 @@ struct df_pipeline {
     df_observer observer; /* passes on to the call's; all that outlives a call holds this one */
 
     df_models models;
+    const df_checkpoint *inputs; /* a task's other files of tensors, open or closed */
+    int input_count;
     df_device *device;
     df_text fresh_arithmetic; /* df_device_arithmetic, before any attention mode was used */
     df_read_ahead *reader;
@@ -74,6 +76,18 @@ void df_pipeline_leave(df_pipeline *pipeline);
 static inline bool df_pipeline_leads(const df_pipeline *pipeline)
 {
     return df_team_rank(pipeline->team) == 0;
+}
+
+/* Fails if a model or an input has changed since it was opened. Call it before keeping anything
+ * that was computed from them. */
+df_status df_pipeline_check_files(const df_pipeline *pipeline);
+/* Passes on `status`, unless it is a failure and that check fails too, which is then its cause. */
+df_status df_pipeline_explain(const df_pipeline *pipeline, df_status status);
+/* How this call reads a whole file for its digest. */
+static inline df_reading df_pipeline_reading(const df_pipeline *pipeline)
+{
+    const df_options *o = pipeline->call.options;
+    return (df_reading){(int)o->threads, o->allow_zeros, &pipeline->observer};
 }
 
 /* Opens the device unless it is open, waits for its turn, finds the budgets and opens `stage`. With

@@ -5,6 +5,7 @@
 
 #include "base/host.h"
 #include "formats/fingerprint.h"
+#include "options/files.h"
 #include "options/identity.h"
 
 static const char *drop(void *user, const char *path)
@@ -85,31 +86,47 @@ df_status df_ranks_compare(df_pipeline *p, json_t *facts)
     return status;
 }
 
-static void add_file(json_t *facts, const char *key, const df_checkpoint *file)
+static df_status add_file(const df_pipeline *p, const char *key, const df_checkpoint *file,
+                          json_t *facts)
 {
-    const df_digest digest = df_checkpoint_fingerprint(file);
+    df_digest digest = df_checkpoint_fingerprint(file);
+    if (!p->call.options->dry_run)
+        DF_TRY(df_checkpoint_contents(file, df_pipeline_reading(p), &digest, p->call.err));
     json_object_set_new(facts, key, json_string(df_digest_text(&digest).text));
+    return DF_OK;
+}
+
+static df_status add_files(const df_pipeline *p, const df_checkpoint *input, json_t *facts)
+{
+    const df_models *m = &p->models;
+    const df_opened_dit *dit = p->call.options->reference_count ? m->reference_dit : m->dit;
+    if (dit) {
+        DF_TRY(add_file(p, "its diffusion model", &dit->file, facts));
+        json_object_set_new(facts, "its LoRAs", df_opened_dit_lora_digest(dit));
+    }
+    if (input) { /* whose zeros may be meant, and whose metadata may differ */
+        const df_digest digest = df_checkpoint_fingerprint(input);
+        json_object_set_new(facts, "its request or latents",
+                            json_string(df_digest_text(&digest).text));
+    }
+    DF_TRY(add_file(p, "its text encoder", &m->files[DF_TEXT_ENCODER], facts));
+    DF_TRY(add_file(p, "its video VAE", &m->files[DF_VIDEO_VAE], facts));
+    return add_file(p, "its audio VAE", &m->files[DF_AUDIO_VAE], facts);
 }
 
 /* Paths may differ from one machine to the next, so what they lead to is compared instead. */
 df_status df_ranks_connect(df_pipeline *p, const df_checkpoint *input)
 {
     const df_options *o = p->call.options;
-    const df_models *m = &p->models;
-    const df_opened_dit *dit = o->reference_count ? m->reference_dit : m->dit;
     json_t *facts =
         json_pack("{s:s, s:s, s:s}", "its version of ditfuse", df_version(), "its command",
                   df_task_name(o->task), "its kind of device", p->device->backend->name);
     json_object_update_new(facts, df_options_shared_by_ranks(o));
-    if (dit) {
-        add_file(facts, "its diffusion model", &dit->file);
-        json_object_set_new(facts, "its LoRAs", df_opened_dit_lora_digest(dit));
+    const df_status status = add_files(p, input, facts);
+    if (status != DF_OK) {
+        json_decref(facts);
+        return status;
     }
-    if (input)
-        add_file(facts, "its request or latents", input);
-    add_file(facts, "its text encoder", &m->files[DF_TEXT_ENCODER]);
-    add_file(facts, "its video VAE", &m->files[DF_VIDEO_VAE]);
-    add_file(facts, "its audio VAE", &m->files[DF_AUDIO_VAE]);
     DF_TRY(df_ranks_compare(p, facts));
     return p->device->team ? DF_OK : df_device_connect(p->device, p->team, p->call.err);
 }

@@ -18,7 +18,7 @@ static json_t *sigmas_json(const df_sigmas *sigmas, df_stream stream)
 df_status df_sampling_plan(df_pipeline *p, const df_dit *dit, const df_request *request,
                            df_sampling *s)
 {
-    s->trace = (df_trace){.report = p->call.report};
+    s->trace = (df_trace){p};
     const df_denoiser_setup setup = {
         p->call.options,  &p->kernels,         dit,
         request,          .add = df_trace_add, .between = df_trace_between_blocks,
@@ -44,6 +44,22 @@ json_t *df_sampling_settings(const df_pipeline *p, const df_opened_dit *opened)
                             json_string(df_digest_text(&dit->heads.digest).text));
     df_chosen_describe(&p->kernels, p->device, true, settings);
     return settings;
+}
+
+df_status df_sampling_add_digests(const df_pipeline *p, const df_opened_dit *opened,
+                                  json_t *digests)
+{
+    df_error *err = p->call.err;
+    df_digest model, loras = {{0}};
+    DF_TRY(df_checkpoint_contents(&opened->file, df_pipeline_reading(p), &model, err));
+    for (int i = 0; i < opened->lora_count; i++) {
+        df_digest lora;
+        DF_TRY(df_checkpoint_contents(&opened->loras[i].file, df_pipeline_reading(p), &lora, err));
+        loras = df_digest_add(loras, &lora, sizeof lora);
+    }
+    json_t *both = json_pack("{s:s, s:s*}", "diffusion_model", df_digest_text(&model).text, "lora",
+                             opened->lora_count ? df_digest_text(&loras).text : NULL);
+    return json_object_update_new(digests, both) == 0 ? DF_OK : df_out_of_memory(err);
 }
 
 int64_t df_sampling_state_bytes(const df_media *target)
@@ -139,7 +155,7 @@ df_status df_sample(df_pipeline *p, df_sampling *s, df_request *request, df_medi
     const double start = df_host_seconds();
     for (int step = first; step < steps; step++) {
         DF_TRY(df_denoiser_step(d, step));
-        df_state_save(&s->state, current(d, step + 1));
+        DF_TRY(df_state_save(&s->state, current(d, step + 1)));
     }
     report(d, first, df_host_seconds() - start, p->call.report);
     df_report_summarise_stage(p);

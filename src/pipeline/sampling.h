@@ -18,6 +18,9 @@ df_status df_sampling_plan(df_pipeline *pipeline, const df_dit *dit, const df_re
 /* The model, the options and the kernels that decide the sampler's result. Tuned plans are among
  * them only once the denoiser is planned. NULL if there is no memory. */
 json_t *df_sampling_settings(const df_pipeline *pipeline, const df_opened_dit *opened);
+/* Adds the digests of every byte of the DiT and of its LoRAs, for the sources. */
+df_status df_sampling_add_digests(const df_pipeline *pipeline, const df_opened_dit *opened,
+                                  json_t *digests);
 /* The most that a saved state of this target takes. */
 int64_t df_sampling_state_bytes(const df_media *target);
 

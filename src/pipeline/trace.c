@@ -125,7 +125,7 @@ df_status df_trace_check_resume(const df_trace *t, int first)
     if (!df_path_exists(o->save_trace))
         return df_bad_input(err,
                             "--trace-step is %" PRId64 ", but the run resumes at step %d; trace a "
-                            "later step, or start again without --resume",
+                            "later step, or start again with --restart",
                             o->trace_step, first);
     df_note(t->denoiser->stage->context.observer, DF_NOTE_WARNING,
             "the step to trace was taken before the run resumed, so %s is left as it is",
@@ -182,6 +182,7 @@ static df_status save(const df_trace *t, json_t *metadata)
 {
     const df_denoiser *d = t->denoiser;
     df_writer writer = {0};
+    DF_TRY(df_pipeline_check_files(t->pipeline));
     const char *key;
     json_t *value;
     json_object_foreach(metadata, key, value)
@@ -214,7 +215,7 @@ static df_status finish(df_trace *t, int block)
     DF_TRY(status);
     df_note(context->observer, DF_NOTE_INFO, "trace: wrote block %d at step %d to %s", block,
             d->step, path);
-    df_json_set(t->report, "trace", df_json_text(path));
+    df_json_set(t->pipeline->call.report, "trace", df_json_text(path));
     return DF_OK;
 }
 

@@ -4,7 +4,7 @@
 #define DF_PIPELINE_TRACE_H
 
 #include "base/hash.h"
-#include "stages/denoise/denoiser.h"
+#include "pipeline/pipeline.h"
 
 #define DF_TRACE_VERSION 1
 /* The output is hashed in groups of this many rows, and the last row of each is kept. */
@@ -31,7 +31,7 @@ typedef struct df_trace_tensor {
 
 /* A trace that is being written. Its maker sets `report`. */
 typedef struct df_trace {
-    json_t *report;
+    const df_pipeline *pipeline;
     df_denoiser *denoiser;
     void *tensors[DF_TRACE_TENSORS];
     float *group; /* [DF_TRACE_GROUP, D] */

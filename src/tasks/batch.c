@@ -1,6 +1,6 @@
-/* All that can be refused is checked before the first clip: every name, and the plan for the
- * longest prompt. Prompts are encoded together, into the disk cache, where each clip then finds its
- * own. */
+/* All that can be refused is checked before the first clip: every name, what is at each, and the
+ * plan for the longest prompt. Prompts are encoded together, into the disk cache, where each clip
+ * then finds its own. */
 #include "tasks/batch.h"
 
 #include <inttypes.h>
@@ -8,15 +8,14 @@
 #include <string.h>
 
 #include "base/cache.h"
-#include "formats/fingerprint.h"
 #include "media/prompt_file.h"
-#include "options/identity.h"
+#include "options/files.h"
 #include "pipeline/plan/plan.h"
 #include "pipeline/ranks.h"
 #include "pipeline/seed.h"
-#include "tasks/batch_record.h"
+#include "tasks/batch_seed.h"
 
-#define BYTES_PER_CLIP (4 * DF_KIB) /* of host memory, in the report and the record */
+#define BYTES_PER_CLIP (4 * DF_KIB) /* of host memory, in the report */
 
 typedef struct prompt {
     const char *text;
@@ -30,13 +29,12 @@ typedef struct batch {
     df_scene scene;
     prompt *prompts;
     int prompt_count, each, total; /* `each` prompt has so many of the `total` clips */
-    df_digest shared;              /* of the settings that all clips have */
-    df_digest decoders;
-    df_batch_record record;
-    bool *finished; /* by clip: in an earlier run */
-    int encoded;    /* prompts before this one need no encoding */
-    json_t *clips;  /* the report's */
-    df_arena names; /* of the current clip's files */
+    const char *record;            /* the file with a random seed; may be NULL */
+    df_output_lock lock;           /* of that */
+    bool *finished;                /* by clip: in an earlier run */
+    int encoded;                   /* prompts before this one need no encoding */
+    json_t *clips;                 /* the report's */
+    df_arena names;                /* of the current clip's files */
 } batch;
 
 static df_status split_lines(batch *b, char *text)
@@ -156,7 +154,7 @@ static df_status list_clips(batch *b)
         DF_TRY(turn_to(b, i));
         DF_TRY(df_options_check_files(&job->options, p->call.output, job->err));
         DF_TRY(df_models_protect(&p->models, &job->options, p->call.output, job->err));
-        DF_TRY(df_job_protect(job, b->record.path));
+        DF_TRY(df_job_protect(job, b->record));
         if (json_array_append_new(b->clips,
                                   json_pack("{s:o*, s:o, s:s}", "output",
                                             p->call.output ? df_json_text(p->call.output) : NULL,
@@ -167,31 +165,11 @@ static df_status list_clips(batch *b)
     return DF_OK;
 }
 
-static df_status digest_shared_settings(batch *b, const df_clip *clip)
-{
-    static const char *const others[] = {"prompt", "tokens", "seed", DF_SETTINGS_NOTES};
-    json_t *settings = df_clip_settings_json(clip);
-    for (size_t i = 0; i < DF_COUNT(others); i++)
-        json_object_del(settings, others[i]);
-    char *text = json_dumps(settings, JSON_COMPACT);
-    json_decref(settings);
-    if (!text)
-        return df_out_of_memory(b->job->err);
-    b->shared = df_digest_add_text((df_digest){{0}}, text);
-    free(text);
-    for (df_encoder vae = DF_VIDEO_VAE; vae <= DF_AUDIO_VAE; vae++) {
-        const df_digest file = df_checkpoint_fingerprint(&clip->pipeline->models.files[vae]);
-        b->decoders = df_digest_add(b->decoders, &file, sizeof file);
-    }
-    return DF_OK;
-}
-
 static df_status plan_longest(batch *b, df_clip *clip, int index)
 {
+    (void)b;
     (void)index;
     DF_TRY(df_clip_begin(clip));
-    if (!b->unnumbered.dry_run) /* which reads no weights */
-        DF_TRY(digest_shared_settings(b, clip));
     DF_TRY(df_plan_fit(clip));
     return df_plan_announce(clip);
 }
@@ -234,65 +212,6 @@ static df_status plan(batch *b)
     return with_clip(b, longest * b->each, plan_longest);
 }
 
-static const char *digest_file(void *user, const char *path)
-{
-    df_digest *digest = user;
-    df_mapping file = {0};
-    if (!df_path_is_special(path) && df_mapping_open(path, &file, NULL) == DF_OK)
-        *digest = df_digest_add(*digest, file.data, file.size);
-    else
-        *digest = df_digest_add_text(*digest, "");
-    df_mapping_close(&file);
-    return path;
-}
-
-/* Of the current clip, which is number `index`, with its files as they are now. */
-static df_finished_clip describe(const batch *b, int index)
-{
-    const df_digest *ids = &b->prompts[index / b->each].ids;
-    df_options options = b->job->options;
-    const df_digest settings = df_digest_add(df_digest_add(b->shared, ids, sizeof *ids),
-                                             &options.seed, sizeof options.seed);
-    df_digest files = b->decoders;
-    options.json = b->job->pipeline.call.output; /* the clip counts, and the report does not */
-    df_options_change_outputs(&options, digest_file, &files);
-    return (df_finished_clip){df_digest_text(&settings), df_digest_text(&files)};
-}
-
-/* Finds what an earlier run of the command has finished, and is still as it left it. */
-static df_status look_back(batch *b)
-{
-    df_job *job = b->job;
-    int kept = 0, different = 0;
-    for (int i = 0; i < b->total; i++) {
-        const df_finished_clip then = df_batch_record_find(&b->record, i + 1);
-        if (!then.settings.text[0])
-            continue;
-        DF_TRY(turn_to(b, i));
-        const df_finished_clip now = describe(b, i);
-        const bool alike = strcmp(then.settings.text, now.settings.text) == 0;
-        b->finished[i] = alike && strcmp(then.files.text, now.files.text) == 0;
-        kept += b->finished[i];
-        different += !alike;
-    }
-    if (different && b->unnumbered.resume)
-        return df_bad_input(
-            job->err,
-            "cannot resume: by %s, %d of the clips had another prompt, seed, model or options. "
-            "Give the same ones, or leave out --resume to make those anew",
-            b->record.path, different);
-    if (different)
-        df_note(
-            job->observer, DF_NOTE_WARNING,
-            "an interrupted batch had other settings for %d of these clips, so they are made anew",
-            different);
-    if (kept)
-        df_note(job->observer, DF_NOTE_INFO, "%d of the %d clips were finished before", kept,
-                b->total);
-    return df_team_broadcast(job->pipeline.team, b->finished,
-                             b->total * (int64_t)sizeof *b->finished, job->err);
-}
-
 /* Runs `work` with a report of its own, and passes on some of that to the clip's entry. */
 static df_status apart(batch *b, int index, df_status (*work)(batch *b, df_clip *clip, int index))
 {
@@ -310,6 +229,29 @@ static df_status apart(batch *b, int index, df_status (*work)(batch *b, df_clip 
     return status;
 }
 
+static df_status survey(batch *b, df_clip *clip, int index)
+{
+    clip->follows_another = true;
+    DF_TRY(df_clip_begin(clip));
+    DF_TRY(df_clip_survey(clip));
+    b->finished[index] = clip->is_done;
+    return DF_OK;
+}
+
+/* Finds what an earlier run of the command has finished, and refuses to replace other work. */
+static df_status look_back(batch *b)
+{
+    int kept = 0;
+    for (int i = 0; i < b->total; i++) {
+        DF_TRY_IN(apart(b, i, survey), b->job->err, "clip %d of %d", i + 1, b->total);
+        kept += b->finished[i];
+    }
+    if (kept)
+        df_note(b->job->observer, DF_NOTE_INFO, "%d of the %d clips were finished before", kept,
+                b->total);
+    return DF_OK;
+}
+
 static df_status encode(batch *b, df_clip *clip, int index)
 {
     df_note(b->job->observer, DF_NOTE_INFO, "prompt %d of %d", index / b->each + 1,
@@ -325,7 +267,8 @@ static df_status encode_ahead(batch *b, int index)
 {
     df_pipeline *p = &b->job->pipeline;
     char folder[PATH_MAX];
-    if (index / b->each < b->encoded || b->prompt_count == 1)
+    if (index / b->each < b->encoded || b->prompt_count == 1 ||
+        !df_options_cache_encodings(&b->unnumbered))
         return DF_OK;
     int64_t room = df_cache_folder(DF_CACHE_ENCODING, folder, NULL) == DF_OK
                        ? df_cache_limit(DF_CACHE_ENCODING) / 2
@@ -350,13 +293,7 @@ static df_status make(batch *b, df_clip *clip, int index)
             output ? output : "", job->options.seed);
     clip->follows_another = true;
     DF_TRY(df_clip_begin(clip));
-    job->options.resume |= output && df_state_matches(&job->pipeline, df_clip_settings_json(clip));
-    DF_TRY(df_team_broadcast(job->pipeline.team, &job->options.resume, sizeof(bool), job->err));
-    DF_TRY(df_clip_generate(clip));
-    const df_finished_clip finished = describe(b, index);
-    DF_TRY(df_batch_record_add(&b->record, index + 1, &finished, job->err));
-    df_state_remove(&clip->sampling.state);
-    return DF_OK;
+    return df_clip_generate(clip);
 }
 
 static df_status make_all(batch *b)
@@ -370,34 +307,47 @@ static df_status make_all(batch *b)
         DF_TRY(encode_ahead(b, i));
         DF_TRY_IN(apart(b, i, make), b->job->err, "clip %d of %d", i + 1, b->total);
     }
-    df_batch_record_remove(&b->record);
     return DF_OK;
+}
+
+/* Gives the seed that an unfinished run of the command drew, if there is one. */
+static df_status open_record(batch *b, df_text *seed)
+{
+    df_job *job = b->job;
+    const df_options *o = &job->options;
+    if (!o->random_seed || !job->pipeline.call.output)
+        return DF_OK;
+    b->record = df_arena_printf(&job->arena, "%s.batch.json", job->output);
+    if (!b->record)
+        return df_out_of_memory(job->err);
+    if (!o->dry_run)
+        DF_TRY(df_output_lock_take(b->record, &b->lock, job->err));
+    return o->restart ? DF_OK : df_batch_seed_read(b->record, seed, job->err);
 }
 
 static df_status run(batch *b)
 {
     df_job *job = b->job;
     df_pipeline *p = &job->pipeline;
+    df_text seed = {""};
     DF_TRY(df_clip_check_output(p, false));
     DF_TRY(read_prompts(b));
     DF_TRY(count_clips(b));
-    if (p->call.output) {
-        const char *path = df_arena_printf(&job->arena, "%s.batch.json", job->output);
-        DF_TRY(path ? df_batch_record_open(path, &b->record, job->err)
-                    : df_out_of_memory(job->err));
-    }
+    DF_TRY(open_record(b, &seed));
     p->keeps_weights = true;
     DF_TRY(df_clip_set_up(p, job->paths[0], b->prompts[0].text, &job->arena, &b->scene));
-    const bool random = job->options.random_seed;
-    DF_TRY(df_choose_seed(p, df_batch_record_seed(&b->record)));
+    DF_TRY(df_choose_seed(p, seed));
     b->unnumbered = job->options;
     DF_TRY(plan(b));
+    DF_TRY(look_back(b));
     if (b->unnumbered.dry_run)
         return DF_OK;
-    DF_TRY(look_back(b));
-    if (random)
-        DF_TRY(df_batch_record_set_seed(&b->record, b->unnumbered.seed, job->err));
-    return make_all(b);
+    if (b->record)
+        DF_TRY(df_batch_seed_save(b->record, b->unnumbered.seed, job->err));
+    DF_TRY(make_all(b));
+    if (b->record)
+        (void)df_path_remove(b->record, NULL);
+    return DF_OK;
 }
 
 df_status df_batch_run(df_job *job)
@@ -411,7 +361,7 @@ df_status df_batch_run(df_job *job)
     job->options = b->unnumbered;
     job->pipeline.call.output = NULL; /* its name is about to go */
     json_decref(b->clips);
-    df_batch_record_close(&b->record);
+    df_output_lock_release(&b->lock);
     df_arena_free(&b->names);
     return status;
 }

@@ -12,9 +12,10 @@ static df_status read_latents(df_job *job, df_latents *out)
     DF_TRY(df_job_open(job, LATENTS));
     DF_TRY(df_latents_read(&job->inputs[LATENTS], out, job->err));
     if (out->step < out->steps)
-        return df_bad_input(job->err,
-                            "%s is a run that stopped after step %d of %d; finish it with --resume",
-                            job->paths[LATENTS], out->step, out->steps);
+        return df_bad_input(
+            job->err,
+            "%s is a run that stopped after step %d of %d; finish it by running its command again",
+            job->paths[LATENTS], out->step, out->steps);
     return DF_OK;
 }
 
@@ -22,8 +23,16 @@ static df_status decode(df_job *job)
 {
     df_pipeline *p = &job->pipeline;
     df_latents latents;
+    if (df_options_requantise(&job->options))
+        return df_bad_input(job->err,
+                            "--precision %s requantises the DiT, which decode does not run; give "
+                            "auto, f32, native or bf16",
+                            df_options_word(&job->options, "precision").text);
     DF_TRY(df_clip_check_output(p, false));
     DF_TRY(read_latents(job, &latents));
+    if (!latents.origin.settings)
+        DF_TRY(df_options_refuse(&job->options, "embed-settings",
+                                 "to latents that hold no settings", job->err));
     DF_TRY(df_models_open(&p->models, job->paths[FOLDER],
                           DF_WANT_VIDEO | (latents.media.audio_length ? DF_WANT_AUDIO : 0),
                           &job->options, job->observer, job->err));

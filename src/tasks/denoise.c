@@ -20,14 +20,29 @@ static json_t *settings(const df_job *job)
     return all;
 }
 
+static df_status settle(df_job *job, df_saved_state *state)
+{
+    DF_TRY(df_state_set_settings(state, settings(job)));
+    DF_TRY(df_state_check(state, job->err)); /* what needs no reading of the whole model, first */
+    json_t *digests = json_object();
+    const df_status status =
+        df_sampling_add_digests(&job->pipeline, job->pipeline.models.dit, digests);
+    DF_TRY(df_state_set_sources(state, json_pack("{s:o}", DF_SOURCES_DIGESTS, digests)));
+    DF_TRY(status);
+    DF_TRY(df_state_check(state, job->err));
+    df_state_announce(state);
+    return DF_OK;
+}
+
 static df_status sample_and_save(df_job *job, df_sampling *sampling, df_request *request)
 {
     const int64_t bytes = df_sampling_state_bytes(&request->target);
     df_saved_state *state = &sampling->state;
     df_latents result = {0};
     DF_TRY(df_state_open(&job->pipeline, state));
-    DF_TRY(df_state_settle(state, settings(job)));
-    DF_TRY(df_state_begin(state, bytes, bytes / 2));
+    if (df_pipeline_leads(&job->pipeline))
+        DF_TRY(settle(job, state));
+    DF_TRY(df_state_check_room(state, bytes, bytes / 2));
     DF_TRY(df_sample(&job->pipeline, sampling, request, &result.media));
 
     /* The metadata holds nothing that depends on threads, budget or time: equal results are equal
@@ -57,9 +72,13 @@ static df_status denoise(df_job *job)
     DF_TRY(df_job_allocate_denoiser(job, &sampling->denoiser));
     df_job_report(job, "setup_s", json_real(df_host_seconds() - start));
 
+    df_output_lock lock = {0};
+    if (df_pipeline_leads(&job->pipeline))
+        DF_TRY(df_output_lock_take(job->output, &lock, job->err));
     const df_status status =
         df_state_advise(&sampling->state, sample_and_save(job, sampling, request));
     df_state_close(&sampling->state);
+    df_output_lock_release(&lock);
     return status;
 }
 

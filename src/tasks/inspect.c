@@ -3,6 +3,8 @@
 
 #include "discovery/model_scan.h"
 #include "ditfuse/tasks.h"
+#include "models/file_kind.h"
+#include "pipeline/origin.h"
 #include "tasks/job.h"
 
 /* Small files, such as requests, are listed whole. */
@@ -71,8 +73,30 @@ static df_status report_collection(df_job *job, const df_found *found)
     return df_options_refuse(&job->options, "qkv-layout", "to a folder of models", job->err);
 }
 
+/* Adds what a clip, latents or a state says of itself. */
+static df_status report_origin(df_job *job)
+{
+    json_t *origin = NULL;
+    DF_TRY(df_origin_read(job->paths[0], &origin, job->err));
+    df_job_report(job, "origin", origin);
+    return DF_OK;
+}
+
+static df_status inspect_mp4(df_job *job)
+{
+    DF_TRY(df_job_protect(job, job->paths[0]));
+    df_job_report(job, "path", df_json_text(job->paths[0]));
+    df_job_report(job, "part", json_string("clip"));
+    df_job_report(job, "description", json_string("an MP4"));
+    DF_TRY(report_origin(job));
+    return df_options_refuse(&job->options, "qkv-layout", "to a clip", job->err);
+}
+
 static df_status inspect(df_job *job)
 {
+    const df_file_kind kind = df_file_kind_of(job->paths[0]);
+    if (kind == DF_FILE_MP4)
+        return inspect_mp4(job);
     df_found *found = NULL;
     if (df_path_is_folder(job->paths[0]))
         DF_TRY(df_scan_models(job->paths[0], &job->arena, &found, job->err));
@@ -87,6 +111,12 @@ static df_status inspect(df_job *job)
     df_job_report(job, "part", json_string(df_part_name(part)));
     df_job_report(job, "description", json_string(df_part_description(part)));
     report_tensors(job, c);
+    if (kind == DF_FILE_RAW_CLIP) {
+        df_job_report(job, "part", json_string("clip"));
+        df_job_report(job, "description", json_string("raw frames and samples"));
+    }
+    if (kind == DF_FILE_RAW_CLIP || kind == DF_FILE_LATENTS || kind == DF_FILE_STATE)
+        DF_TRY(report_origin(job));
     if (part != DF_PART_DIT)
         return df_options_refuse(&job->options, "qkv-layout", "to a file that is not a DiT",
                                  job->err);

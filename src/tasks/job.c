@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "options/identity.h"
+#include "options/files.h"
 #include "pipeline/ranks.h"
 
 static df_status check_call(const df_task_call *call)
@@ -23,6 +23,8 @@ static void name_parts(df_job *job)
     job->err = p->call.err;
     job->report = p->call.report;
     job->stage = &p->stage;
+    p->inputs = job->inputs;
+    p->input_count = DF_JOB_PATHS;
 }
 
 typedef struct errand {
@@ -133,6 +135,7 @@ df_status df_job_save(df_job *job, const char *format, int version, bool show_pr
 {
     if (!df_pipeline_leads(&job->pipeline))
         return DF_OK;
+    DF_TRY(df_pipeline_check_files(&job->pipeline));
     df_writer_metadata(&job->writer, "ditfuse.format", format);
     df_writer_metadata(&job->writer, "ditfuse.format_version", df_format("%d", version).text);
     df_job_report(job, "output", df_json_text(job->output));

@@ -9,6 +9,7 @@
 #include "models/text/encoder.h"
 #include "models/tokenizer/tokenizer.h"
 #include "models/video/vae.h"
+#include "options/files.h"
 
 #define SYNTH_VERSION 1
 
@@ -111,6 +112,7 @@ static df_status save_part(df_job *job, int part, int64_t *bytes)
     if (!parent || !job->output)
         return df_out_of_memory(job->err);
     DF_TRY(df_make_folder(parent, job->err));
+    DF_TRY(df_options_check_files(&job->options, job->output, job->err));
     *bytes += job->writer.data_bytes;
     DF_TRY(df_job_save(job, name, SYNTH_VERSION, true));
     df_writer_free(&job->writer);
@@ -123,8 +125,7 @@ static df_status synth_all(df_job *job)
     const char *tokenizer = df_arena_printf(&job->arena, "%s/tokenizer", job->paths[0]);
     if (!tokenizer)
         return df_out_of_memory(job->err);
-    if (df_path_exists(tokenizer) &&
-        !df_path_exists(df_format("%s/vae/synthetic_audio_vae.safetensors", job->paths[0]).text))
+    if (df_path_exists(tokenizer) && !df_tokenizer_is_synthetic(tokenizer))
         return df_bad_input(job->err, "%s exists and is not a synthetic one; name a new folder",
                             tokenizer);
     DF_TRY(df_make_folder(job->paths[0], job->err));

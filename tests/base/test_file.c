@@ -1,6 +1,9 @@
 /* Outputs appear whole or not at all; inputs must be regular files. */
 #include <fcntl.h>
+#include <signal.h>
+#include <sys/file.h>
 #include <sys/stat.h>
+#include <sys/wait.h>
 #include <unistd.h>
 
 #include "base/file.h"
@@ -95,6 +98,66 @@ static void impossible_outputs_are_refused(void **state)
     assert_string_equal(list_folder("d"), "file ");
 }
 
+static void a_killed_writer_leaves_nothing_once_the_folder_is_written_again(void **state)
+{
+    (void)state;
+    make_folder("d");
+    const pid_t child = fork();
+    if (child == 0) {
+        (void)df_output_lock_take("d/file", &(df_output_lock){0}, NULL);
+        (void)start_writing("d/file");
+        raise(SIGKILL);
+    }
+    assert_int_equal(waitpid(child, NULL, 0), child);
+    const int nameless = open("d", O_RDWR | O_TMPFILE, 0600);
+    assert_true(nameless < 0 || !find_files("d/.*.tmp")[0]);
+    close(nameless);
+
+    write_text("d/.ditfuse-7-0.tmp", "as on a disk without nameless files");
+    write_text("d/.ditfuse-8-0.tmp", "still being written");
+    write_text("d/.ditfuse-notes", "the user's");
+    const int writer = open("d/.ditfuse-8-0.tmp", O_RDWR | O_CLOEXEC);
+    assert_int_equal(flock(writer, LOCK_EX), 0);
+    assert_ok(df_output_check("d/other", &test_error));
+    assert_string_equal(list_folder("d"), ".ditfuse-8-0.tmp .ditfuse-notes ");
+    close(writer);
+}
+
+static void an_output_has_one_lock_under_all_its_names(void **state)
+{
+    (void)state;
+    df_output_lock first, second;
+    make_folder("d");
+    write_text("d/file", "older");
+    assert_int_equal(symlink("file", "d/link"), 0);
+    assert_ok(df_output_lock_take("d/file", &first, &test_error));
+    assert_ok(df_output_check("d/file", &test_error));
+    assert_refused(df_output_lock_take("d/../d/link", &second, &test_error), "another run");
+    assert_ok(df_output_lock_take("d/other", &second, &test_error));
+    df_output_lock_release(&second);
+    df_output_lock_release(&first);
+    assert_ok(df_output_lock_take("d/link", &second, &test_error));
+    df_output_lock_release(&second);
+    assert_string_equal(list_folder("d"), "file link ");
+}
+
+static void what_a_host_prints_to_a_closed_log_reaches_no_output(void **state)
+{
+    (void)state;
+    df_output file = {0}, memory = {0};
+    const int log = dup(STDERR_FILENO);
+    close(STDERR_FILENO);
+    const bool opened = df_output_open("file", &file, NULL) == DF_OK &&
+                        df_output_open_in_memory(&memory, NULL) == DF_OK;
+    const ssize_t printed = write(STDERR_FILENO, "50%", 3);
+    df_output_close(&file);
+    df_output_close(&memory);
+    dup2(log, STDERR_FILENO);
+    close(log);
+    assert_true(opened);
+    assert_int_equal(printed, -1);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -103,6 +166,9 @@ int main(void)
         cmocka_unit_test(a_link_is_followed_and_kept),
         cmocka_unit_test(a_pipe_is_written_in_place_but_not_read),
         cmocka_unit_test(impossible_outputs_are_refused),
+        cmocka_unit_test(a_killed_writer_leaves_nothing_once_the_folder_is_written_again),
+        cmocka_unit_test(an_output_has_one_lock_under_all_its_names),
+        cmocka_unit_test(what_a_host_prints_to_a_closed_log_reaches_no_output),
     };
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);
 }

@@ -112,7 +112,7 @@ static void bad_usage_is_refused(void **state)
         {"synth --request -o out --frames 1000000", "--frames 1000000"},
         {"synth --request -o out -W 16384 -H 16384 --frames 10000", "rows; the limit is"},
 
-        {INPUTS "-o m", "would replace an input"},
+        {INPUTS "-o m", "is never replaced"},
         {INPUTS "-o ./r", "would replace an input"},
         {DENOISE "--json r", "would replace an input"},
         {DENOISE "--json ./out", "--json and -o both name"},

@@ -2,6 +2,7 @@
 #include <fcntl.h>
 #include <signal.h>
 #include <string.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "support/program.h"
@@ -65,7 +66,7 @@ static void a_log_gets_plain_lines_and_the_choices_made(void **state)
     assert_null(strpbrk(result.err, "\r\033"));
     assert_lacks(result.err, "workspace");
     assert_holds(run_ok(DENOISE "-o out --steps 1 -v").err, "workspace");
-    assert_string_equal(run_ok("synth --request -o out -q").err, "");
+    assert_string_equal(run_ok("synth --request -o request -q").err, "");
 }
 
 /* The log of a thousand steps does not fit in the pipe, so the run cannot end before the signal
@@ -73,7 +74,7 @@ static void a_log_gets_plain_lines_and_the_choices_made(void **state)
 static void a_signal_stops_the_run_and_keeps_the_old_output(void **state)
 {
     (void)state;
-    static const int signals[] = {SIGINT, SIGTERM};
+    static const int signals[] = {SIGINT, SIGTERM, SIGHUP};
     make_folder("d");
     write_text("d/out", "older");
     for (size_t i = 0; i < DF_COUNT(signals); i++) {
@@ -91,6 +92,38 @@ static void a_signal_stops_the_run_and_keeps_the_old_output(void **state)
         assert_string_equal(list_folder("d"), "out out.state.safetensors ");
         unlink("d/out.state.safetensors");
     }
+}
+
+static void a_hang_up_is_ignored_under_nohup(void **state)
+{
+    (void)state;
+    int ends[2];
+    assert_int_equal(pipe2(ends, O_CLOEXEC), 0);
+    assert_true(fcntl(ends[0], F_SETPIPE_SZ, 4096) > 0);
+    signal(SIGHUP, SIG_IGN);
+    const pid_t child = start_program(DENOISE "-o hung --steps 150", ends[1], ends[1]);
+    signal(SIGHUP, SIG_DFL);
+    close(ends[1]);
+    read_until(ends[0], "step 2/150");
+    kill(child, SIGHUP);
+    assert_holds(read_until(ends[0], NULL), "wrote hung");
+    assert_int_equal(wait_for_program(child), DF_OK);
+    close(ends[0]);
+}
+
+/* Opening the pipe's other end returns once the program has opened its own. */
+static void the_first_signal_ends_a_wait_for_a_pipe(void **state)
+{
+    (void)state;
+    assert_int_equal(mkfifo("prompt", 0600), 0);
+    const int log = open("log", O_WRONLY | O_CREAT | O_CLOEXEC, 0600);
+    const pid_t child = start_program("generate --prompt-file prompt -o c.safetensors", log, log);
+    const int writer = open("prompt", O_WRONLY | O_CLOEXEC);
+    kill(child, SIGTERM);
+    assert_int_equal(wait_for_program(child), DF_CANCELLED);
+    assert_string_equal(read_file("log").data, "ditfuse: interrupted\n");
+    close(writer);
+    close(log);
 }
 
 static void a_closed_log_does_not_stop_the_run(void **state)
@@ -112,6 +145,8 @@ int main(void)
         cmocka_unit_test(a_terminal_gets_a_bar_with_the_time_left),
         cmocka_unit_test(a_log_gets_plain_lines_and_the_choices_made),
         cmocka_unit_test(a_signal_stops_the_run_and_keeps_the_old_output),
+        cmocka_unit_test(a_hang_up_is_ignored_under_nohup),
+        cmocka_unit_test(the_first_signal_ends_a_wait_for_a_pipe),
         cmocka_unit_test(a_closed_log_does_not_stop_the_run),
     };
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);

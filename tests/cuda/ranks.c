@@ -42,7 +42,7 @@ static void ranks_share_the_decoders_tiles(void **state)
     (void)state;
     simulate_three_cards();
     const char *models = lay_out_comfyui("fixtures");
-    run_ok("generate --device cpu -d %s -p fox -W 288 -H 32 --frames 5 --steps 1 -o "
+    run_ok("generate " ANEW "--device cpu -d %s -p fox -W 288 -H 32 --frames 5 --steps 1 -o "
            "cpu.safetensors --save-latents latents",
            models);
     run_ok("decode --device cuda -d %s --latents latents -o alone.safetensors", models);

@@ -7,7 +7,7 @@
 #include "support/layouts.h"
 #include "support/resident.h"
 
-#define SMALL "--device cuda -W 32 -H 32 --frames 5 --steps 2"
+#define SMALL "--device cuda -W 32 -H 32 --frames 5 --steps 2 --overwrite"
 #define CLIP "clip.safetensors"
 #define DIT "fixtures/dit/quantised/pruned_int8_convrot.safetensors"
 #define LORA "fixtures/dit/quantised/lora.safetensors"
@@ -55,7 +55,7 @@ static int64_t uploads_of(df_pipeline *pipeline, const char *prompt, const char 
                           const json_t **report)
 {
     uploaded_since_last();
-    assert_ok(generate_file(pipeline, prompt, words, CLIP, report));
+    assert_ok(generate_file(pipeline, prompt, scratch_printf("--restart %s", words), CLIP, report));
     return uploaded_since_last();
 }
 
@@ -108,7 +108,7 @@ static int64_t uploads_of_second_clip(const char *card, const char *prompt)
 {
     const json_t *report = NULL;
     simulate_a_card(card);
-    df_pipeline *pipeline = open_pipeline(COMFYUI_MODELS, SMALL);
+    df_pipeline *pipeline = open_pipeline(COMFYUI_MODELS, SMALL " --allow-zeros");
     const int64_t first = uploads_of(pipeline, scratch_printf("%s, first", prompt), "", NULL);
     const int64_t second = uploads_of(pipeline, prompt, "-W 64 --seed 1", &report);
     assert_false(json_is_true(report_at(report, "prompt_cached")));
@@ -131,7 +131,7 @@ static void *make_clips(void *pipeline)
     const df_clip_settings clip = {sizeof clip, "fox"};
     const df_text path = df_format("%p.safetensors", pipeline);
     df_error err;
-    for (int i = 0; i < 3; i++)
+    for (int i = 0; i < 3; i++, remove(path.text))
         if (df_pipeline_generate(pipeline, &clip, &(df_sink){path.text}, NULL, NULL, &err) !=
             DF_OK) {
             print_error("%s\n", err.message);
@@ -263,9 +263,9 @@ static bool stop_at_decoding(void *user, const df_progress *progress)
 static void make_on(df_pipeline *pipeline, const char *prompt, const char *words, const char *name)
 {
     const bool whole = runs_whole() || !on_simulator();
-    df_options *options =
-        options_from(DF_TASK_CLIP, scratch_printf("%s %s%s", words, whole ? "" : "--save-latents ",
-                                                  whole ? "" : name));
+    df_options *options = options_from(DF_TASK_CLIP, scratch_printf("--restart %s %s%s", words,
+                                                                    whole ? "" : "--save-latents ",
+                                                                    whole ? "" : name));
     const df_clip_settings clip = {sizeof clip, prompt, .options = options};
     check_status(df_pipeline_generate(pipeline, &clip, &(df_sink){whole ? name : CLIP},
                                       whole ? NULL : &(df_observer){NULL, stop_at_decoding}, NULL,

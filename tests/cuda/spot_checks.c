@@ -75,7 +75,7 @@ static void spot_checks_cover_the_text_encoder_and_the_decoder(void **state)
     (void)state;
     const char *models = lay_out_comfyui("fixtures");
     const char *generate = scratch_printf(
-        "generate -d %s -W 32 -H 32 --frames 5 --steps 1 -o out.safetensors", models);
+        "generate -d %s -W 32 -H 32 --frames 5 --steps 1 " ANEW "-o out.safetensors", models);
     run_ok("%s --device cpu -p fox --save-latents latents", generate);
     run_ok(BF16 "-o out"); /* for verdicts from before the fault */
     setenv("GPUSIM_PLANT", "df_flash_attention:0", 1);

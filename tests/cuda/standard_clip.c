@@ -25,7 +25,8 @@ static double make_clip(int64_t card_bytes)
     for (const char **file = find_files(COMFYUI_MODELS "/*/*.safetensors"); *file; file++)
         assert_int_equal(utime(*file, NULL), 0);
     const json_t *report =
-        run_report("generate -d " COMFYUI_MODELS " -p fox -W 1344 -H 768 --frames 124 --steps 2 "
+        run_report("generate -d " COMFYUI_MODELS " --allow-zeros " ANEW
+                   "-p fox -W 1344 -H 768 --frames 124 --steps 2 "
                    "--first-frame fixtures/pipeline/text_wide.png --device cuda --max-memory %ld "
                    "-o clip.safetensors",
                    HOST_BUDGET);

@@ -343,6 +343,7 @@ static void a_damaged_download_is_named(void **state)
     write_text("m/v.safetensors.aria2", "");
     assert_refused(discover("m", DF_WANT_VIDEO, (df_model_paths){0}), "aria2 has not finished");
     assert_lacks(test_error.message, "--vae");
+    assert_int_equal(unlink("m/v.safetensors.aria2"), 0);
     assert_int_equal(truncate("m/v.safetensors", read_file("m/v.safetensors").size - 1), 0);
     assert_refused(discover("m", DF_WANT_VIDEO, (df_model_paths){0}), "truncated");
     put_sharded("m/vae", VIDEO);
@@ -414,7 +415,7 @@ static void inspect_lists_a_folder_of_models(void **state)
     const char *text = run_ok("inspect m/").out;
     assert_holds(text, COMFY_DIT);
     assert_holds(text, COMFY_TOKENIZER);
-    run_refused("would replace an input", "inspect m --json " COMFY_DIT);
+    run_refused("is never replaced", "inspect m --json " COMFY_DIT);
 }
 
 static int start_afresh(void **state)

@@ -143,8 +143,8 @@ static void no_output_may_replace_a_file_of_the_model(void **state)
     (void)state;
     int count = 0;
     for (const char **path = find_files("m/*"); *path; path++, count++) {
-        run_refused("would replace an input", DENOISE "m -o %s", *path);
-        run_refused("would replace an input", "inspect m --json %s", *path);
+        run_refused("is never replaced", DENOISE "m -o %s", *path);
+        run_refused("is never replaced", "inspect m --json %s", *path);
         assert_true(same_bytes(*path, scratch_printf(OFFICIAL "%s", *path + 1)));
     }
     assert_int_equal(count, 4);

@@ -30,7 +30,8 @@ static int make_clip(void **state)
     for (int i = 0; i < SAMPLES; i++)
         waveform[0][i] = (float)(0.5 * sin(2 * M_PI * 440 * i / DF_SAMPLE_RATE));
     /* Longer than an argument may be. */
-    format.settings = scratch_printf(
+    format.settings = "{\"prompt\": \"private\"}";
+    format.label = scratch_printf(
         "{\n\"prompt\": \"-y; a=b #c \\\"d\\\" \\\\ 'e' %%s \xe7\x8b\x90 [CHAPTER]%0200000d\"}", 7);
     return 0;
 }
@@ -65,9 +66,10 @@ static void an_mp4_is_tagged_for_every_player(void **state)
     const json_t *probe = ffprobe("clip.mp4");
     for (size_t i = 0; i < DF_COUNT(facts); i++)
         assert_string_equal(report_text(report_at(probe, "streams"), facts[i][0]), facts[i][1]);
-    assert_true(strcmp(report_text(probe, "format/tags/comment"), format.settings) == 0);
+    assert_true(strcmp(report_text(probe, "format/tags/comment"), format.label) == 0);
     const file_bytes file = read_file("clip.mp4");
     assert_non_null(memmem(file.data, 64, "moov", 4));
+    assert_null(memmem(file.data, (size_t)file.size, "private", 7));
 }
 
 static void the_mp4_holds_the_colours_and_each_side(void **state)
@@ -124,6 +126,7 @@ static void the_raw_file_is_exact(void **state)
     assert_string_equal(report_text(file->metadata, "ditfuse.format"), "clip");
     assert_string_equal(report_text(file->metadata, "ditfuse.format_version"), "1");
     assert_true(strcmp(report_text(file->metadata, "ditfuse.settings"), format.settings) == 0);
+    assert_true(strcmp(report_text(file->metadata, "ditfuse.label"), format.label) == 0);
 }
 
 static void sound_and_settings_are_optional(void **state)
@@ -133,6 +136,12 @@ static void sound_and_settings_are_optional(void **state)
     assert_int_equal(json_array_size(report_at(ffprobe("mute.mp4"), "streams")), 1);
     assert_ok(write_clip("mute.safetensors", (df_clip_format){WIDTH, HEIGHT, FRAMES}));
     assert_null(tensors_find(tensors_load("mute.safetensors"), "waveform"));
+}
+
+/* The real ffmpeg still reads back what the script wrote. */
+static void fake_encoder(const char *script)
+{
+    fake_ffmpeg(scratch_printf("case $* in *'-c copy'*) exec ffmpeg \"$@\";; esac\n%s", script));
 }
 
 /* SIGPIPE has its default action here, so it would end this program. */
@@ -158,13 +167,14 @@ static void a_failing_ffmpeg_harms_nothing(void **state)
         {"exit 0", "stopped before the last frame"},
         {"cat >/dev/null; exit 3", "exit status 3"},
         {"cat >/dev/null; head -c 2000 clip.mp4 >&3", "did not leave a whole MP4"},
+        {"cat >/dev/null; head -c -9 clip.mp4 >&3", "did not leave a whole MP4"},
         {"cat >/dev/null; cat clip.mp4 >&3; echo '[error] No space left' >&2", "No space left"},
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
-        fake_ffmpeg(cases[i][0]);
+        fake_encoder(cases[i][0]);
         fails_cleanly("a.mp4", format, cases[i][1]);
     }
-    fake_ffmpeg("cat >/dev/null; cat clip.mp4 >&3; echo 'no version information available' >&2");
+    fake_encoder("cat >/dev/null; cat clip.mp4 >&3; echo 'no version information available' >&2");
     assert_ok(write_clip("out/a.mp4", format));
     fake_ffmpeg(NULL);
 }
@@ -203,10 +213,30 @@ static void a_clip_that_is_not_whole_does_not_appear(void **state)
     assert_refused(write_clip("odd.mp4", wrong), "even sides");
 }
 
+static void what_a_host_prints_to_a_closed_log_is_no_frame(void **state)
+{
+    (void)state;
+    df_clip_file *clip = NULL;
+    const int log = dup(STDERR_FILENO);
+    close(STDERR_FILENO);
+    df_status status = df_clip_file_open("closed.mp4", format, &clip, &test_error);
+    for (int i = 0; i < FRAMES && status == DF_OK; i++) {
+        fputs("50%", stderr);
+        status = df_clip_file_add_frame(clip, frames[i][0][0], &test_error);
+    }
+    if (status == DF_OK)
+        status = df_clip_file_finish(clip, &test_error);
+    df_clip_file_close(clip);
+    dup2(log, STDERR_FILENO);
+    close(log);
+    assert_ok(status);
+    assert_true(same_bytes("closed.mp4", "clip.mp4"));
+}
+
 static void ctrl_c_does_not_reach_ffmpeg(void **state)
 {
     (void)state;
-    fake_ffmpeg("cut -d' ' -f5 /proc/$$/stat >group; cat >/dev/null; cat clip.mp4 >&3");
+    fake_encoder("cut -d' ' -f5 /proc/$$/stat >group; cat >/dev/null; cat clip.mp4 >&3");
     assert_ok(write_clip("a.mp4", format));
     fake_ffmpeg(NULL);
     const long group = strtol(read_file("group").data, NULL, 10);
@@ -219,7 +249,7 @@ static void openh264_is_only_for_a_missing_x264(void **state)
     (void)state;
     const char *script = "case $* in *libx264*) echo '[fatal] %s' >&2; exit 1;; esac\n"
                          "echo $* >arguments; cat >/dev/null; cat clip.mp4 >&3";
-    fake_ffmpeg(scratch_replace(script, "%s", "Unknown encoder"));
+    fake_encoder(scratch_replace(script, "%s", "Unknown encoder"));
     assert_ok(write_clip("a.mp4", format));
     assert_holds(read_file("arguments").data, "-c:v libopenh264");
     fake_ffmpeg(scratch_replace(script, "%s", "Cannot allocate memory"));
@@ -237,6 +267,9 @@ static void the_check_says_what_to_do(void **state)
     fake_ffmpeg("echo \"[fatal] Unknown encoder 'libx264'\" >&2; exit 1");
     assert_refused(df_clip_file_check("a.mp4", &test_error), "Unknown encoder 'libx264'");
     assert_holds(test_error.message, "apt install ffmpeg");
+    fake_ffmpeg("kill -9 $$");
+    assert_int_equal(df_clip_file_check("a.mp4", &test_error), DF_FAILED);
+    assert_holds(test_error.message, "it was killed");
     setenv("PATH", "absent", 1);
     assert_refused(df_clip_file_check("a.mp4", &test_error), "ffmpeg is not on the PATH; install");
     assert_ok(df_clip_file_check("a.safetensors", &test_error));
@@ -254,6 +287,7 @@ int main(void)
         cmocka_unit_test(a_failing_ffmpeg_harms_nothing),
         cmocka_unit_test(a_full_disk_harms_nothing),
         cmocka_unit_test(a_clip_that_is_not_whole_does_not_appear),
+        cmocka_unit_test(what_a_host_prints_to_a_closed_log_is_no_frame),
         cmocka_unit_test(ctrl_c_does_not_reach_ffmpeg),
         cmocka_unit_test(openh264_is_only_for_a_missing_x264),
         cmocka_unit_test(the_check_says_what_to_do),

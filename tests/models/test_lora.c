@@ -296,7 +296,7 @@ static void what_cannot_be_applied_is_refused(void **state)
     run_refused("--lora needs a LoRA", DENOISE PRUNED " -o out --lora " PRUNED);
     run_refused("the strength", DENOISE PRUNED " -o out --lora lora:nan");
     run_refused("without --lora", DENOISE PRUNED " -o out --lora-alpha 8");
-    run_refused("would replace an input", DENOISE PRUNED " -o lora --lora lora");
+    run_refused("is never replaced", DENOISE PRUNED " -o lora --lora lora");
 }
 
 static void a_trace_belongs_to_its_lora(void **state)

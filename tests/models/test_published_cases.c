@@ -96,7 +96,8 @@ static void every_tensor_list_is_recognised(void **state)
         assert_string_equal(report_dump(run_report("inspect listed"), "model/formats"),
                             lists[i][1]);
         assert_string_equal(run_ok("inspect listed").err, "");
-        assert_true(least_budget("denoise --diffusion-model listed --request request -o out") <
+        assert_true(least_budget(
+                        "denoise --diffusion-model listed --request request -o out --allow-zeros") <
                     DF_GIB);
     }
 }

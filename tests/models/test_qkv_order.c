@@ -95,6 +95,7 @@ static void a_guess_that_the_values_contradict_is_refused(void **state)
 {
     (void)state;
     enum { HEADS = 7 };
+    remove("m");
     run_ok("synth -o m --blocks 1 --heads %d", HEADS);
     tensor_file *model = tensors_load("m");
     json_object_clear(model->metadata);

@@ -13,7 +13,10 @@
 /* Every option of `denoise` that names no file needs a row: a setting in which it matters, and a
  * value other than its default. */
 static const char *const trials[][3] = {
+    {"overwrite", "", ""},
+    {"restart", "", ""},
     {"resume", "", ""},
+    {"allow-zeros", "", ""},
     {"steps", "", "2"},
     {"sampler", "", "res_multistep"},
     {"shift-video", "", "5"},
@@ -53,7 +56,8 @@ static bool stop_at_second_step(void *user, const df_progress *progress)
 
 static void leave_a_state(const char *words)
 {
-    df_options *options = options_from(DF_TASK_DENOISE, scratch_printf("--steps 3 %s", words));
+    df_options *options =
+        options_from(DF_TASK_DENOISE, scratch_printf("--steps 3 --restart %s", words));
     assert_int_equal(df_denoise("fixtures/dit/comfy_pruned.safetensors",
                                 "fixtures/dit/frames362_landscape.request.safetensors", "stopped",
                                 options, &(df_observer){NULL, stop_at_second_step}, NULL,
@@ -75,7 +79,7 @@ static void resume_knows_every_option_that_changes_the_result(void **state)
         require(i < DF_COUNT(trials), "--%s needs a row of trials", o->info.name);
         const char *changed = scratch_printf("%s--%s %s", trials[i][1], trials[i][0], trials[i][2]);
         leave_a_state(trials[i][1]);
-        const outcome resumed = run(DENOISE "%s --resume -o stopped", changed);
+        const outcome resumed = run(DENOISE "%s -o stopped", changed);
         if (resumed.status == DF_BAD_INPUT && strstr(resumed.err, "the settings have changed"))
             continue;
         require(resumed.status == DF_OK && !(o->flags & DF_CHANGES_RESULT), "%s: %s", changed,

@@ -104,6 +104,7 @@ static void progress_counts_each_step_and_can_cancel_anywhere(void **state)
     write_text("d/out", "older");
     for (int stop = whole.calls; stop > 0; stop = stop * 3 / 4) {
         watcher w = {.stop_at = stop};
+        remove("d/out.state.safetensors");
         assert_int_equal(denoise("d/out", &(df_observer){&w, watch, NULL}), DF_CANCELLED);
         assert_int_equal(w.calls, stop);
     }

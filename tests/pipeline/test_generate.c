@@ -1,8 +1,10 @@
 /* What `generate` takes, and what it makes. */
 #include <stdio.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 #include "base/cache.h"
+#include "base/process.h"
 #include "ditfuse/ditfuse.h"
 #include "models/dit/synth.h"
 #include "support/small_models.h"
@@ -13,7 +15,8 @@
 static void a_prompt_gives_an_mp4_with_sound_and_its_settings(void **state)
 {
     (void)state;
-    const outcome result = run_ok(SMALL_CLIP "-p it's\"a\":fox\n$(x) --seed 7 -o -a:b.mp4");
+    const outcome result =
+        run_ok(SMALL_CLIP "-p it's\"a\":fox\n$(x) --seed 7 --embed-settings -o -a:b.mp4");
     static const char *const shown[] = {
         SMALL_DIT,        SMALL_TEXT, "the weights are random", "plan: 64x32, 22 frames",
         "decoding video", "step 3/3", "wrote -a:b.mp4"};
@@ -30,24 +33,17 @@ static void a_prompt_gives_an_mp4_with_sound_and_its_settings(void **state)
     assert_int_equal(report_integer(probe, "streams/1/channels"), 2);
     const json_t *settings =
         scratch_keep(json_loads(report_text(probe, "format/tags/comment"), 0, NULL));
-    assert_string_equal(report_text(settings, "prompt"), "it's\"a\":fox\n$(x)");
-    assert_string_equal(report_text(settings, "seed"), "7");
+    assert_string_equal(report_text(settings, "settings/prompt"), "it's\"a\":fox\n$(x)");
+    assert_string_equal(report_text(settings, "settings/seed"), "7");
 }
 
 static void a_prompt_is_text_however_it_comes(void **state)
 {
     (void)state;
-    static const struct {
-        const char *bytes;
-        int size;
-    } files[] = {{"\xef\xbb\xbf--help\r\n\xc3\xa9\r\n", 15},
-                 {"\xff\xfe-\0-\0h\0e\0l\0p\0\r\0\n\0\xe9\0", 20}};
     run_ok(SMALL_CLIP "-p --help\n\xc3\xa9 -o clean.safetensors");
-    for (size_t i = 0; i < DF_COUNT(files); i++) {
-        write_file("prompt", files[i].bytes, files[i].size);
-        run_ok(SMALL_CLIP "--prompt-file prompt -o clip.safetensors");
-        assert_true(same_bytes("clip.safetensors", "clean.safetensors"));
-    }
+    write_text("prompt", "\xef\xbb\xbf--help\r\n\xc3\xa9\r\n");
+    run_ok(SMALL_CLIP "--prompt-file prompt -o clip.safetensors");
+    assert_true(same_bytes("clip.safetensors", "clean.safetensors"));
     assert_holds(run_ok("generate -d models --dry-run -p --help").out, "plan: 1344x768");
     assert_holds(run_ok("generate -d models --dry-run --prompt=").err, "the prompt is empty");
 }
@@ -60,19 +56,21 @@ static void sizes_are_rounded_by_one_rule(void **state)
         int width, height, frames;
     } cases[] = {
         {"", 1344, 768, 124},
+        {"--first-frame square.png", 768, 768, 124},
         {"-W 48 -H 80 --frames 1 --first-frame wide.png", 64, 64, 5},
         {"-W 592 -H 33 --frames 6 --first-frame wide.png --last-frame tall.png", 576, 32, 22},
         {"-W 640 --frames 23", 640, 352, 39},
         {"-H 320 --seconds 15 --last-frame tall.png", 192, 320, 362},
         {"--first-frame tall.png --seconds 0.01", 768, 1344, 5},
     };
+    ffmpeg("-f lavfi -i testsrc=size=64x64 -frames:v 1 square.png");
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         const json_t *report = run_report(DRY "%s", cases[i].options);
         assert_int_equal(report_integer(report, "width"), cases[i].width);
         assert_int_equal(report_integer(report, "height"), cases[i].height);
         assert_int_equal(report_integer(report, "frames"), cases[i].frames);
     }
-    run_ok("generate -d models -p a -W 48 -H 80 --frames 1 --steps 1 --first-frame tall.png "
+    run_ok("generate -d models -p a -W 48 -H 80 --frames 1 --steps 1 --first-frame tall.png " ANEW
            "-o clip.safetensors");
     assert_true(df_shape_equal(&tensors_get(tensors_load("clip.safetensors"), "frames")->shape,
                                &DF_SHAPE(5, 64, 64, 3)));
@@ -98,7 +96,7 @@ static void bad_requests_are_refused_before_any_work(void **state)
         {"-p a -o c.avi", ".mp4"},
         {"-p a -o nowhere/c.mp4", "nowhere"},
         {"-p a -o c.mp4 --save-latents c.mp4", "both name c.mp4"},
-        {"-p a -o " SMALL_VIDEO, "would replace an input"},
+        {"-p a -o " SMALL_VIDEO, "is never replaced"},
         {"-p a -o film.mp4 --ref-video film.mp4", "would replace an input"},
         {"-p \xff -o c.mp4", "UTF-8"},
         {"-p a -o c.mp4 -W 0", "from 1 to"},
@@ -152,7 +150,7 @@ static void references_enter_the_plan(void **state)
 
 static bool is_cached(const char *options)
 {
-    const json_t *report = run_report(SMALL_CLIP "--steps 1 -o clip.safetensors %s", options);
+    const json_t *report = run_report(SMALL_CLIP ANEW "--steps 1 -o clip.safetensors %s", options);
     return json_is_true(report_at(report, "prompt_cached"));
 }
 
@@ -183,10 +181,53 @@ static void an_encoding_that_cannot_be_cached_is_noted(void **state)
     assert_int_equal(symlink(kernels, "cache/kernels"), 0);
     write_text("cache/encodings", "");
     setenv("DITFUSE_CACHE_DIR", "cache", 1);
-    const outcome result = run(SMALL_CLIP "--steps 1 -o clip.safetensors -p a");
+    const outcome result = run(SMALL_CLIP ANEW "--steps 1 -o clip.safetensors -p a");
     setenv("DITFUSE_CACHE_DIR", usual, 1);
     assert_int_equal(result.status, DF_OK);
     assert_holds(result.err, "the encoding is not cached: ");
+}
+
+static void encodings_are_private_and_can_be_switched_off(void **state)
+{
+    (void)state;
+    struct stat info;
+    const char *usual = scratch_printf("%s", getenv("DITFUSE_CACHE_DIR"));
+    assert_int_equal(unlink("cache/encodings"), 0);
+    assert_int_equal(mkdir("cache/encodings", 0755), 0);
+    setenv("DITFUSE_CACHE_DIR", "cache", 1);
+    const bool first = is_cached("-p a --first-frame wide.png --encoding-cache off");
+    const char *left = list_folder("cache/encodings");
+    const bool second = is_cached("-p a --first-frame wide.png");
+    const bool third = is_cached("-p a --first-frame wide.png --encoding-cache off");
+    setenv("DITFUSE_CACHE_DIR", usual, 1);
+    assert_false(first || second || third);
+    assert_string_equal(left, "");
+    const char **kept = find_files("cache/encodings/*");
+    assert_true(kept[0] && kept[1] && !kept[2]);
+    const char *const private[] = {"cache/encodings", kept[0], kept[1]};
+    for (size_t i = 0; i < DF_COUNT(private); i++)
+        assert_true(stat(private[i], &info) == 0 && (info.st_mode & 077) == 0);
+}
+
+static void with_standard_descriptors_closed_the_clip_is_the_same(void **state)
+{
+    (void)state;
+    run_ok(SMALL_CLIP "-p a -o open.safetensors");
+    const char *line = scratch_printf(
+        "'%s' " SMALL_CLIP "-p a -v -o closed.safetensors <&- >&- 2>&-", DITFUSE_PROGRAM);
+    assert_ok(df_run_program((const char *[]){"/bin/sh", "-c", line, NULL}, &(df_buffer){0},
+                             &test_error));
+    assert_true(same_bytes("closed.safetensors", "open.safetensors"));
+}
+
+static void a_text_encoder_that_may_be_another_model_is_refused(void **state)
+{
+    (void)state;
+    rewrite(SMALL_TEXT, "blind", EDITS(DROP("visual.*"), METADATA("minimax_h3_te", NULL)));
+    run_refused("--text-only-llm", DRY "--llm blind");
+    run_ok(DRY "--llm blind --text-only-llm");
+    rewrite(SMALL_TEXT, "blind", EDITS(DROP("visual.*")));
+    run_ok(DRY "--llm blind");
 }
 
 static void the_same_request_gives_the_same_clip(void **state)
@@ -221,6 +262,9 @@ int main(void)
         cmocka_unit_test(references_enter_the_plan),
         cmocka_unit_test(an_encoding_is_reused_only_for_the_same_input),
         cmocka_unit_test(an_encoding_that_cannot_be_cached_is_noted),
+        cmocka_unit_test(encodings_are_private_and_can_be_switched_off),
+        cmocka_unit_test(with_standard_descriptors_closed_the_clip_is_the_same),
+        cmocka_unit_test(a_text_encoder_that_may_be_another_model_is_refused),
         cmocka_unit_test(the_same_request_gives_the_same_clip),
     };
     return cmocka_run_group_tests(tests, enter_with_models, scratch_leave);

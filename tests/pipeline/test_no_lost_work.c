@@ -50,10 +50,10 @@ static void a_killed_run_resumes(void **state)
 {
     (void)state;
     static const stop stops[] = {{"denoising", 2}, {"denoising", 3}, {"decoding audio"}};
-    run_ok(JOB "-o whole.mp4");
+    run_ok(JOB ANEW "-o whole.mp4");
     for (size_t i = 0; i < DF_COUNT(stops); i++) {
         kill_at(stops[i]);
-        const outcome result = run_ok(JOB "-o clip.mp4 --resume");
+        const outcome result = run_ok(JOB "-o clip.mp4");
         assert_holds(result.err, scratch_printf("resuming after step %zu of 3", i + 1));
         assert_true(same_bytes("clip.mp4", "whole.mp4"));
         assert_null(find_files("clip.mp4.*")[0]);
@@ -79,9 +79,26 @@ static void changed_settings_refuse_to_resume(void **state)
     rewrite(SMALL_VIDEO, "vae", EDITS(SET("quant_conv.bias", 3)));
     kill_at((stop){"denoising", 2});
     for (size_t i = 0; i < DF_COUNT(cases); i++)
-        run_refused(cases[i][1], SMALL_CLIP "-o clip.mp4 --resume %s", cases[i][0]);
+        run_refused(cases[i][1], SMALL_CLIP "-o clip.mp4 %s", cases[i][0]);
     run_refused("stopped after step 1 of 3", "decode -d models --latents " STATE " -o clip.mp4");
     unlink(STATE);
+}
+
+/* As for a state of the first release, which decoded JPEG with another library. */
+static void inputs_that_were_decoded_otherwise_can_be_vouched_for(void **state)
+{
+    (void)state;
+    kill_at((stop){"denoising", 2});
+    tensor_file *saved = tensors_load(STATE);
+    json_t *settings = scratch_keep(json_loads(report_text(saved->metadata, "settings"), 0, NULL));
+    const char *older = scratch_replace(report_text(saved->metadata, "settings"),
+                                        report_text(settings, "keyframes_or_references"), "other");
+    rewrite(STATE, STATE, EDITS(METADATA("settings", older), METADATA("sources", NULL)));
+    run_refused("--same-inputs", JOB "-o clip.mp4");
+    run_refused("keyframes_or_references", SMALL_CLIP "-p fox -o clip.mp4 --same-inputs");
+    assert_holds(run_ok(JOB "-o clip.mp4 --same-inputs").err, "resuming after step 1");
+    assert_true(same_bytes("clip.mp4", "whole.mp4"));
+    unlink("clip.mp4");
 }
 
 /* Runs the command at the end of the error, in a shell, as a user would. */
@@ -100,13 +117,13 @@ static void a_failing_encoder_leaves_the_command_that_finishes(void **state)
     (void)state;
     char real[PATH_MAX];
     assert_true(df_find_program("ffmpeg", real));
-    run_ok(JOB "-o whole.mp4");
+    run_ok(JOB ANEW "-o whole.mp4");
     write_text("it's\n$x.mp4", "older");
     fake_ffmpeg(
-        scratch_printf("ls *.state.safetensors >/dev/null 2>&1 && { echo broken >&2; exit 1; }\n"
+        scratch_printf("ls it*.state.safetensors >/dev/null 2>&1 && { echo broken >&2; exit 1; }\n"
                        "exec '%s' \"$@\"",
                        real));
-    const outcome failed = run(JOB "-o it's\n$x.mp4");
+    const outcome failed = run(JOB "--overwrite -o it's\n$x.mp4");
     fake_ffmpeg(NULL);
     assert_holds(failed.err, "broken");
     assert_string_equal(read_file("it's\n$x.mp4").data, "older");
@@ -129,7 +146,7 @@ static void a_full_disk_leaves_the_command_that_finishes(void **state)
 {
     (void)state;
     struct rlimit given;
-    run_ok(JOB "-o whole.safetensors");
+    run_ok(JOB ANEW "-o whole.safetensors");
     assert_int_equal(getrlimit(RLIMIT_FSIZE, &given), 0);
     assert_int_equal(setrlimit(RLIMIT_FSIZE, &(struct rlimit){300 * DF_KIB, given.rlim_max}), 0);
     const outcome failed = run(JOB "-o clip.safetensors --audio-vae " SMALL_AUDIO);
@@ -142,12 +159,12 @@ static void a_full_disk_leaves_the_command_that_finishes(void **state)
 static void a_broken_decoder_can_be_replaced(void **state)
 {
     (void)state;
-    run_ok(SMALL_CLIP "-p fox -o whole.mp4 --save-latents latents");
+    run_ok(SMALL_CLIP ANEW "-p fox -o whole.mp4 --save-latents latents");
     rewrite(SMALL_VIDEO, "vae", EDITS(SET("decoder.proj_out.bias", NAN)));
     const outcome failed = run(SMALL_CLIP "-p fox --vae vae -o clip.mp4");
     assert_int_equal(failed.status, DF_FAILED);
     assert_holds(failed.err, "non-finite");
-    assert_lacks(run_ok(SMALL_CLIP "-p fox -o clip.mp4 --resume").err, "denoising");
+    assert_lacks(run_ok(SMALL_CLIP "-p fox -o clip.mp4").err, "denoising");
     assert_true(same_bytes("clip.mp4", "whole.mp4"));
     run_ok("decode -d models --latents latents -o decoded.mp4");
     assert_true(same_bytes("decoded.mp4", "whole.mp4"));
@@ -167,7 +184,7 @@ static void bad_latents_are_refused(void **state)
         {"latents have the tensors", {DROP("video")}},
         {"format version", {METADATA("ditfuse.format_version", "2")}},
     };
-    run_ok(SMALL_CLIP "-p fox -o whole.safetensors --save-latents latents");
+    run_ok(SMALL_CLIP ANEW "-p fox -o whole.safetensors --save-latents latents");
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         rewrite("latents", "bad", cases[i].edits);
         run_refused(cases[i].cause, "decode -d models --latents bad -o clip.safetensors");
@@ -182,6 +199,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_killed_run_resumes),
         cmocka_unit_test(changed_settings_refuse_to_resume),
+        cmocka_unit_test(inputs_that_were_decoded_otherwise_can_be_vouched_for),
         cmocka_unit_test(a_failing_encoder_leaves_the_command_that_finishes),
         cmocka_unit_test(an_encoder_that_cannot_work_is_found_before_step_1),
         cmocka_unit_test(a_full_disk_leaves_the_command_that_finishes),

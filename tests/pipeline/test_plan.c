@@ -4,7 +4,7 @@
 #include "support/small_models.h"
 #include "support/tensors.h"
 
-#define JOB "generate -d models -p a --steps 1 --threads 2 -o clip.safetensors "
+#define JOB "generate -d models -p a --steps 1 --threads 2 -o clip.safetensors " ANEW
 
 static json_t *run_within(const char *arguments, int64_t budget)
 {

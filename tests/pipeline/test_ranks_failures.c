@@ -123,10 +123,10 @@ static void a_dead_or_interrupted_rank_ends_the_job_and_any_count_resumes(void *
         assert_int_equal(stop_a_rank(LONG_JOB "-o broken", "broken.state.safetensors", cases[i][0]),
                          128 + cases[i][0]);
         assert_holds(read_file("log").data,
-                     cases[i][0] == SIGKILL ? "exited on signal 9" : "--resume");
+                     cases[i][0] == SIGKILL ? "exited on signal 9" : "same command again");
         assert_false(df_path_exists("broken"));
         use_ranks(cases[i][2]);
-        assert_true(report_integer(run_report(LONG_JOB "-o broken --resume"), "resumed_steps") > 0);
+        assert_true(report_integer(run_report(LONG_JOB "-o broken"), "resumed_steps") > 0);
         assert_true(same_bytes("broken", "whole"));
         unlink("broken");
     }

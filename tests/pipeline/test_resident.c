@@ -16,7 +16,9 @@ static df_pipeline *pipeline;
 static int open_small(void **state)
 {
     (void)state;
-    pipeline = open_pipeline("models", SMALL);
+    unlink(ONE);
+    unlink(ONE ".state.safetensors");
+    pipeline = open_pipeline("models", SMALL " --overwrite");
     return 0;
 }
 
@@ -31,7 +33,7 @@ static int close_small(void **state)
 
 static void require_fresh_bytes(const char *path, const char *prompt, const char *words)
 {
-    run_ok("generate -d models " SMALL " -p %s %s -o " FRESH, prompt, words);
+    run_ok("generate -d models " SMALL " -p %s %s " ANEW "-o " FRESH, prompt, words);
     require(same_bytes(path, FRESH), "'%s' %s differs from a fresh run", prompt, words);
 }
 
@@ -82,6 +84,7 @@ static bool keep_sound(void *user, const df_clip_info *info)
     c->info.waveform =
         memcpy(scratch_new(float, 2 * info->samples), info->waveform, (size_t)(8 * info->samples));
     c->info.settings = scratch_printf("%s", info->settings);
+    c->info.label = scratch_printf("%s", info->label);
     c->rgb = scratch_new(uint8_t, info->frames * info->height * info->width * 3);
     return true;
 }
@@ -105,8 +108,13 @@ static void a_sink_gets_the_clip_without_a_file(void **state)
                                    NULL, NULL, &test_error));
     assert_string_equal(list_folder("."), before);
     assert_int_equal(c.frames, 5);
-    assert_ok(df_clip_save(ONE, &c.info, c.rgb, &test_error));
+    assert_ok(df_clip_save(ONE, &c.info, c.rgb, false, &test_error));
     require_fresh_bytes(ONE, "fox", "");
+    assert_ok(df_clip_save(ONE, &c.info, c.rgb, false, &test_error));
+    c.info.label = "{\"digest\": \"another\"}";
+    assert_refused(df_clip_save(ONE, &c.info, c.rgb, false, &test_error), "overwrite");
+    assert_refused(df_clip_save(SMALL_DIT, &c.info, c.rgb, true, &test_error), "never replaced");
+    assert_ok(df_clip_save(ONE, &c.info, c.rgb, true, &test_error));
 
     c = (collection){.stop_at = 2};
     assert_int_equal(
@@ -115,7 +123,7 @@ static void a_sink_gets_the_clip_without_a_file(void **state)
                              NULL, &test_error),
         DF_CANCELLED);
     assert_null(find_files("stopped.safetensors")[0]);
-    assert_ok(generate_file(pipeline, "fox", "--resume", "stopped.safetensors", NULL));
+    assert_ok(generate_file(pipeline, "fox", "", "stopped.safetensors", NULL));
     assert_true(same_bytes("stopped.safetensors", FRESH));
 }
 
@@ -188,10 +196,12 @@ static void each_clip_takes_the_dit_for_its_task(void **state)
     assert_ok(generate_file(both, "fox", "--dry-run", NULL, &report));
     assert_holds(report_text(report, "files/diffusion_model"), "fl2va");
     df_pipeline_close(both);
-    assert_holds(run_ok("generate -d both --diffusion-model "
-                        "both/diffusion_models/ref2va.safetensors -p fox --dry-run " SMALL)
-                     .err,
-                 "by its name it is the Ref2VA model");
+#define REF2VA "generate -d both --diffusion-model ref2va.safetensors -p fox --dry-run " SMALL
+    run_refused("--ignore-model-name", REF2VA);
+    run_refused("--ignore-model-name", REF2VA " --first-frame wide.png");
+    run_ok(REF2VA " --ignore-model-name");
+    run_refused("references need Ref2VA", "generate -d both --diffusion-model fl2va.safetensors "
+                                          "-p fox --ref-image wide.png --dry-run " SMALL);
 }
 
 static void the_example_chains_its_clips(void **state)
@@ -202,7 +212,7 @@ static void the_example_chains_its_clips(void **state)
     pid_t child = 0;
     assert_int_equal(posix_spawn(&child, words[0], NULL, NULL, (char *const *)words, environ), 0);
     assert_int_equal(wait_for_program(child), 0);
-    run_ok("generate -d models " SMALL " -p fox -o " FRESH);
+    run_ok("generate -d models " SMALL " -p fox " ANEW "-o " FRESH);
     const uint8_t *frames = tensors_get(tensors_load(FRESH), "frames")->data;
     const df_clip_settings clip = {
         sizeof clip, "wolf",
@@ -247,7 +257,7 @@ static void make_mixed_clip(int round)
     const df_clip_settings clip = {sizeof clip, "fox"};
     const df_text prompt = df_format("%s %d", mixed[round % DF_COUNT(mixed)][0], round % 3);
     const df_text words =
-        df_format("%s --seed %d --frames 5", mixed[round % DF_COUNT(mixed)][1], round);
+        df_format("%s --seed %d --frames 5 --restart", mixed[round % DF_COUNT(mixed)][1], round);
     int calls = 1 + round * 5 % 60;
     assert_ok(generate_file(pipeline, prompt.text, words.text, ONE, NULL));
     assert_int_equal(df_pipeline_generate(pipeline, &clip, &(df_sink){ONE},
@@ -262,7 +272,7 @@ static void fifty_mixed_clips_leak_nothing(void **state)
 {
     (void)state;
     require_no_leak(make_mixed_clip, (int)DF_COUNT(mixed), 50);
-    assert_ok(generate_file(pipeline, "fox", "", ONE, NULL));
+    assert_ok(generate_file(pipeline, "fox", "--restart", ONE, NULL));
     require_fresh_bytes(ONE, "fox", "");
 }
 
@@ -300,7 +310,7 @@ static void misuse_is_refused(void **state)
     }
     assert_refused(df_pipeline_generate(pipeline, &good, NULL, NULL, NULL, &test_error),
                    "needs a sink");
-    assert_refused(generate_file(pipeline, "fox", "", SMALL_DIT, NULL), "would replace an input");
+    assert_refused(generate_file(pipeline, "fox", "", SMALL_DIT, NULL), "is never replaced");
     assert_int_equal(df_pipeline_generate(pipeline, &good, &sink, &(df_observer){NULL, call_again},
                                           NULL, &test_error),
                      DF_CANCELLED);

@@ -59,8 +59,8 @@ static void a_constant_velocity_moves_both_streams_by_one(void **state)
     tensors_save(expected, "expected");
     for (size_t i = 0; i < 2 * DF_COUNT(steps); i++) {
         const char *sampler = i % 2 ? "res_multistep" : "euler";
-        const json_t *report =
-            run_report(DENOISE "m -o out --steps %d --sampler %s", steps[i / 2], sampler);
+        const json_t *report = run_report(DENOISE "m -o out --allow-zeros --steps %d --sampler %s",
+                                          steps[i / 2], sampler);
         assert_int_equal(report_integer(report, "steps"), steps[i / 2]);
         assert_int_equal(json_array_size(report_at(report, "sigmas_audio")), steps[i / 2] + 1);
         require_close_latents("out", "expected", 1e-6, sampler);

@@ -63,6 +63,18 @@ def pipeline():
         yield opened
 
 
+def test_another_clip_is_replaced_only_when_asked(pipeline, tmp_path):
+    path = tmp_path / "clip.safetensors"
+    first, second = (pipeline.generate("a", steps=1, seed=seed) for seed in (1, 2))
+    first.save(path)
+    with pytest.raises(df.InputError, match="overwrite"):
+        second.save(path)
+    second.save(path, overwrite=True)
+    again = tmp_path / "again.safetensors"
+    assert df.generate(None, again, from_=path, **SMALL)["seed"] == "2"
+    assert again.read_bytes() == path.read_bytes()
+
+
 def test_clips_are_arrays_and_save_as_generate_writes_them(pipeline, tmp_path):
     pipeline.generate("something else", width=32, seconds=0.9, seed="random")
     clip = pipeline.generate("né", seed=7)
@@ -152,6 +164,14 @@ def test_grey_pictures_are_widened(grey):
     assert np.array_equal(pixels(picture_source("it", grey)), RGB[None, ..., [0, 0, 0]])
 
 
+@pytest.mark.parametrize("name", ["p3.jpg", "cutout.png", "srgb.png", "grey.png"])
+def test_a_pil_image_is_taken_as_it_is_shown(name):
+    path = FIXTURES / "media" / name
+    with Image.open(path) as image, Image.open(f"{path}.plain.png") as plain:
+        got = pixels(picture_source(name, image))[0].astype(int)
+        assert np.abs(got - np.asarray(plain)).max() <= 1
+
+
 @pytest.mark.parametrize(
     ("picture", "error", "cause"),
     [
@@ -161,7 +181,6 @@ def test_grey_pictures_are_widened(grey):
         (np.zeros((8, 8, 8), np.uint8), df.InputError, r"shape \(8, 8, 8\)"),
         (np.stack([RGB, RGB]), df.InputError, "needs one"),
         (np.int64(RGB), TypeError, "not int64"),
-        (np.zeros((8, 8, 4), np.uint8), RuntimeWarning, "transparency"),
     ],
 )
 def test_a_doubtful_picture_is_named(pipeline, picture, error, cause):

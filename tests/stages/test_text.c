@@ -119,6 +119,49 @@ static void only_unused_shards_may_be_missing(void **state)
                    "absent.safetensors: this shard is missing");
 }
 
+static void configure(const char *text_config)
+{
+    copy_folder("fixtures/" TEXT_MODEL, "tuned");
+    json_t *config = scratch_keep(json_load_file("tuned/config.json", 0, NULL));
+    json_object_set_new(config, "text_config", json_loads(text_config, 0, NULL));
+    assert_int_equal(json_dump_file(config, "tuned/config.json", 0), 0);
+}
+
+static void the_config_is_followed_or_refused(void **state)
+{
+    (void)state;
+    const df_sequence sequence = text_case("fixtures", "text_only", &arena);
+    const tensor *usual = encode("fixtures/" TEXT_MODEL, &sequence);
+    configure("{\"rope_scaling\": null}");
+    assert_true(tensor_error(encode("tuned", &sequence), usual) == 0);
+    configure("{\"rope_theta\": 100}");
+    const tensor *turned = encode("tuned", &sequence);
+    assert_true(tensor_error(turned, usual) > 1e-3);
+    configure("{\"rope_parameters\": {\"rope_theta\": 100.0}}");
+    assert_true(tensor_error(encode("tuned", &sequence), turned) == 0);
+
+    /* Every norm then gives next to nothing, which leaves the tokens' own embeddings. */
+    configure("{\"rms_norm_eps\": 1e30}");
+    const tensor *bare = encode("tuned", &sequence);
+    const float *table = tensor_floats(
+        tensors_get(tensors_load("tuned"), "model.language_model.embed_tokens.weight"));
+    const int64_t width = bare->count / sequence.count;
+    for (int64_t i = 0; i < sequence.count; i++)
+        assert_true(relative_error(tensor_floats(bare) + i * width, table + sequence.ids[i] * width,
+                                   width) <= 1e-6);
+
+    static const char *const refused[][2] = {
+        {"{\"rms_norm_eps\": 0}", "rms_norm_eps must be a positive number"},
+        {"{\"rope_theta\": \"5e6\"}", "rope_theta must be a positive number"},
+        {"{\"rope_scaling\": {\"rope_type\": \"yarn\"}}", "another rope_type"},
+        {"{\"rope_scaling\": {\"mrope_section\": [16, 24, 24]}}", "another mrope_section"}};
+    for (size_t i = 0; i < DF_COUNT(refused); i++) {
+        configure(refused[i][0]);
+        assert_refused(encode_with("tuned", text_setting(cpu), &sequence, &(tensor *){NULL}),
+                       refused[i][1]);
+    }
+}
+
 static bool follow(void *user, const df_progress *progress)
 {
     double *seen = user; /* the fractions of the two stages, and the one at which to cancel */
@@ -179,7 +222,7 @@ static void text_needs_no_tower(void **state)
     const tensor *want = encode("m", &sequence);
     assert_string_equal(notes, "");
     assert_true(tensor_error(encode("blind", &sequence), want) == 0);
-    assert_holds(notes, "warning: blind: it has no vision tower");
+    assert_holds(notes, "blind: it has no vision tower");
 }
 
 static void wrong_and_damaged_models_are_refused(void **state)
@@ -258,6 +301,7 @@ int main(void)
         cmocka_unit_test(quantised_models_give_the_results_of_their_decoded_weights),
         cmocka_unit_test(the_h3_preset_has_the_tensors_of_the_published_files),
         cmocka_unit_test(exactly_fifty_layers_run),
+        cmocka_unit_test(the_config_is_followed_or_refused),
         cmocka_unit_test(only_unused_shards_may_be_missing),
         cmocka_unit_test(threads_and_chunks_change_no_bit),
         cmocka_unit_test(it_plans_reports_and_stops),

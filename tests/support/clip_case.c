@@ -56,7 +56,7 @@ outcome check_clip_case(const char *root, const char *path, const char *options,
         path);
     write_text("prompt", report_text(entry, "prompt"));
     const outcome result = run_ok(
-        "generate %s --prompt-file prompt --seed %ld -W %ld -H %ld --frames %ld --steps %ld%s "
+        "generate %s --prompt-file prompt --seed %ld -W %ld -H %ld --frames %ld --steps %ld%s " ANEW
         "--save-latents latents -o clip.safetensors",
         options, report_integer(entry, "seed"), report_integer(entry, "width"),
         report_integer(entry, "height"), report_integer(entry, "frames"),

@@ -108,10 +108,10 @@ void write_default_set(void)
 const json_t *plan_default_clip(const char *options)
 {
     const double start = df_host_seconds();
-    const json_t *report =
-        run_report("generate -d " COMFYUI_MODELS " -p fox -W 1344 -H 768 --frames 124 "
-                   "--first-frame fixtures/pipeline/text_wide.png --dry-run %s",
-                   options);
+    const json_t *report = run_report("generate -d " COMFYUI_MODELS
+                                      " --allow-zeros -p fox -W 1344 -H 768 --frames 124 "
+                                      "--first-frame fixtures/pipeline/text_wide.png --dry-run %s",
+                                      options);
     for (size_t i = 0; i < json_array_size(report_at(report, "plan/stages")); i++)
         print_message("%s\n", report_dump(report, scratch_printf("plan/stages/%zu", i)));
     print_message("planned in %.1f s\n", df_host_seconds() - start);

@@ -1,5 +1,7 @@
 #include "support/program.h"
 
+#include "base/file.h"
+
 #include <limits.h>
 #include <spawn.h>
 #include <string.h>
@@ -151,6 +153,7 @@ json_t *run_report(const char *format, ...)
 outcome run_failing(int status, const char *cause, const char *format, ...)
 {
     write_text("out", EARLIER_OUTPUT);
+    (void)df_output_check("out", NULL); /* which takes away the lock of a run that a test killed */
     const char *before = list_folder(".");
     va_list args;
     va_start(args, format);

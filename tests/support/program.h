@@ -17,6 +17,9 @@
 #define SANITIZED 0
 #endif
 
+/* For a clip that is to be made whatever its output holds. */
+#define ANEW "--overwrite --restart "
+
 typedef struct outcome {
     const char *arguments;
     int status;

@@ -44,6 +44,9 @@ int scratch_enter(void **state)
     require(mkdtemp(folder) && chdir(folder) == 0 && symlink(fixtures, "fixtures") == 0 &&
                 symlink(cases, "cases") == 0,
             "%s: %s", folder, strerror(errno));
+    /* A state that a test leaves there would stop a later run on the same output. */
+    require(setenv("DITFUSE_STATE_DIR", scratch_printf("%s-state", folder), 1) == 0, "setenv");
+    setenv("AUDIT", program_invocation_short_name, 1); // AUDIT
     kept = json_array();
     return 0;
 }
@@ -53,6 +56,7 @@ int scratch_leave(void **state)
     (void)state;
     json_decref(kept);
     df_arena_free(&arena);
+    (void)remove_tree(df_format("%.480s-state", folder).text);
     return chdir("/") != 0 || remove_tree(folder) != 0;
 }
 

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "base/file.h"
 #include "support/resident.h"
 #include "support/small_models.h"
 
@@ -30,7 +31,7 @@ static void require_single_clips(const json_t *report, size_t count)
     assert_int_equal(json_array_size(report_at(report, "clips")), count);
     for (size_t i = 0; i < count; i++) {
         const json_t *clip = json_array_get(report_at(report, "clips"), i);
-        run_ok(GENERATE "-p %s --seed %s -o alone.safetensors", report_text(clip, "prompt"),
+        run_ok(GENERATE ANEW "-p %s --seed %s -o alone.safetensors", report_text(clip, "prompt"),
                report_text(clip, "seed"));
         assert_string_equal(report_text(clip, "output"),
                             scratch_printf("out/clip-%03zu.safetensors", i + 1));
@@ -75,7 +76,7 @@ static void a_random_seed_is_told_and_can_be_repeated(void **state)
     const char *seed = report_text(scratch_keep(json_load_file("single.json", 0, NULL)), "seed");
     assert_holds(single.err, scratch_printf("seed: %s\n", seed));
     assert_string_not_equal(seed, report_text(first, "clips/0/seed"));
-    run_ok(GENERATE "-p fox --seed %s -o alone.safetensors", seed);
+    run_ok(GENERATE ANEW "-p fox --seed %s -o alone.safetensors", seed);
     assert_true(same_bytes("random.safetensors", "alone.safetensors"));
     assert_holds(run("synth --seed random -o model").err, "only a clip");
 }
@@ -139,6 +140,7 @@ static void the_same_command_goes_on_after_a_kill(void **state)
 {
     (void)state;
     kill_in_clip(3, NULL, BATCH "--seed random");
+    assert_ok(df_output_check(OUT, &test_error)); /* which takes away its locks */
     assert_string_equal(list_folder("out"),
                         "clip-001.safetensors clip-002.safetensors "
                         "clip-003.safetensors.state.safetensors clip.safetensors.batch.json ");
@@ -156,24 +158,36 @@ static void a_random_seed_outlasts_a_kill(void **state)
 {
     (void)state;
     kill_in_clip(1, "fox", "--seed random");
-    const json_t *report = run_report(GENERATE "-p fox --seed random --resume -o " OUT);
+    const json_t *report = run_report(GENERATE "-p fox --seed random -o " OUT);
     assert_int_equal(report_integer(report, "resumed_steps"), 1);
-    run_ok(GENERATE "-p fox --seed %s -o alone.safetensors", report_text(report, "seed"));
+    run_ok(GENERATE ANEW "-p fox --seed %s -o alone.safetensors", report_text(report, "seed"));
     assert_true(same_bytes(OUT, "alone.safetensors"));
 }
 
-static void clips_of_other_settings_never_pass_for_finished(void **state)
+static void require_refusal(const char *cause, const char *arguments)
+{
+    const outcome result = run("%s", arguments);
+    assert_holds(result.err, cause);
+    assert_int_equal(result.status, DF_BAD_INPUT);
+}
+
+static void other_clips_are_refused_before_the_first_is_made(void **state)
 {
     (void)state;
     kill_in_clip(4, NULL, BATCH);
-    assert_holds(run(GENERATE BATCH "--sampler res_multistep --resume -o " OUT).err,
-                 "3 of the clips had another");
+    assert_int_equal(unlink("out/clip-001.safetensors"), 0);
     write_text("prompts.txt", "fox\nbear\n");
-    const json_t *report = run_report(GENERATE BATCH "-o " OUT);
+    require_refusal("clip 3 of 4: out/clip-003.safetensors exists", GENERATE BATCH "-o " OUT);
+    require_refusal("clip 4 of 4: out/clip-004.safetensors.state",
+                    GENERATE BATCH "--overwrite -o " OUT);
+    assert_null(find_files("out/clip-001*")[0]);
+    assert_int_equal(unlink("out/clip-004.safetensors.state.safetensors"), 0);
+    const json_t *report = run_report(GENERATE BATCH "--overwrite -o " OUT);
     assert_string_equal(report_dump(report, "clips/1/finished_before"), "true");
     assert_string_equal(report_dump(report, "clips/2/finished_before"), "false");
     assert_string_equal(list_folder("out"), ALL_FOUR);
     require_single_clips(report, 4);
+    assert_lacks(run_ok(GENERATE BATCH "-o " OUT).err, "wrote");
 }
 
 static void a_clip_is_finished_only_as_its_files_are(void **state)
@@ -183,10 +197,12 @@ static void a_clip_is_finished_only_as_its_files_are(void **state)
                                           "--save-latents out/latents "};
     run_ok("synth --part vae --seed 1 -o other.safetensors");
     for (size_t i = 0; i < DF_COUNT(changes); i++) {
+        make_folder("out");
         kill_in_clip(2, "fox", "--count 2");
         if (i == 0)
-            run_ok(GENERATE "-p wolf -o out/clip-001.safetensors");
-        const json_t *report = run_report(GENERATE "-p fox --count 2 %s-o " OUT, changes[i]);
+            run_ok(GENERATE "-p wolf --overwrite -o out/clip-001.safetensors");
+        const json_t *report =
+            run_report(GENERATE "-p fox --count 2 --overwrite %s-o " OUT, changes[i]);
         assert_string_equal(report_dump(report, "clips/0/finished_before"), "false");
         assert_int_equal(report_integer(report, "clips/1/resumed_steps"), 1);
     }
@@ -196,19 +212,14 @@ static void a_state_is_resumed_only_if_it_is_the_clips_own(void **state)
 {
     (void)state;
     kill_in_clip(1, "fox", "--count 2");
-    kill_in_clip(1, "typo", "--count 2");
-    assert_int_equal(rename("out/clip-001.safetensors.earlier.state.safetensors",
-                            "out/clip-001.safetensors.state.safetensors"),
-                     0);
+    require_refusal("prompt (was", GENERATE "-p typo --count 2 -o " OUT);
+    require_refusal("seed (was", GENERATE "-p fox --count 2 --seed random -o " OUT);
     write_text("out/clip-002.safetensors.state.safetensors", "cut short");
-    const json_t *report = run_report(GENERATE "-p fox --count 2 -o " OUT);
-    assert_int_equal(report_integer(report, "clips/0/resumed_steps"), 1);
+    require_refusal("clip 2 of 2: cannot resume", GENERATE "-p fox --count 2 -o " OUT);
+    const json_t *report = run_report(GENERATE "-p typo --count 2 --restart -o " OUT);
+    assert_int_equal(report_integer(report, "clips/0/resumed_steps"), 0);
+    assert_string_equal(list_folder("out"), "clip-001.safetensors clip-002.safetensors ");
     require_single_clips(report, 2);
-
-    kill_in_clip(2, "fox", "--count 2 --seed 7");
-    report = run_report(GENERATE "-p fox --count 2 --seed random -o " OUT);
-    assert_string_not_equal(report_text(report, "clips/0/seed"), "7");
-    assert_int_equal(report_integer(report, "clips/1/resumed_steps"), 0);
 }
 
 static void all_is_checked_before_the_first_clip(void **state)
@@ -216,27 +227,24 @@ static void all_is_checked_before_the_first_clip(void **state)
     (void)state;
     static const char *const cases[][2] = {
         {BATCH "-p fox -o " OUT, "give only one"},
-        {"--prompts blank.txt -o " OUT, "holds no prompt"},
+        {"--prompts blank.txt -o " OUT, "blank.txt: is empty"},
         {"--prompts absent.txt -o " OUT, "absent.txt"},
         {"--prompts prompts.txt --count 5001 -o " OUT, "at most 10000"},
         {"-p fox --count 0 -o " OUT, "--count 0"},
         {BATCH, "needs -o"},
         {BATCH "-o " OUT " --json out/clip-004.safetensors", "both name"},
-        {BATCH "-o " OUT " --json " OUT ".batch.json", "would replace"},
+        {BATCH "--seed random -o " OUT " --json " OUT ".batch.json", "would replace"},
         {BATCH "-o out/x.safetensors --save-latents in.png --first-frame in-003.png",
          "would replace an input"},
-        {BATCH "-o other.safetensors", "not the record of a batch"},
+        {BATCH "--seed random -o stray.safetensors", "not the record of a batch"},
         {"--prompts long.txt --max-memory 24M -o " OUT, "not enough memory"},
     };
     write_text("blank.txt", " \n\t\n");
-    write_text("other.safetensors.batch.json", "{}");
+    write_text("stray.safetensors.batch.json", "{}");
     write_text("long.txt", scratch_printf("fox\n%09000d", 0));
     copy_file("wide.png", "in-003.png");
-    for (size_t i = 0; i < DF_COUNT(cases); i++) {
-        const outcome result = run(GENERATE "%s", cases[i][0]);
-        assert_holds(result.err, cases[i][1]);
-        assert_int_equal(result.status, DF_BAD_INPUT);
-    }
+    for (size_t i = 0; i < DF_COUNT(cases); i++)
+        require_refusal(cases[i][1], scratch_printf(GENERATE "%s", cases[i][0]));
     assert_holds(run_ok(GENERATE BATCH "--dry-run -o " OUT).out, "All 4 clips take");
     assert_string_equal(list_folder("out"), "");
 }
@@ -261,7 +269,7 @@ int main(void)
         anew(a_batch_needs_no_cache),
         anew(the_same_command_goes_on_after_a_kill),
         anew(a_random_seed_outlasts_a_kill),
-        anew(clips_of_other_settings_never_pass_for_finished),
+        anew(other_clips_are_refused_before_the_first_is_made),
         anew(a_clip_is_finished_only_as_its_files_are),
         anew(a_state_is_resumed_only_if_it_is_the_clips_own),
         anew(all_is_checked_before_the_first_clip),

@@ -23,6 +23,7 @@ static void every_layout_becomes_comfyuis(void **state)
     (void)state;
     static const char *const layouts[] = {"official", "diffusers", "comfy.safetensors"};
     for (size_t i = 0; i < DF_COUNT(layouts); i++) {
+        remove("out");
         run_ok("convert fixtures/dit/%s -o out --format bf16", layouts[i]);
         const tensor_file *got = tensors_load("out");
         for (const tensor *t = tensors_load(COMFY)->first; t; t = t->next)
@@ -42,7 +43,9 @@ static void the_reported_errors_are_the_real_ones(void **state)
     } cases[] = {{"int8-convrot", 0.003, 0.012}, {"nvfp4", 0.07, 0.11}, {"fp8", 0.02, 0.03}};
     run_ok("synth -o model");
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        remove("out");
         const json_t *report = run_report("convert model -o out --format %s", cases[i].format);
+        remove("again");
         run_ok("convert model -o again --format %s --threads 1", cases[i].format);
         assert_true(same_bytes("out", "again"));
         assert_int_equal(write_decoded("out", "decoded", "*"), 8);
@@ -66,6 +69,7 @@ static void the_reported_errors_are_the_real_ones(void **state)
 static void nvfp4_has_the_bytes_that_comfy_kitchen_gives(void **state)
 {
     (void)state;
+    remove("out");
     assert_holds(run_ok("convert " PRUNED " -o out --format nvfp4").out, "blocks.1.mlp.fc2");
     const tensor_file *got = tensors_load("out");
     for (const tensor *t = tensors_load("fixtures/dit/quantised/pruned_nvfp4.safetensors")->first;
@@ -84,6 +88,7 @@ static void every_format_runs_and_converts_as_its_decoded_weights(void **state)
         run_ok(DENOISE "decoded -o want");
         run_ok(DENOISE "model -o got");
         require_close_latents("got", "want", 2e-5, name);
+        remove("converted");
         run_ok("convert model -o converted --format bf16");
         const double error = file_error("converted", "decoded", "blocks.0.mlp.fc1.weight");
         require(error <= 0x1p-8, /* half a step of BF16, at most */ "%s: %g", name, error);
@@ -100,7 +105,7 @@ static void bad_input_is_refused_and_nothing_is_lost(void **state)
                 "convert fixtures/pipeline/tiny-h3/FL2VA/audio_vae -o out --format fp8");
     rewrite(PRUNED, "bad", EDITS(SET("blocks.1.mlp.fc2.weight", NAN)));
     run_refused("blocks.1.mlp.fc2 has non-finite values", "convert bad -o out --format nvfp4");
-    run_refused("would replace an input", "convert bad -o bad --format nvfp4");
+    run_refused("is never replaced", "convert bad -o bad --format nvfp4");
 }
 
 int main(void)

@@ -9,7 +9,7 @@
 #include <string.h>
 #include <unistd.h>
 
-#include "support/program.h"
+#include "support/media.h"
 #include "support/tensors.h"
 
 #define MODELS "fixtures/pipeline/tiny-h3"
@@ -48,6 +48,7 @@ static void forget_earlier_runs(void)
     make_folder("cache");
     unlink(OUT);
     unlink(STATE);
+    unlink("latents");
 }
 
 static const char *saved(const char *name, const char *kind)
@@ -61,13 +62,13 @@ static const char *arguments_of(const char *name)
     return scratch_replace(read_file(saved(name, "arguments")).data, "\n", "");
 }
 
-static const char *header_of(const char *path)
+static json_t *header_of(const char *path)
 {
     const file_bytes file = read_file(path);
     uint64_t length = 0;
     require(file.size > (int64_t)sizeof length, "%s is no safetensors file", path);
     memcpy(&length, file.data, sizeof length);
-    return scratch_printf("%.*s", (int)length, file.data + sizeof length);
+    return scratch_keep(json_loadb(file.data + sizeof length, length, 0, NULL));
 }
 
 static void require_close_tensor(const tensor *got, const tensor *want, double limit)
@@ -82,17 +83,24 @@ static void require_close_tensor(const tensor *got, const tensor *want, double l
     require(error <= limit, "%s is off by %g, where the limit is %g", want->name, error, limit);
 }
 
-/* `got` is the release's JOB.KIND.safetensors, metadata included. */
+/* `got` has the tensors and the metadata of the release's JOB.KIND.safetensors, and beyond them
+ * only the two keys that came later. */
 static void require_same_result(const char *got, const char *job, const char *kind)
 {
     const char *want = saved(job, scratch_printf("%s.safetensors", kind));
-    assert_string_equal(header_of(got), header_of(want));
+    json_t *header = header_of(got);
+    json_object_del(json_object_get(header, "__metadata__"), "sources");
+    json_object_del(json_object_get(header, "__metadata__"), "ditfuse.label");
+    require(json_equal(header, header_of(want)), "%s has another header than %s", got, want);
     const bool int8 = strstr(arguments_of(job), "--precision native") != NULL;
     const tensor_file *file = tensors_load(got);
-    for (const tensor *t = tensors_load(want)->first; t; t = t->next)
-        require_close_tensor(tensors_get(file, t->name), t,
-                             int8 ? LIMIT_WITH_INT8_ACTIVATIONS : LIMIT);
-    require(!rounds_alike || same_bytes(got, want), "%s is close to %s, but differs", got, want);
+    for (const tensor *t = tensors_load(want)->first; t; t = t->next) {
+        const tensor *own = tensors_get(file, t->name);
+        require_close_tensor(own, t, int8 ? LIMIT_WITH_INT8_ACTIVATIONS : LIMIT);
+        require(!rounds_alike ||
+                    memcmp(own->data, t->data, (size_t)(t->count * df_dtype_size(t->dtype))) == 0,
+                "%s of %s is close to that of %s, but differs", t->name, got, want);
+    }
 }
 
 static void denoise_gives_the_same_latents(void **state)
@@ -160,6 +168,24 @@ static void latents_and_finished_states_decode(void **state)
     for (size_t i = 0; i < DF_COUNT(generate_jobs); i++) {
         decode(generate_jobs[i], "latents.safetensors");
         decode(generate_jobs[i], "finished.safetensors");
+    }
+}
+
+/* Its MP4s had as their comment what its raw clips have as `ditfuse.settings`. */
+static void its_clips_can_be_made_again_from_their_settings(void **state)
+{
+    (void)state;
+    const char *clip = saved("generate_euler", "clip.safetensors");
+    json_t *metadata = tensors_load(clip)->metadata;
+    write_text("tags", scratch_printf(";FFMETADATA1\ncomment=%s\n",
+                                      report_text(metadata, "ditfuse.settings")));
+    ffmpeg("-f lavfi -i color=size=32x32 -i tags -map_metadata 1 -frames:v 5 old.mp4");
+    const char *const sources[] = {clip, "old.mp4"};
+    for (size_t i = 0; i < DF_COUNT(sources); i++) {
+        forget_earlier_runs();
+        assert_holds(run_ok("inspect %s", sources[i]).out, "fox");
+        run_ok("generate -d " MODELS " --diffusion-model " DIT " --from %s -o " OUT, sources[i]);
+        require_same_result(OUT, "generate_euler", "clip");
     }
 }
 
@@ -326,6 +352,7 @@ int main(void)
         cmocka_unit_test(states_of_denoise_resume),
         cmocka_unit_test(states_of_generate_resume),
         cmocka_unit_test(latents_and_finished_states_decode),
+        cmocka_unit_test(its_clips_can_be_made_again_from_their_settings),
         cmocka_unit_test(the_trace_replays_as_matched),
         cmocka_unit_test(reports_render_as_before),
         cmocka_unit_test(new_reports_keep_their_fields),

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "formats/fingerprint.h"
 #include "models/dit/sampler.h"
 
 const char *df_step_heads_file(const df_checkpoint *checkpoint, df_arena *arena)
@@ -114,6 +115,8 @@ df_status df_step_heads_read(df_dit *dit, const char *file, df_arena *arena, df_
     df_status status = df_checkpoint_open(file, NULL, &heads, err);
     if (status == DF_OK && (status = read_file(dit, &heads, arena, err)) != DF_OK)
         df_error_prefix(err, DF_HEADS_FILE);
+    if (status == DF_OK)
+        status = df_checkpoint_check_unchanged(&heads, err);
     df_checkpoint_close(&heads);
     return status;
 }

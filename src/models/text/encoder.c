@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "models/identify.h"
+#include "models/text/config.h"
 
 #define OFFICIAL "model.language_model."
 #define WANTED                                                                                     \
@@ -223,7 +224,7 @@ static df_status read_configs(loader *l)
     const char *type = json_string_value(json_object_get(l->config, "model_type"));
     if (type && !df_starts_with(type, "qwen3_vl"))
         return df_bad_input(l->err, "its config.json describes a %s model; " WANTED, type);
-    return DF_OK;
+    return df_text_config_read(l->config, &l->encoder->size, l->err);
 }
 
 static df_status bind_all(loader *l, const df_observer *observer)
@@ -243,9 +244,12 @@ static df_status bind_all(loader *l, const df_observer *observer)
     tower.prefix = df_checkpoint_search(c, "model.visual.") ? "model.visual." : "visual.";
     tower.err = &e->blindness;
     if (bind_tower(&tower) != DF_OK)
-        df_note(observer, DF_NOTE_WARNING,
-                "%s: %s, so it cannot read pictures and may be another model; " WANTED, c->path,
+        df_note(observer, DF_NOTE_INFO, "%s: %s, so it cannot read pictures", c->path,
                 e->blindness.message);
+    const char *architecture = df_checkpoint_metadata(c, "general.architecture");
+    e->may_be_other = !json_object_get(l->config, "model_type") && !l->metadata &&
+                      !df_checkpoint_search(c, "visual.") && !df_checkpoint_search(c, OFFICIAL) &&
+                      !(architecture && df_starts_with(architecture, "qwen3vl"));
     return DF_OK;
 }
 
@@ -262,6 +266,14 @@ df_status df_text_encoder_open(const df_checkpoint *checkpoint, const df_observe
     DF_TRY_IN(status, err, "%s", checkpoint->path);
     *out = l.encoder;
     return DF_OK;
+}
+
+df_digest df_text_encoder_add_config(const df_text_encoder *encoder, df_digest digest)
+{
+    const df_text_size *size = &encoder->size;
+    const double numbers[] = {size->rope_theta, size->epsilon};
+    return df_digest_add(df_digest_add(digest, numbers, sizeof numbers), size->taps,
+                         size->tap_count * (int64_t)sizeof *size->taps);
 }
 
 df_status df_text_encoder_check(const df_text_encoder *encoder, const df_sequence *sequence,

@@ -24,6 +24,8 @@ typedef struct df_text_encoder {
     df_weight table;
     df_text_row *units[DF_VISION_MERGER + 1];
     df_error blindness; /* why it cannot read pictures; empty if it can */
+    /* Nothing shows it to be Qwen3-VL's, and the plain Qwen3-32B has the same tensors. */
+    bool may_be_other;
 } df_text_encoder;
 
 /* False for the parts of Qwen3-VL that H3 never runs, and true for every other tensor of any model.
@@ -34,6 +36,9 @@ bool df_text_encoder_needs(const char *tensor);
  * The result lives in `arena`; `checkpoint` must outlive it. */
 df_status df_text_encoder_open(const df_checkpoint *checkpoint, const df_observer *observer,
                                df_arena *arena, df_text_encoder **out, df_error *err);
+
+/* Adds what its config says, which its checkpoint's digest lacks. */
+df_digest df_text_encoder_add_config(const df_text_encoder *encoder, df_digest digest);
 
 /* Refuses another model's tokenizer, and pictures if there is no vision tower. */
 df_status df_text_encoder_check(const df_text_encoder *encoder, const df_sequence *sequence,

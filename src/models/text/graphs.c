@@ -6,7 +6,7 @@
 #include "graph/build.h"
 #include "graph/composite.h"
 
-#define EPSILON 1e-6f
+#define VISION_EPSILON 1e-6f
 #define TEXT_PAIRS (DF_TEXT_HEAD / 2)
 #define SPATIAL_PAIRS 60 /* these take time, row and column in turn; the rest take time */
 #define VISION_PAIRS (DF_VISION_HEAD / 2)
@@ -24,6 +24,7 @@ static df_value matrix_input(df_graph *g, int64_t rows, int64_t cols)
 static void build_layer(df_graph *g, const df_text_problem *p)
 {
     const df_text_size *s = p->size;
+    const float epsilon = (float)s->epsilon;
     df_value x = matrix_input(g, p->tokens, s->width), qkv[3];
     const df_value cosines = matrix_input(g, p->tokens, TEXT_PAIRS);
     const df_value sines = matrix_input(g, p->tokens, TEXT_PAIRS);
@@ -32,13 +33,13 @@ static void build_layer(df_graph *g, const df_text_problem *p)
     df_graph_stage(g, "text_qkv");
     if (p->adds_tap)
         x = df_add(g, x, matrix_input(g, p->tokens, s->width));
-    df_value y = df_rms_norm(g, x, weight(g, DF_TEXT_NORM1), EPSILON);
+    df_value y = df_rms_norm(g, x, weight(g, DF_TEXT_NORM1), epsilon);
     for (int i = 0; i < 3; i++) {
         const df_shape heads = DF_SHAPE(p->tokens, i ? s->key_heads : s->heads, DF_TEXT_HEAD);
         qkv[i] = df_reshape(g, df_linear(g, y, DF_TEXT_Q + i), heads);
         if (i < 2)
             qkv[i] = df_qk_norm_rope(g, qkv[i], weight(g, DF_TEXT_Q_NORM + i), cosines, sines,
-                                     EPSILON, false);
+                                     epsilon, false);
     }
 
     g->label.chunk = DF_CHUNK_QUERIES;
@@ -49,7 +50,7 @@ static void build_layer(df_graph *g, const df_text_problem *p)
 
     g->label.chunk = DF_CHUNK_MLP;
     df_graph_stage(g, "text_mlp");
-    y = df_rms_norm(g, x, weight(g, DF_TEXT_NORM2), EPSILON);
+    y = df_rms_norm(g, x, weight(g, DF_TEXT_NORM2), epsilon);
     df_value both = df_linear(g, y, DF_TEXT_GATE);
     if (g->weights[DF_TEXT_UP].format)
         both = df_concat(g, 1, 2, (const df_value[]){both, df_linear(g, y, DF_TEXT_UP)});
@@ -89,7 +90,7 @@ static df_value layer_norm(df_graph *g, df_value x, int slot)
 {
     const df_value scale = weight(g, slot), bias = weight(g, slot + 1);
     const df_node norm = {DF_OP_ADA_NORM, DF_INPUTS(x, scale),
-                          .attrs = {.value = EPSILON, .centre = true}};
+                          .attrs = {.value = VISION_EPSILON, .centre = true}};
     return df_add(g, df_graph_add(g, norm), bias);
 }
 
@@ -151,12 +152,12 @@ void df_build_text_unit(df_graph *graph, df_text_unit unit, const df_text_proble
         build_merger(graph, problem, unit == DF_VISION_TAP);
 }
 
-void df_text_rotations(const df_sequence *sequence, float *out)
+void df_text_rotations(const df_text_size *size, const df_sequence *sequence, float *out)
 {
     const int64_t count = sequence->count;
     for (int64_t i = 0; i < TEXT_PAIRS; i++) {
         const int32_t *positions = sequence->positions + (i < SPATIAL_PAIRS ? i % 3 : 0) * count;
-        const double frequency = pow(5e6, -(double)i / (DF_TEXT_HEAD / 2.0));
+        const double frequency = pow(size->rope_theta, -(double)i / (DF_TEXT_HEAD / 2.0));
         for (int64_t token = 0; token < count; token++) {
             out[token * TEXT_PAIRS + i] = (float)cos(positions[token] * frequency);
             out[(count + token) * TEXT_PAIRS + i] = (float)sin(positions[token] * frequency);

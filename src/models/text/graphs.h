@@ -21,7 +21,7 @@ typedef struct df_text_problem {
 void df_build_text_unit(df_graph *graph, df_text_unit unit, const df_text_problem *problem);
 
 /* `out` gets the cosines and then the sines. */
-void df_text_rotations(const df_sequence *sequence, float *out);
+void df_text_rotations(const df_text_size *size, const df_sequence *sequence, float *out);
 void df_vision_rotations(const df_text_problem *problem, float *out);
 /* The four rows of the learned positions that each patch lies between, and their weights. */
 void df_vision_corners(const df_text_problem *problem, int32_t *corners, float *shares);

@@ -20,6 +20,7 @@ typedef struct df_text_size {
     int vision_blocks;
     /* DeepStack: what vision block `taps[i]` gives is added to the stream after layer i. */
     int tap_count, taps[DF_MAX_DEEPSTACK];
+    double rope_theta, epsilon; /* of the language model */
 } df_text_size;
 
 /* Each has its own graph, and a row of weights in the order of one of the enums below. */

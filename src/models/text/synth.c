@@ -1,6 +1,10 @@
 /* A text encoder with random weights, and a tokenizer for it. */
 #include <math.h>
 
+#include <string.h>
+
+#include "base/buffer.h"
+#include "base/folder.h"
 #include "formats/format_support.h"
 #include "models/text/encoder.h"
 
@@ -172,9 +176,49 @@ static df_status write_file(const char *folder, const char *name, void (*print)(
     return status;
 }
 
+static const struct {
+    const char *name;
+    void (*print)(FILE *, df_preset);
+} tokenizer_files[] = {{"vocab.json", print_vocabulary},
+                       {"tokenizer_config.json", print_config},
+                       {"merges.txt", print_merges}};
+
 df_status df_tokenizer_synthesise(const char *folder, df_preset preset, df_error *err)
 {
-    DF_TRY(write_file(folder, "vocab.json", print_vocabulary, preset, err));
-    DF_TRY(write_file(folder, "tokenizer_config.json", print_config, preset, err));
-    return write_file(folder, "merges.txt", print_merges, preset, err);
+    for (size_t i = 0; i < DF_COUNT(tokenizer_files); i++)
+        DF_TRY(write_file(folder, tokenizer_files[i].name, tokenizer_files[i].print, preset, err));
+    return DF_OK;
+}
+
+static bool is_printed_by(const char *path, void (*print)(FILE *, df_preset), df_preset preset)
+{
+    df_buffer found = {0}, own = {0};
+    if (df_buffer_read(path, &found, NULL) == DF_OK && df_buffer_open(&own, NULL) == DF_OK)
+        print(own.stream, preset);
+    const bool same = own.stream && df_buffer_finish(&own, DF_OK, NULL) == DF_OK &&
+                      own.size == found.size && memcmp(own.data, found.data, own.size) == 0;
+    df_buffer_free(&found);
+    df_buffer_free(&own);
+    return same;
+}
+
+static bool is_own_file(const char *folder, const char *name)
+{
+    char path[PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", folder, name);
+    for (size_t i = 0; i < DF_COUNT(tokenizer_files); i++)
+        if (strcmp(name, tokenizer_files[i].name) == 0)
+            return is_printed_by(path, tokenizer_files[i].print, DF_PRESET_TINY) ||
+                   is_printed_by(path, tokenizer_files[i].print, DF_PRESET_H3);
+    return name[0] == '.';
+}
+
+bool df_tokenizer_is_synthetic(const char *folder)
+{
+    df_listing listing = {0};
+    bool own = df_folder_list(folder, &listing, NULL) == DF_OK;
+    for (int i = 0; i < listing.count && own; i++)
+        own = is_own_file(folder, listing.entries[i].name);
+    df_listing_free(&listing);
+    return own;
 }

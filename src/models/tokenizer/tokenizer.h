@@ -45,5 +45,7 @@ df_status df_tokenize(const df_tokenizer *tokenizer, const char *text, int64_t s
 
 /* Writes the files of a tokenizer that suits the preset's text encoder into an existing folder. */
 df_status df_tokenizer_synthesise(const char *folder, df_preset preset, df_error *err);
+/* Whether the folder holds nothing but what that wrote. */
+bool df_tokenizer_is_synthetic(const char *folder);
 
 #endif

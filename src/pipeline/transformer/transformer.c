@@ -341,6 +341,7 @@ static df_status run_model(df_transformer *t, df_preparation *p, const df_dit_ev
     float *const results[DF_STREAM_COUNT] = {e->video_velocity, e->audio_velocity};
     DF_TRY(activate(t, p));
     DF_TRY(df_denoiser_evaluate_at(&p->denoiser, sigmas, e->step, (int)df_max(e->steps, 1)));
+    DF_TRY(df_pipeline_check_files(&t->pipeline));
     for (df_stream s = 0; s < DF_STREAM_COUNT; s++)
         if (df_array_find_non_finite((df_array){d->streams[s].velocity, DF_F32,
                                                 df_media_values(&p->request.target, s)}) >= 0)

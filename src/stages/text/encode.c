@@ -191,7 +191,7 @@ static df_status run_language_model(pass *p)
     if (e->context->plan_only)
         return DF_OK;
 
-    df_text_rotations(e->sequence, p->staging);
+    df_text_rotations(&e->encoder->size, e->sequence, p->staging);
     DF_TRY(df_stage_upload(stage, p->rotations, p->staging));
     DF_TRY(df_stage_upload(stage, p->x, e->stream));
     DF_TRY(run_stack(p, DF_TEXT_LAYER, give_tap));

@@ -1,0 +1,24 @@
+/* What a file on disk is worth to its owner, judged by its contents. */
+#ifndef DF_MODELS_FILE_KIND_H
+#define DF_MODELS_FILE_KIND_H
+
+#include "base/common.h"
+
+typedef enum df_file_kind {
+    DF_FILE_NONE, /* nothing is there, or an empty file, a device or a pipe */
+    DF_FILE_OTHER,
+    DF_FILE_MP4,
+    DF_FILE_RAW_CLIP,
+    DF_FILE_LATENTS,      /* a clip's, with its settings */
+    DF_FILE_BARE_LATENTS, /* from `denoise`, or another program */
+    DF_FILE_STATE,
+    DF_FILE_RANDOM_WEIGHTS,
+    DF_FILE_MODEL, /* H3's or any other, whole or not */
+    DF_FILE_MODEL_TEXT
+} df_file_kind;
+
+df_file_kind df_file_kind_of(const char *path);
+/* "a model", for sentences. */
+const char *df_file_kind_description(df_file_kind kind);
+
+#endif

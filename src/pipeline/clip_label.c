@@ -1,0 +1,149 @@
+/* Which files a clip is made from, and what it will say of itself. */
+#include <stdlib.h>
+#include <string.h>
+
+#include "options/identity.h"
+#include "pipeline/clip.h"
+
+static const char *const reference_kinds[] = {
+    [DF_REFERENCE_IMAGE] = "image", [DF_REFERENCE_VIDEO] = "video", [DF_REFERENCE_AUDIO] = "audio"};
+
+/* Without its folders, which may tell who made the clip. NULL for what is no file. */
+static json_t *name_of(const char *path)
+{
+    const char *slash = path ? strrchr(path, '/') : NULL;
+    return path && !df_path_is_folder(path) ? df_json_text(slash ? slash + 1 : path) : NULL;
+}
+
+static json_t *names_json(const df_clip *c)
+{
+    const df_options *o = c->pipeline->call.options;
+    const df_model_paths *paths = &c->pipeline->models.paths;
+    return json_pack("{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "diffusion_model",
+                     name_of(c->dit->file.path), "llm", name_of(paths->text_encoder), "vae",
+                     name_of(paths->video_vae), "audio_vae", name_of(paths->audio_vae),
+                     "first_frame", name_of(o->first_frame.path), "last_frame",
+                     name_of(o->last_frame.path), "kernel_plugin", name_of(o->kernel_plugin));
+}
+
+static json_t *references_json(const df_options *o)
+{
+    json_t *list = json_array();
+    for (const df_reference *r = o->references; r < o->references + o->reference_count; r++)
+        json_array_append_new(list, json_pack("{s:s, s:o*}", "kind", reference_kinds[r->kind],
+                                              "name", name_of(r->source.path)));
+    return list;
+}
+
+static json_t *loras_json(const df_opened_dit *dit)
+{
+    json_t *list = json_array();
+    for (const struct df_opened_lora *l = dit->loras; l < dit->loras + dit->lora_count; l++)
+        json_array_append_new(list,
+                              json_pack("{s:o*, s:f, s:o*}", "name", name_of(l->choice.path),
+                                        "strength", l->choice.strength, "alpha",
+                                        l->choice.alpha != 0 ? json_real(l->choice.alpha) : NULL));
+    return list;
+}
+
+static df_status part_digest(const df_pipeline *p, df_encoder which, df_digest *out)
+{
+    DF_TRY(
+        df_checkpoint_contents(&p->models.files[which], df_pipeline_reading(p), out, p->call.err));
+    *out = df_models_add_config(&p->models, which, *out);
+    return DF_OK;
+}
+
+static df_status add_digest(df_clip *c, df_encoder which, const char *key, json_t *digests)
+{
+    df_digest digest;
+    DF_TRY(part_digest(c->pipeline, which, &digest));
+    return json_object_set_new(digests, key, json_string(df_digest_text(&digest).text)) == 0
+               ? DF_OK
+               : df_out_of_memory(c->pipeline->call.err);
+}
+
+static df_status decoders_digest(df_clip *c, df_digest *out)
+{
+    for (df_encoder which = DF_VIDEO_VAE; which <= DF_AUDIO_VAE; which++) {
+        df_digest decoder;
+        DF_TRY(part_digest(c->pipeline, which, &decoder));
+        *out = df_digest_add(*out, &decoder, sizeof decoder);
+    }
+    return DF_OK;
+}
+
+/* The last to run is read first, so that the page cache is left with what runs next. */
+static df_status fill_digests(df_clip *c, json_t *digests)
+{
+    bool has_sound = false;
+    for (int i = 0; i < c->scene.count; i++)
+        has_sound |= c->scene.sounds[i].samples > 0;
+    DF_TRY(decoders_digest(c, &(df_digest){{0}}));
+    DF_TRY(df_sampling_add_digests(c->pipeline, c->dit, digests));
+    if (c->scene.count)
+        DF_TRY(add_digest(c, DF_VIDEO_VAE, "vae", digests));
+    if (has_sound)
+        DF_TRY(add_digest(c, DF_AUDIO_VAE, "audio_vae", digests));
+    return add_digest(c, DF_TEXT_ENCODER, "llm", digests);
+}
+
+df_status df_clip_identify(df_clip *c)
+{
+    const df_options *o = c->pipeline->call.options;
+    df_saved_state *state = &c->sampling.state;
+    if (!c->dit || state->origin.sources)
+        return DF_OK;
+    json_t *digests = json_object();
+    const df_status status = fill_digests(c, digests);
+    json_t *sources =
+        json_pack("{s:o, s:o, s:o, s:o, s:o}", DF_SOURCES_DIGESTS, digests, "files", names_json(c),
+                  "references", references_json(o), "loras", loras_json(c->dit), "options",
+                  df_options_identity(o, DF_NEEDED_AGAIN, 0));
+    if (status != DF_OK) {
+        json_decref(sources);
+        return status;
+    }
+    DF_TRY(df_state_set_sources(state, sources));
+    c->origin.sources = state->origin.sources;
+    return DF_OK;
+}
+
+static df_digest latents_digest(const df_media *latents)
+{
+    const df_array arrays[] = {latents->video, latents->audio};
+    df_digest digest = {{0}};
+    for (size_t i = 0; i < DF_COUNT(arrays); i++)
+        digest =
+            df_digest_add(digest, arrays[i].data, arrays[i].count * df_dtype_size(arrays[i].dtype));
+    return digest;
+}
+
+df_status df_clip_digest(df_clip *c, df_text *out)
+{
+    df_digest asked;
+    DF_TRY(df_clip_identify(c));
+    DF_TRY(df_origin_digest(c->origin, &asked, c->pipeline->call.err));
+    DF_TRY(decoders_digest(c, &asked));
+    DF_TRY(df_clip_add_arithmetic(c, &asked));
+    *out = df_format("%.*s", DF_LABEL_ASKED_DIGITS, df_digest_text(&asked).text);
+    if (!c->result.video.data)
+        return DF_OK;
+    const df_digest latents = latents_digest(&c->result);
+    *out = df_format("%.*s%.*s", DF_LABEL_ASKED_DIGITS, out->text,
+                     DF_LABEL_DIGITS - DF_LABEL_ASKED_DIGITS, df_digest_text(&latents).text);
+    return DF_OK;
+}
+
+df_status df_clip_make_label(df_clip *c)
+{
+    df_text digest;
+    DF_TRY(df_clip_digest(c, &digest));
+    json_t *label = json_pack("{s:s, s:i, s:s}", "ditfuse", df_version(), "format_version",
+                              DF_LABEL_VERSION, "digest", digest.text);
+    if (c->pipeline->call.options->embed_settings)
+        df_origin_describe(c->origin, label);
+    c->label = json_object_get(label, "digest") ? json_dumps(label, JSON_COMPACT) : NULL;
+    json_decref(label);
+    return c->label ? DF_OK : df_out_of_memory(c->pipeline->call.err);
+}

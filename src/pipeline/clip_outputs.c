@@ -1,0 +1,116 @@
+/* What a clip finds at its outputs: nothing, itself, or other work that it must not replace. */
+#include <string.h>
+
+#include "models/file_kind.h"
+#include "pipeline/clip.h"
+
+df_status df_clip_lock_outputs(df_clip *c)
+{
+    const df_call *call = &c->pipeline->call;
+    const char *const paths[DF_COUNT(c->locks)] = {call->output, call->options->save_latents};
+    for (size_t i = 0; i < DF_COUNT(paths) && !call->options->dry_run; i++)
+        if (paths[i])
+            DF_TRY(df_output_lock_take(paths[i], &c->locks[i], call->err));
+    return DF_OK;
+}
+
+static bool is_taken(const char *path)
+{
+    return path && df_file_kind_of(path) != DF_FILE_NONE;
+}
+
+bool df_clip_outputs_are_taken(const df_clip *c)
+{
+    const df_call *call = &c->pipeline->call;
+    return is_taken(call->output) || is_taken(call->options->save_latents);
+}
+
+df_status df_refuse_to_replace(const char *path, df_error *err)
+{
+    const df_file_kind kind = df_file_kind_of(path);
+    return df_bad_input(err,
+                        "%s exists, and is %s%s; name another output, or replace it with "
+                        "--overwrite",
+                        path, df_file_kind_description(kind),
+                        kind == DF_FILE_OTHER ? "" : " that these settings and files do not make");
+}
+
+/* `found` is what the output says of itself, or NULL. */
+static df_status is_same_clip(df_clip *c, const json_t *found, bool *out)
+{
+    const char *digest = json_string_value(json_object_get(found, "digest"));
+    df_text own;
+    *out = digest && json_integer_value(json_object_get(found, "frames")) == c->scene.frames;
+    if (!*out)
+        return DF_OK;
+    DF_TRY(df_clip_digest(c, &own));
+    *out = strncmp(digest, own.text, strlen(own.text)) == 0;
+    return DF_OK;
+}
+
+static df_status judge_clip(df_clip *c, bool *is_there)
+{
+    const df_call *call = &c->pipeline->call;
+    json_t *found = NULL;
+    bool same = false;
+    if (!is_taken(call->output))
+        return DF_OK;
+    df_error problem;
+    if (df_file_kind_of(call->output) != DF_FILE_OTHER &&
+        df_origin_read(call->output, &found, &problem) != DF_OK && !call->options->overwrite)
+        return df_bad_input(
+            call->err,
+            "%s exists, and what it is cannot be told (%s); name another output, or "
+            "replace it with --overwrite",
+            call->output, problem.message);
+    const df_status status = is_same_clip(c, found, &same);
+    *is_there = same && json_is_true(json_object_get(found, "embeds_settings")) ==
+                            call->options->embed_settings;
+    json_decref(found);
+    DF_TRY(status);
+    return same || call->options->overwrite ? DF_OK : df_refuse_to_replace(call->output, call->err);
+}
+
+static df_status are_same_latents(df_clip *c, const df_checkpoint *file, bool *out)
+{
+    df_error *err = c->pipeline->call.err;
+    df_latents found;
+    df_digest theirs, ours;
+    if (df_latents_read(file, &found, NULL) != DF_OK || !found.origin.settings)
+        return DF_OK;
+    DF_TRY(df_clip_identify(c));
+    DF_TRY(df_origin_digest(found.origin, &theirs, err));
+    DF_TRY(df_origin_digest(c->origin, &ours, err));
+    *out = memcmp(&theirs, &ours, sizeof ours) == 0;
+    return DF_OK;
+}
+
+static df_status judge_latents(df_clip *c, bool *are_there)
+{
+    const df_call *call = &c->pipeline->call;
+    const char *path = call->options->save_latents;
+    *are_there = !path;
+    if (!is_taken(path))
+        return DF_OK;
+    df_checkpoint file;
+    const df_status status = df_checkpoint_open(path, NULL, &file, NULL) == DF_OK
+                                 ? are_same_latents(c, &file, are_there)
+                                 : DF_OK;
+    df_checkpoint_close(&file);
+    DF_TRY(status);
+    return *are_there || call->options->overwrite ? DF_OK : df_refuse_to_replace(path, call->err);
+}
+
+df_status df_clip_judge_outputs(df_clip *c)
+{
+    const df_options *o = c->pipeline->call.options;
+    bool has_clip = false, has_latents = false;
+    if (o->overwrite && o->restart)
+        return DF_OK;
+    DF_TRY(judge_clip(c, &has_clip));
+    DF_TRY(judge_latents(c, &has_latents));
+    /* Callbacks and a trace can only be served by making it again. */
+    c->is_done = has_clip && has_latents && !o->restart && !o->save_trace && !c->sink.begin &&
+                 !c->sink.frame;
+    return DF_OK;
+}

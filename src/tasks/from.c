@@ -1,0 +1,232 @@
+#include "tasks/from.h"
+
+#include <string.h>
+
+#include "options/identity.h"
+#include "options/table.h"
+#include "pipeline/origin.h"
+
+#define REFERENCES "ref-image ref-video ref-audio"
+#define INPUTS "first-frame last-frame " REFERENCES
+
+typedef struct taker {
+    const df_options *given;
+    df_options *options;
+    const json_t *settings, *sources;
+    df_arena *arena;
+    df_error *err;
+} taker;
+
+static bool gave_any(const taker *t, const char *names)
+{
+    return df_options_refuse(t->given, names, "", NULL) != DF_OK;
+}
+
+/* A value as the command line has it. NULL without memory. */
+static const char *text_of(const taker *t, const json_t *value)
+{
+    if (json_is_string(value))
+        return json_string_value(value);
+    const size_t flags = JSON_ENCODE_ANY | JSON_COMPACT, size = json_dumpb(value, NULL, 0, flags);
+    char *text = df_arena_new(t->arena, char, (int64_t)size + 1);
+    if (!text)
+        return NULL;
+    json_dumpb(value, text, size, flags);
+    if (!json_is_array(value))
+        return text;
+    text[size - 1] = '\0';
+    return text + 1;
+}
+
+static df_status set(const taker *t, const char *name, const char *value)
+{
+    return value ? df_options_set(t->options, name, value, t->err) : df_out_of_memory(t->err);
+}
+
+/* Whether the user has said the same thing, in this way or another. */
+static bool is_overridden(const taker *t, const df_option *option)
+{
+    static const char *const rivals[][2] = {{"frames", "seconds"},
+                                            {"steps", "sigmas"},
+                                            {"sigmas", "steps"},
+                                            {"qkv-layout", "diffusion-model"}};
+    for (size_t i = 0; i < DF_COUNT(rivals); i++)
+        if (strcmp(option->info.name, rivals[i][0]) == 0 && gave_any(t, rivals[i][1]))
+            return true;
+    if (option->flags & DF_ONLY_SPARSE && gave_any(t, "attention"))
+        return !df_attention_is_sparse((df_attention_mode)t->given->attention);
+    return gave_any(t, option->info.name);
+}
+
+static df_status take_value(const taker *t, const df_option *option, const json_t *from)
+{
+    const json_t *value = json_object_get(from, df_option_key(option).text);
+    if (!value || is_overridden(t, option))
+        return DF_OK;
+    return option->info.value ? set(t, option->info.name, text_of(t, value))
+                              : df_options_set(t->options, option->info.name, NULL, t->err);
+}
+
+static df_status take_values(const taker *t)
+{
+    static const char *const resolved[] = {"seed", "width", "height", "frames"};
+    for (size_t i = 0; i < DF_COUNT(resolved); i++)
+        DF_TRY(take_value(t, df_option_named(resolved[i]), t->settings));
+    for (const df_option *o = df_option_table; o < df_option_table + df_option_count; o++) {
+        if (o->flags & DF_ADAPTS_MODEL && (o->flags & DF_CHANGES_RESULT || gave_any(t, "lora")))
+            continue;
+        if (o->flags & DF_CHANGES_RESULT)
+            DF_TRY(take_value(t, o, t->settings));
+        if (o->flags & DF_NEEDED_AGAIN)
+            DF_TRY(take_value(t, o, json_object_get(t->sources, "options")));
+    }
+    return DF_OK;
+}
+
+/* `*out` is NULL where the file has no name for it. */
+static df_status bare_name(const taker *t, const json_t *holder, const char *key, const char **out)
+{
+    *out = json_string_value(json_object_get(holder, key));
+    if (*out && (strchr(*out, '/') || !(*out)[strspn(*out, ".")]))
+        return df_bad_input(t->err, "its %s is a path, where only a file's name can be", key);
+    return DF_OK;
+}
+
+/* The models' lookup finds these under -d. */
+static df_status take_models(const taker *t)
+{
+    static const char *const names[] = {"diffusion-model", "llm", "vae", "audio-vae"};
+    const json_t *files = t->sources ? json_object_get(t->sources, "files")
+                                     : json_object_get(t->settings, DF_SETTINGS_NOTES);
+    for (size_t i = 0; i < DF_COUNT(names); i++) {
+        const char *name = NULL;
+        if (gave_any(t, names[i]))
+            continue;
+        DF_TRY(bare_name(t, files, df_option_key(df_option_named(names[i])).text, &name));
+        /* A folder's or an index's name is the same in every download. */
+        if (name && (df_ends_with(name, ".safetensors") || df_ends_with(name, ".gguf")))
+            DF_TRY(set(t, names[i], name));
+    }
+    return DF_OK;
+}
+
+static df_status take_loras(const taker *t)
+{
+    const json_t *loras = gave_any(t, "lora") ? NULL : json_object_get(t->sources, "loras");
+    for (size_t i = 0; i < json_array_size(loras); i++) {
+        const json_t *lora = json_array_get(loras, i), *alpha = json_object_get(lora, "alpha");
+        const char *name = NULL, *strength = text_of(t, json_object_get(lora, "strength"));
+        DF_TRY(bare_name(t, lora, "name", &name));
+        if (!name)
+            continue;
+        DF_TRY(
+            set(t, "lora", strength ? df_arena_printf(t->arena, "%s:%s", name, strength) : NULL));
+        if (alpha && !gave_any(t, "lora-alpha"))
+            DF_TRY(set(t, "lora-alpha", text_of(t, alpha)));
+    }
+    return DF_OK;
+}
+
+static df_status take_input(const taker *t, const char *option, const json_t *holder,
+                            const char *key)
+{
+    const char *from = t->given->from, *slash = strrchr(from, '/'), *name = NULL;
+    DF_TRY(bare_name(t, holder, key, &name));
+    if (!name)
+        return DF_OK;
+    const char *beside =
+        df_arena_printf(t->arena, "%.*s%s", slash ? (int)(slash + 1 - from) : 0, from, name);
+    if (beside && !df_path_exists(beside) && !df_path_exists(name))
+        return df_bad_input(t->err,
+                            "it was made with %s, which is neither beside it nor in the working "
+                            "folder; give it with --%s",
+                            df_shell_word(name).text, option);
+    return set(t, option, !beside || df_path_exists(beside) ? beside : name);
+}
+
+static df_status take_inputs(const taker *t)
+{
+    const json_t *files = json_object_get(t->sources, "files");
+    const json_t *references =
+        gave_any(t, REFERENCES) ? NULL : json_object_get(t->sources, "references");
+    if (!gave_any(t, "first-frame"))
+        DF_TRY(take_input(t, "first-frame", files, "first_frame"));
+    if (!gave_any(t, "last-frame"))
+        DF_TRY(take_input(t, "last-frame", files, "last_frame"));
+    for (size_t i = 0; i < json_array_size(references); i++) {
+        const json_t *reference = json_array_get(references, i);
+        const char *kind = json_string_value(json_object_get(reference, "kind"));
+        const df_option *option = df_option_named(df_format("ref-%s", kind ? kind : "").text);
+        if (!option || option->type != &df_reference_type)
+            return df_bad_input(t->err, "it has a kind of reference that this version lacks");
+        DF_TRY(take_input(t, option->info.name, reference, "name"));
+    }
+    return DF_OK;
+}
+
+/* The digests that must come out as they were, since the user has not asked for a change. */
+static json_t *expected_digests(const taker *t, bool has_own_prompt)
+{
+    static const char *const digests[][2] = {
+        {"diffusion_model", "diffusion-model"},
+        {"llm", "llm"},
+        {"vae", "vae"},
+        {"audio_vae", "audio-vae " REFERENCES},
+        {"lora", "lora lora-alpha"},
+        {"kernel_plugin", "kernel-plugin"},
+        {DF_SETTINGS_INPUTS, INPUTS},
+        {"tokens", "tokenizer " INPUTS},
+    };
+    const bool resized = gave_any(t, "width height frames seconds");
+    json_t *expected = json_object();
+    for (size_t i = 0; i < DF_COUNT(digests); i++) {
+        const char *key = digests[i][0];
+        json_t *value = json_object_get(t->settings, key);
+        const bool is_tokens = strcmp(key, "tokens") == 0;
+        if (!value || gave_any(t, digests[i][1]) || (is_tokens && (has_own_prompt || resized)))
+            continue;
+        /* Inputs that are fitted to another size have another digest, but must still be there. */
+        json_object_set(expected, key,
+                        resized && strcmp(key, DF_SETTINGS_INPUTS) == 0 ? json_true() : value);
+    }
+    return expected;
+}
+
+static df_status take_all(const df_options *given, const char *prompt, df_remake *out,
+                          df_error *err)
+{
+    const taker t = {given,
+                     &out->options,
+                     json_object_get(out->record, "settings"),
+                     json_object_get(out->record, "sources"),
+                     &out->options.strings,
+                     err};
+    const char *saved_prompt = json_string_value(json_object_get(t.settings, "prompt"));
+    const bool has_own_prompt = prompt || gave_any(&t, "prompt-file prompts");
+    if (!saved_prompt)
+        return df_bad_input(err, "it holds no settings. An MP4 has them only if it was made with "
+                                 "--embed-settings; a clip's latents and its --json report do too");
+    out->prompt = has_own_prompt ? prompt : saved_prompt;
+    out->options.expected = out->expected = expected_digests(&t, has_own_prompt);
+    DF_TRY(take_values(&t));
+    DF_TRY(take_models(&t));
+    DF_TRY(take_inputs(&t));
+    /* First, so that a --lora-alpha of the user's own is not taken for the last adapter's. */
+    DF_TRY(df_options_repeat(&out->options, given, err));
+    return take_loras(&t);
+}
+
+df_status df_remake_open(const df_options *given, const char *prompt, df_remake *out, df_error *err)
+{
+    *out = (df_remake){df_options_default(given->task)};
+    DF_TRY_IN(df_origin_read(given->from, &out->record, err), err, "--from");
+    DF_TRY_IN(take_all(given, prompt, out, err), err, "--from %s", given->from);
+    return DF_OK;
+}
+
+void df_remake_close(df_remake *remake)
+{
+    df_arena_free(&remake->options.strings);
+    json_decref(remake->record);
+    json_decref(remake->expected);
+}
