@@ -244,7 +244,8 @@ class Parts:
 
         def denoise(name: str, options: str = "") -> Run:
             words = (
-                "denoise --device cuda --steps 2 --json - --diffusion-model {} --request {} -o {}"
+                "denoise --device cuda --steps 2 --json - --overwrite --restart "
+                "--diffusion-model {} --request {} -o {}"
             )
             return self.command(
                 f"{name} step", f"{words} {options}", model, request, self.work / name

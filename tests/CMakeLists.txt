@@ -76,7 +76,7 @@ endforeach()
 
 # The longest start first, so that no core waits for them at the end.
 set_tests_properties(pipeline_ranks_cases pipeline_ranks_failures pipeline_denoise_cases
-  pipeline_determinism codegen_maths PROPERTIES COST 50)
+  pipeline_determinism pipeline_generate pipeline_no_lost_work codegen_maths PROPERTIES COST 50)
 
 # Labels some tests, and makes <label>_tests a target that builds only their programs.
 function(test_set label)
@@ -95,7 +95,7 @@ list(FILTER test_names EXCLUDE REGEX ^gpusim_)
 list(REMOVE_ITEM test_names backend_backward backend_fast_attention codegen_cuda codegen_maths
   codegen_on_host codegen_property codegen_vectorised function_gradients function_values graph_chain
   stages_attention_policy stages_audio_codec tasks_convert pipeline_determinism
-  pipeline_generate pipeline_no_lost_work pipeline_ranks_cases pipeline_ranks_failures
+  pipeline_generate pipeline_no_lost_work pipeline_outputs pipeline_ranks_cases pipeline_ranks_failures
   stages_video_codec options_identity)
 test_set(sanitized ${test_names})
 

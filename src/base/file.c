@@ -66,12 +66,23 @@ char *df_path_destination(const char *path)
     char *resolved = realpath(path, NULL);
     if (resolved || errno != ENOENT || !path[0] || df_ends_with(path, "/"))
         return resolved;
-    char copy[PATH_MAX], folder[PATH_MAX];
+    char copy[PATH_MAX], folder[PATH_MAX], target[PATH_MAX] = "";
     snprintf(copy, sizeof copy, "%s", path);
     if (!realpath(dirname(copy), folder))
         return NULL;
     const char *slash = strrchr(path, '/');
-    return asprintf(&resolved, "%s/%s", folder, slash ? slash + 1 : path) < 0 ? NULL : resolved;
+    const bool is_link = readlink(path, target, sizeof target - 1) > 0;
+    const char *name = is_link ? target : slash ? slash + 1 : path;
+    if (asprintf(&resolved, "%s/%s", name[0] == '/' ? "" : folder, name) < 0)
+        return NULL;
+    if (!is_link)
+        return resolved;
+    /* A link to what is not there yet. A circle of them has failed above. */
+    char *further = df_path_destination(resolved);
+    const int failure = errno;
+    free(resolved);
+    errno = failure;
+    return further;
 }
 
 bool df_path_is_stream(const char *path)

@@ -27,6 +27,17 @@ df_status df_file_info_read(const char *path, df_file_info *out, df_error *err);
 /* The same for an open file. */
 df_status df_file_info_of(int descriptor, df_file_info *out, df_error *err);
 
+static inline bool df_file_time_equal(df_file_time a, df_file_time b)
+{
+    return a.seconds == b.seconds && a.nanoseconds == b.nanoseconds;
+}
+
+/* Of one file at two moments, as far as its size and time tell. */
+static inline bool df_file_info_same_contents(const df_file_info *a, const df_file_info *b)
+{
+    return a->size == b->size && df_file_time_equal(a->modified, b->modified);
+}
+
 static inline bool df_file_id_equal(df_file_id a, df_file_id b)
 {
     return a.device == b.device && a.number == b.number;

@@ -143,11 +143,6 @@ df_file_info df_mapping_info(const df_mapping *mapping)
     return mapping->file ? mapping->file->opened : (df_file_info){0};
 }
 
-static bool same_time(df_file_time a, df_file_time b)
-{
-    return a.seconds == b.seconds && a.nanoseconds == b.nanoseconds;
-}
-
 df_mapping_fate df_mapping_fate_of(const df_mapping *mapping)
 {
     const df_mapped_file *file = mapping->file;
@@ -156,11 +151,12 @@ df_mapping_fate df_mapping_fate_of(const df_mapping *mapping)
         return DF_MAPPING_INTACT;
     if (df_file_info_of(file->descriptor, &now, NULL) != DF_OK)
         return DF_MAPPING_UNREADABLE;
-    if (now.size != file->opened.size || !same_time(now.modified, file->opened.modified))
+    if (!df_file_info_same_contents(&now, &file->opened))
         return DF_MAPPING_WRITTEN;
     if (file->faulted)
         return DF_MAPPING_UNREADABLE;
-    return same_time(now.changed, file->opened.changed) ? DF_MAPPING_INTACT : DF_MAPPING_TOUCHED;
+    return df_file_time_equal(now.changed, file->opened.changed) ? DF_MAPPING_INTACT
+                                                                 : DF_MAPPING_TOUCHED;
 }
 
 bool df_mapping_find_hole(const df_mapping *mapping, int64_t from, int64_t *begin, int64_t *end)

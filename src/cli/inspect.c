@@ -121,7 +121,7 @@ static void print_fields(json_t *fields, bool verbose)
     {
         const bool is_empty = (json_is_array(value) && json_array_size(value) == 0) ||
                               (json_is_object(value) && json_object_size(value) == 0);
-        if (!is_empty && (verbose || !(is_digest(value) || strcmp(name, "sha256") == 0)))
+        if (!is_empty && (verbose || !(is_digest(value) || strstr(name, "sha256"))))
             print_field(name, value);
     }
 }

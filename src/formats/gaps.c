@@ -8,10 +8,12 @@
 #define PAGE_BYTES (4 * DF_KIB)
 #define SAMPLES 2048
 #define PROBE_BYTES 128
-#define LEAST_RUN (2 * PROBE_BYTES)
+#define LEAST_RUN 256
 #define LEAST_TORN_RUN DF_KIB
 #define CHANCE_BYTES 32 /* of zeros, that a row of values may start or end with */
 #define EMPTY_SHARE 8
+#define HEAD_ROWS 128
+#define DEAD_ROWS 16
 
 /* Zeros from `begin` to `end` of a tensor's bytes. */
 typedef struct run {
@@ -70,14 +72,52 @@ static bool is_matrix(const df_stored *t)
            df_shape_count(&t->shape) > t->shape.dims[0];
 }
 
-/* Tools that turn off some of an adapter's blocks empty both halves of each, so even an empty down
- * matrix is a gap only where nothing follows it. */
+/* Whether the other half of a down matrix's pair is all zeros. */
+static bool has_empty_partner(const df_tensor_file *file, const char *name, const char *down,
+                              const char *up)
+{
+    const char *at = strstr(name, down);
+    const df_text partner = df_format("%.*s%s%s", (int)(at - name), name, up, at + strlen(down));
+    for (const df_stored *t = file->tensors; t < file->tensors + file->count; t++)
+        if (strcmp(t->name, partner.text) == 0)
+            return is_zero(t->array.data, df_stored_bytes(t));
+    return false;
+}
+
+/* Fused and split adapters leave out a half, a third or whole heads. Within a row of that, the
+ * zeros of a block-diagonal matrix may go on. */
+static bool is_seam(const run *r, int64_t edge)
+{
+    const int64_t rows = r->size / r->row;
+    for (int64_t row = edge / r->row; row <= df_div_up(edge, r->row); row++)
+        if (row % HEAD_ROWS == 0 || 6 * row % rows == 0)
+            return true;
+    return false;
+}
+
+/* An up matrix starts as zeros, and may have a few dead rows. A down matrix starts as noise, but
+ * tools pad its rank with rows of zeros, and turn a block off by emptying both halves. */
 static bool is_adapters_gap(const df_tensor_file *file, const run *r)
 {
     const char *name = r->tensor->name;
-    const int64_t rest = file->mapping.data + file->mapping.size - r->data;
-    return (strstr(name, "lora_A") || strstr(name, "lora_down")) && r->end - r->begin == r->size &&
-           zeros_before(r->data, rest) == 0;
+    const bool is_a = strstr(name, "lora_A"), is_down = is_a || strstr(name, "lora_down");
+    const int64_t length = r->end - r->begin;
+    const bool at_seams = is_seam(r, r->begin) && is_seam(r, r->end);
+    if (!is_down)
+        return !at_seams && length >= df_max(LEAST_TORN_RUN, DEAD_ROWS * r->row);
+    if (length < r->row)
+        return false;
+    const bool is_off =
+        has_empty_partner(file, name, is_a ? "lora_A" : "lora_down", is_a ? "lora_B" : "lora_up");
+    if (length < r->size)
+        return is_off || !(at_seams || r->end == r->size);
+    if (is_off)
+        return zeros_before(r->data, file->mapping.data + file->mapping.size - r->data) == 0;
+    /* A few adapters start the other way round, but no download stops at just a tensor's ends. */
+    const int64_t after = file->mapping.data + file->mapping.size - r->data - r->size;
+    return (r->data - file->mapping.data >= CHANCE_BYTES &&
+            is_zero(r->data - CHANCE_BYTES, CHANCE_BYTES)) ||
+           (after >= CHANCE_BYTES && is_zero(r->data + r->size, CHANCE_BYTES));
 }
 
 static bool is_gap(const df_tensor_file *file, const run *r)
@@ -91,7 +131,7 @@ static bool is_gap(const df_tensor_file *file, const run *r)
         (tears(r, r->begin, true) || tears(r, r->end, false)))
         return true;
     if (strstr(name, "lora"))
-        return is_adapters_gap(file, r);
+        return matrix && is_adapters_gap(file, r);
     /* These start as zeros, and need not have been trained. */
     if (strstr(name, "to_gate") || strstr(name, "logs_proj"))
         return false;

@@ -8,6 +8,17 @@
 #include "media/tracks.h"
 #include "media/vips.h"
 
+/* A JPEG's coded data holds neither of these markers. */
+static bool has_end_after_last_scan(const df_mapping *file, int64_t end)
+{
+    enum { END_OF_IMAGE = 0xd9, START_OF_SCAN = 0xda };
+    const uint8_t *data = file->data;
+    while (end >= 2 && !(data[end - 2] == 0xff &&
+                         (data[end - 1] == END_OF_IMAGE || data[end - 1] == START_OF_SCAN)))
+        end--;
+    return end >= 2 && data[0] == 0xff && data[end - 1] == END_OF_IMAGE;
+}
+
 /* A download that stops leaves zeros in the room that it had reserved. Some cameras pad a JPEG so
  * too, but after its end marker. */
 static bool ends_in_zeros(const df_mapping *file)
@@ -15,8 +26,7 @@ static bool ends_in_zeros(const df_mapping *file)
     int64_t end = file->size;
     while (end > 0 && file->data[end - 1] == 0)
         end--;
-    return file->size - end >= df_max(128, file->size / 100) &&
-           (end < 2 || memcmp(file->data + end - 2, "\xff\xd9", 2) != 0);
+    return file->size - end >= df_max(128, file->size / 100) && !has_end_after_last_scan(file, end);
 }
 
 /* Of the usual mistakes, only those that start like these say nothing about checkpoints. */

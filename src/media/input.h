@@ -29,6 +29,7 @@ typedef struct df_sound_track {
     int64_t rate, channels;
     double start;
     bool is_open_ended; /* written to a pipe, so its last packet always looks cut */
+    bool is_mp3;        /* a bare one, where tags and padding lie among the frames */
 } df_sound_track;
 
 typedef struct df_media_info {

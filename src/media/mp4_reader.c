@@ -23,12 +23,14 @@ static df_status take_facts(const df_buffer *text, bool is_damaged, df_mp4_facts
                             df_error *err)
 {
     json_t *all = NULL;
-    const char *comment = NULL, *packets = NULL;
+    const char *comment = NULL, *packets = NULL, *encoder = NULL;
     DF_TRY(df_json_parse(text->data, (int64_t)text->size, &all, err));
     (void)json_unpack(all, "{s:{s:{s:s}}}", "format", "tags", "comment", &comment);
     (void)json_unpack(all, "{s:[{s:s}]}", "streams", "nb_read_packets", &packets);
+    /* Editors keep the comment, and add their own name. We write none. */
+    (void)json_unpack(all, "{s:{s:{s:s}}}", "format", "tags", "encoder", &encoder);
     *out = (df_mp4_facts){comment ? strdup(comment) : NULL,
-                          packets && !is_damaged ? strtoll(packets, NULL, 10) : 0};
+                          packets && !is_damaged && !encoder ? strtoll(packets, NULL, 10) : 0};
     const bool lost = comment && !out->comment;
     json_decref(all);
     return lost ? df_out_of_memory(err) : DF_OK;
@@ -43,7 +45,7 @@ df_status df_mp4_read(const char *path, df_mp4_facts *out, df_error *err)
     df_status status =
         df_ffmpeg_start("ffprobe",
                         "-f mp4 -count_packets -of json -show_entries "
-                        "format_tags=comment:stream=nb_read_packets " DF_FFMPEG_FILE(3),
+                        "format_tags=comment,encoder:stream=nb_read_packets " DF_FFMPEG_FILE(3),
                         &file, 1, &probe, err);
     if (status == DF_OK)
         status = collect(&probe, &text, err);

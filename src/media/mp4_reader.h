@@ -5,8 +5,9 @@
 #include "base/error.h"
 
 typedef struct df_mp4_facts {
-    char *comment;  /* malloc'd; NULL if it has none */
-    int64_t frames; /* that are really there; 0 if the file is damaged */
+    char *comment; /* malloc'd; NULL if it has none */
+    int64_t
+        frames; /* that are really there; 0 if it is damaged, or another program has rewritten it */
 } df_mp4_facts;
 
 df_status df_mp4_read(const char *path, df_mp4_facts *out, df_error *err);

@@ -35,8 +35,8 @@ static df_status decode(df_fitter f, const df_media_info *info, FILE *file, int6
         "-map 0:%d -af %s%s -ac 2 -ar %" PRId64 " -t %" PRId64 " -f f32le", track->index,
         timing_filters(info, seconds).text, stereo_filters(track->channels), track->rate, seconds);
     /* Songs often have faults in their tags and covers, so only the decoder's verdict counts. */
-    const char *before = track->is_open_ended ? DF_DECODER_FORMATS
-                                              : DF_DECODER_FORMATS
+    const char *before = track->is_open_ended || track->is_mp3 ? DF_DECODER_FORMATS
+                                                               : DF_DECODER_FORMATS
                              " -copyts -xerror -err_detect crccheck+explode";
     df_child decoder = {0};
     df_status status = df_decoder_start(file, before, options.text, &decoder, f.err);
@@ -53,7 +53,7 @@ static df_status read_pairs(df_fitter f, const df_media_info *info, int64_t most
 {
     const double delay = info->has_picture ? info->sound.start - info->picture.start : 0;
     *samples = most;
-    if (delay * (double)info->sound.rate >= (double)most)
+    if (delay * (double)info->sound.rate >= (double)most || (delay < 0 && info->samples <= 0))
         return DF_OK; /* all that is used of it is silence */
     FILE *file = NULL;
     DF_TRY(df_input_open(f.name, &file, f.err));

@@ -173,7 +173,8 @@ static df_status read_sound(const probe *p, const json_t *stream)
     df_sound_track *sound = &p->info->sound;
     *sound =
         (df_sound_track){(int)number_of(stream, "index"), (int64_t)number_of(stream, "sample_rate"),
-                         (int64_t)number_of(stream, "channels"), .is_open_ended = is_open_ended(p)};
+                         (int64_t)number_of(stream, "channels"), .is_open_ended = is_open_ended(p),
+                         .is_mp3 = is(p->format, "format_name", "mp3")};
     if (sound->channels < 1 || sound->rate < DF_MIN_SAMPLE_RATE || sound->rate > DF_MAX_SAMPLE_RATE)
         return df_bad_input(p->fitter.err,
                             "its sound claims %" PRId64 " channels at %" PRId64

@@ -1,5 +1,6 @@
 #include "media/vips.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #include "base/loader.h"
@@ -79,10 +80,16 @@ static const struct loader {
 #define JPEG (&loaders[0])
 #define HEIF (&loaders[DF_COUNT(loaders) - 1])
 
-/* libjpeg fills in what it cannot decode, and only warns. Its other warnings are harmless. */
+/* libjpeg fills in what it cannot decode, and only warns. Its other warnings are harmless, and so
+ * are stray bytes among the headers: those before any marker but a restart (0xd0 to 0xd7) or the
+ * end. */
 static bool tells_of_damage(const char *message)
 {
-    return strstr(message, "Corrupt JPEG data") || strstr(message, "Premature end");
+    static const char stray[] = "extraneous bytes before marker ";
+    const char *at = strstr(message, stray);
+    const long marker = at ? strtol(at + strlen(stray), NULL, 16) : 0;
+    return (strstr(message, "Corrupt JPEG data") && (!at || (marker >= 0xd0 && marker <= 0xd9))) ||
+           strstr(message, "Premature end");
 }
 
 /* Inside a TIFF, such a warning comes through the log. It belongs to the thread that reads. */

@@ -14,8 +14,7 @@ const char *df_file_kind_description(df_file_kind kind)
         [DF_FILE_OTHER] = "another file",
         [DF_FILE_MP4] = "a clip",
         [DF_FILE_RAW_CLIP] = "a clip",
-        [DF_FILE_LATENTS] = "a clip's latents",
-        [DF_FILE_BARE_LATENTS] = "latents",
+        [DF_FILE_LATENTS] = "a file of latents",
         [DF_FILE_STATE] = "the saved state of a run",
         [DF_FILE_RANDOM_WEIGHTS] = "a model",
         [DF_FILE_MODEL] = "a model",
@@ -47,7 +46,7 @@ static df_file_kind kind_of_checkpoint(const df_checkpoint *c)
     if (part == DF_PART_REQUEST)
         return DF_FILE_OTHER;
     if (part == DF_PART_LATENTS)
-        return df_checkpoint_metadata(c, "settings") ? DF_FILE_LATENTS : DF_FILE_BARE_LATENTS;
+        return DF_FILE_LATENTS;
     return df_checkpoint_metadata(c, "ditfuse.synthetic") ? DF_FILE_RANDOM_WEIGHTS : DF_FILE_MODEL;
 }
 

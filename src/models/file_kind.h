@@ -9,8 +9,7 @@ typedef enum df_file_kind {
     DF_FILE_OTHER,
     DF_FILE_MP4,
     DF_FILE_RAW_CLIP,
-    DF_FILE_LATENTS,      /* a clip's, with its settings */
-    DF_FILE_BARE_LATENTS, /* from `denoise`, or another program */
+    DF_FILE_LATENTS,
     DF_FILE_STATE,
     DF_FILE_RANDOM_WEIGHTS,
     DF_FILE_MODEL, /* H3's or any other, whole or not */

@@ -41,14 +41,11 @@ df_status df_options_spare(const df_options *options, const char *path, bool is_
                            df_error *err)
 {
     const df_file_kind kind = df_file_kind_of(path);
-    const bool is_work = kind == DF_FILE_MP4 || kind == DF_FILE_RAW_CLIP ||
-                         kind == DF_FILE_LATENTS || kind == DF_FILE_BARE_LATENTS;
+    const bool is_work = kind == DF_FILE_MP4 || kind == DF_FILE_RAW_CLIP || kind == DF_FILE_LATENTS;
     const bool synthesises =
         options->task == DF_TASK_SYNTH_MODEL || options->task == DF_TASK_SYNTH_REQUEST;
-    const bool is_own =
-        (kind == DF_FILE_RANDOM_WEIGHTS && synthesises) || kind == DF_FILE_BARE_LATENTS;
     if (kind == DF_FILE_NONE || kind == DF_FILE_OTHER || (is_work && options->overwrite) ||
-        (is_own && is_result))
+        (kind == DF_FILE_RANDOM_WEIGHTS && synthesises && is_result))
         return DF_OK;
     return df_bad_input(err, "%s exists, and is %s%s; name another output%s", path,
                         df_file_kind_description(kind), is_work ? "" : ", which is never replaced",

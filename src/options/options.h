@@ -76,7 +76,7 @@ struct df_options {
 
     df_model_paths models;
     const char *prompt_file, *prompts, *save_latents, *json, *from;
-    const json_t *expected; /* of --from: digests that the settings must have */
+    const json_t *expected; /* of --from: each [section, key, digest] that the origin must have */
     int64_t count;
     df_source first_frame, last_frame;
     df_reference references[DF_MAX_REFERENCES];

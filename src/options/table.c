@@ -113,7 +113,7 @@ const df_option df_option_table[] = {
      EACH, WRITES(save_latents)},
     {{"embed-settings", NULL, "put the prompt, settings and files' names in the clip, for --from"},
      EITHER | DECODE, 0, TYPE(flag, embed_settings)},
-    {{"overwrite", NULL, "replace another clip, or its latents"},
+    {{"overwrite", NULL, "replace another clip, or latents"},
      EITHER | DECODE | DENOISE, 0, TYPE(flag, overwrite)},
     {{"restart", NULL, "start at step 1, even if this output has a saved state or is done"},
      EACH | DECODE | DENOISE, 0, TYPE(flag, restart)},

@@ -22,8 +22,8 @@ void df_clip_free(df_clip *c)
     if (!c)
         return;
     df_state_close(&c->sampling.state);
-    for (size_t i = 0; i < DF_COUNT(c->locks); i++)
-        df_output_lock_release(&c->locks[i]);
+    for (size_t i = 0; i < DF_COUNT(c->outputs); i++)
+        df_output_lock_release(&c->outputs[i].lock);
     df_arena_free(&c->arena);
     free(c->label);
     free(c);

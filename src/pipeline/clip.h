@@ -17,6 +17,8 @@ typedef enum df_clip_stage {
     DF_STAGE_COUNT
 } df_clip_stage;
 
+enum { DF_OUTPUT_CLIP, DF_OUTPUT_LATENTS, DF_CLIP_OUTPUTS };
+
 /* It lives within one call of its pipeline, which has the options, the output and the report. */
 typedef struct df_clip {
     /* Set by its maker. */
@@ -38,7 +40,11 @@ typedef struct df_clip {
     df_media result;
     df_origin origin; /* of the latents; only the first rank has it */
     char *label;      /* what the clip will say of itself, as JSON text */
-    df_output_lock locks[2];
+    struct df_clip_output {
+        df_output_lock lock;
+        df_file_info found; /* zeroed if nothing was there */
+    } outputs[DF_CLIP_OUTPUTS];
+    bool drew_seed;
     bool is_done; /* its outputs were there already */
 
     /* Set by df_clip_allocate. */
@@ -87,8 +93,8 @@ json_t *df_clip_settings_json(const df_clip *clip);
 /* What ranks must agree on, beside the options and the files. */
 json_t *df_clip_facts(const df_clip *clip);
 
-/* Refuses if --from has found other files than the clip was made with. */
-df_status df_clip_check_expected(const df_clip *clip, const json_t *settings);
+/* Once it has its origin: refuses if --from has found other files than the clip was made with. */
+df_status df_clip_check_expected(const df_clip *clip);
 
 /* clip_label.c. These need the settings, and run on the first rank. The first to be called may read
  * every model whole. */
@@ -105,6 +111,8 @@ df_status df_clip_lock_outputs(df_clip *clip);
 bool df_clip_outputs_are_taken(const df_clip *clip);
 /* Sets `is_done`, and refuses to replace other work without --overwrite. */
 df_status df_clip_judge_outputs(df_clip *clip);
+/* Just before it is saved: fails if other work has come to that output since it was locked. */
+df_status df_clip_check_output_again(const df_clip *clip, int which);
 df_status df_refuse_to_replace(const char *path, df_error *err);
 
 /* clip.c */

@@ -19,11 +19,10 @@ static json_t *names_json(const df_clip *c)
 {
     const df_options *o = c->pipeline->call.options;
     const df_model_paths *paths = &c->pipeline->models.paths;
-    return json_pack("{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "diffusion_model",
-                     name_of(c->dit->file.path), "llm", name_of(paths->text_encoder), "vae",
-                     name_of(paths->video_vae), "audio_vae", name_of(paths->audio_vae),
-                     "first_frame", name_of(o->first_frame.path), "last_frame",
-                     name_of(o->last_frame.path), "kernel_plugin", name_of(o->kernel_plugin));
+    return json_pack("{s:o*, s:o*, s:o*, s:o*, s:o*}", "diffusion_model",
+                     name_of(c->dit->file.path), "llm", name_of(paths->text_encoder), "first_frame",
+                     name_of(o->first_frame.path), "last_frame", name_of(o->last_frame.path),
+                     "kernel_plugin", name_of(o->kernel_plugin));
 }
 
 static json_t *references_json(const df_options *o)
@@ -54,52 +53,100 @@ static df_status part_digest(const df_pipeline *p, df_encoder which, df_digest *
     return DF_OK;
 }
 
-static df_status add_digest(df_clip *c, df_encoder which, const char *key, json_t *digests)
+static json_t *digest_json(df_digest digest)
+{
+    return json_string(df_digest_text(&digest).text);
+}
+
+static df_status add_part(df_clip *c, df_encoder which, const char *key, json_t *digests)
 {
     df_digest digest;
     DF_TRY(part_digest(c->pipeline, which, &digest));
-    return json_object_set_new(digests, key, json_string(df_digest_text(&digest).text)) == 0
+    return json_object_set_new(digests, key, digest_json(digest)) == 0
                ? DF_OK
                : df_out_of_memory(c->pipeline->call.err);
 }
 
-static df_status decoders_digest(df_clip *c, df_digest *out)
+static df_status add_decoders(df_clip *c, json_t *sources)
 {
-    for (df_encoder which = DF_VIDEO_VAE; which <= DF_AUDIO_VAE; which++) {
-        df_digest decoder;
-        DF_TRY(part_digest(c->pipeline, which, &decoder));
-        *out = df_digest_add(*out, &decoder, sizeof decoder);
+    const df_model_paths *paths = &c->pipeline->models.paths;
+    json_t *digests = json_object_get(sources, DF_SOURCES_OTHER_DIGESTS);
+    json_t *names = json_object_get(sources, "files");
+    if (!digests)
+        return DF_OK;
+    json_object_del(names, "vae");
+    json_object_del(names, "audio_vae");
+    json_object_update_new(names, json_pack("{s:o*, s:o*}", "vae", name_of(paths->video_vae),
+                                            "audio_vae", name_of(paths->audio_vae)));
+    DF_TRY(add_part(c, DF_VIDEO_VAE, "vae", digests));
+    return add_part(c, DF_AUDIO_VAE, "audio_vae", digests);
+}
+
+/* Of the files' own bytes, which do not depend on the clip's size. */
+static df_status add_inputs(const df_clip *c, const char *key, const char *const *paths, int count,
+                            json_t *digests)
+{
+    df_digest digest = {{0}};
+    for (int i = 0; i < count; i++) {
+        df_mapping file = {0};
+        if (!paths[i])
+            return DF_OK;
+        DF_TRY(df_mapping_open(paths[i], &file, c->pipeline->call.err));
+        digest = df_digest_add(digest, file.data, file.size);
+        df_mapping_close(&file);
     }
+    if (count)
+        json_object_set_new(digests, key, digest_json(digest));
     return DF_OK;
 }
 
 /* The last to run is read first, so that the page cache is left with what runs next. */
-static df_status fill_digests(df_clip *c, json_t *digests)
+static df_status fill_digests(df_clip *c, json_t *sources)
 {
+    const df_options *o = c->pipeline->call.options;
+    json_t *digests = json_object_get(sources, DF_SOURCES_DIGESTS);
+    json_t *others = json_object_get(sources, DF_SOURCES_OTHER_DIGESTS);
+    const char *references[DF_MAX_REFERENCES];
     bool has_sound = false;
+    for (int i = 0; i < o->reference_count; i++)
+        references[i] = o->references[i].source.path;
     for (int i = 0; i < c->scene.count; i++)
         has_sound |= c->scene.sounds[i].samples > 0;
-    DF_TRY(decoders_digest(c, &(df_digest){{0}}));
+    DF_TRY(add_inputs(c, "first_frame", &o->first_frame.path, 1, others));
+    DF_TRY(add_inputs(c, "last_frame", &o->last_frame.path, 1, others));
+    DF_TRY(add_inputs(c, "references", references, o->reference_count, others));
+    DF_TRY(add_decoders(c, sources));
     DF_TRY(df_sampling_add_digests(c->pipeline, c->dit, digests));
     if (c->scene.count)
-        DF_TRY(add_digest(c, DF_VIDEO_VAE, "vae", digests));
+        DF_TRY(add_part(c, DF_VIDEO_VAE, "vae", digests));
     if (has_sound)
-        DF_TRY(add_digest(c, DF_AUDIO_VAE, "audio_vae", digests));
-    return add_digest(c, DF_TEXT_ENCODER, "llm", digests);
+        DF_TRY(add_part(c, DF_AUDIO_VAE, "audio_vae", digests));
+    return add_part(c, DF_TEXT_ENCODER, "llm", digests);
+}
+
+/* The settings have the sigmas as floats, but the audio's are worked out from what was typed. */
+static json_t *options_json(const df_options *o)
+{
+    json_t *options = df_options_identity(o, DF_NEEDED_AGAIN, 0), *sigmas = json_array();
+    for (int i = 0; i < o->sigma_count; i++)
+        json_array_append_new(sigmas, json_real(o->sigmas[i]));
+    if (o->sigma_count)
+        json_object_set(options, "sigmas", sigmas);
+    json_decref(sigmas);
+    return options;
 }
 
 df_status df_clip_identify(df_clip *c)
 {
-    const df_options *o = c->pipeline->call.options;
+    const df_call *call = &c->pipeline->call;
     df_saved_state *state = &c->sampling.state;
     if (!c->dit || state->origin.sources)
         return DF_OK;
-    json_t *digests = json_object();
-    const df_status status = fill_digests(c, digests);
     json_t *sources =
-        json_pack("{s:o, s:o, s:o, s:o, s:o}", DF_SOURCES_DIGESTS, digests, "files", names_json(c),
-                  "references", references_json(o), "loras", loras_json(c->dit), "options",
-                  df_options_identity(o, DF_NEEDED_AGAIN, 0));
+        json_pack("{s:{}, s:{}, s:o, s:o, s:o, s:o}", DF_SOURCES_DIGESTS, DF_SOURCES_OTHER_DIGESTS,
+                  "files", names_json(c), "references", references_json(call->options), "loras",
+                  loras_json(c->dit), "options", options_json(call->options));
+    const df_status status = sources ? fill_digests(c, sources) : df_out_of_memory(call->err);
     if (status != DF_OK) {
         json_decref(sources);
         return status;
@@ -124,7 +171,11 @@ df_status df_clip_digest(df_clip *c, df_text *out)
     df_digest asked;
     DF_TRY(df_clip_identify(c));
     DF_TRY(df_origin_digest(c->origin, &asked, c->pipeline->call.err));
-    DF_TRY(decoders_digest(c, &asked));
+    for (df_encoder which = DF_VIDEO_VAE; which <= DF_AUDIO_VAE; which++) {
+        df_digest decoder;
+        DF_TRY(part_digest(c->pipeline, which, &decoder));
+        asked = df_digest_add(asked, &decoder, sizeof decoder);
+    }
     DF_TRY(df_clip_add_arithmetic(c, &asked));
     *out = df_format("%.*s", DF_LABEL_ASKED_DIGITS, df_digest_text(&asked).text);
     if (!c->result.video.data)
@@ -143,7 +194,10 @@ df_status df_clip_make_label(df_clip *c)
                               DF_LABEL_VERSION, "digest", digest.text);
     if (c->pipeline->call.options->embed_settings)
         df_origin_describe(c->origin, label);
+    /* Latents may be decoded with other VAEs than they name. */
+    const df_status status = add_decoders(c, json_object_get(label, "sources"));
     c->label = json_object_get(label, "digest") ? json_dumps(label, JSON_COMPACT) : NULL;
     json_decref(label);
+    DF_TRY(status);
     return c->label ? DF_OK : df_out_of_memory(c->pipeline->call.err);
 }

@@ -81,6 +81,7 @@ static df_status open_state(df_clip *c)
     const df_latents *resumed = &state->resumed;
     DF_TRY(df_clip_lock_outputs(c));
     DF_TRY(df_state_open(p, state));
+    c->drew_seed = p->call.options->random_seed;
     DF_TRY(df_choose_seed(p, df_state_seed(state)));
     df_json_set(p->call.report, "seed",
                 json_string(df_format("%" PRIu64, p->call.options->seed).text));
@@ -89,21 +90,16 @@ static df_status open_state(df_clip *c)
     return DF_OK;
 }
 
-static df_status take_settings(df_clip *c)
-{
-    df_saved_state *state = &c->sampling.state;
-    json_t *settings = df_clip_settings_json(c);
-    const df_status status = settings ? df_clip_check_expected(c, settings) : DF_OK;
-    DF_TRY(df_state_set_settings(state, settings));
-    c->origin.settings = state->origin.settings;
-    return status;
-}
-
 static df_status look_at_earlier_work(df_clip *c)
 {
     const df_call *call = &c->pipeline->call;
     df_saved_state *state = &c->sampling.state;
-    DF_TRY(take_settings(c));
+    DF_TRY(df_state_set_settings(state, df_clip_settings_json(c)));
+    c->origin.settings = state->origin.settings;
+    if (call->options->expected) {
+        DF_TRY(df_clip_identify(c));
+        DF_TRY(df_clip_check_expected(c));
+    }
     DF_TRY(df_clip_judge_outputs(c));
     if (c->is_done) {
         /* A run may have died between saving its clip and removing its state. */
@@ -115,7 +111,8 @@ static df_status look_at_earlier_work(df_clip *c)
         return DF_OK;
     DF_TRY(df_state_check(state, call->err)); /* what needs no reading of whole models, first */
     DF_TRY(df_clip_identify(c));
-    return df_state_check(state, call->err);
+    DF_TRY(df_state_check(state, call->err));
+    return df_trace_check_resume(c->pipeline, &state->resumed);
 }
 
 static df_status share_verdict(df_clip *c)
@@ -177,6 +174,7 @@ static df_status save_latents(const df_clip *c)
     const df_call *call = &c->pipeline->call;
     df_writer writer = {0};
     DF_TRY(df_pipeline_check_files(c->pipeline));
+    DF_TRY(df_clip_check_output_again(c, DF_OUTPUT_LATENTS));
     df_latents_write(&(df_latents){c->result, .origin = c->origin}, &writer);
     const df_status status =
         df_writer_save_as(&writer, call->options->save_latents, NULL, call->err);

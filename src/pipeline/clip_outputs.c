@@ -2,15 +2,24 @@
 #include <string.h>
 
 #include "models/file_kind.h"
+#include "options/files.h"
 #include "pipeline/clip.h"
+
+static const char *path_of(const df_clip *c, int which)
+{
+    const df_call *call = &c->pipeline->call;
+    return which == DF_OUTPUT_CLIP ? call->output : call->options->save_latents;
+}
 
 df_status df_clip_lock_outputs(df_clip *c)
 {
     const df_call *call = &c->pipeline->call;
-    const char *const paths[DF_COUNT(c->locks)] = {call->output, call->options->save_latents};
-    for (size_t i = 0; i < DF_COUNT(paths) && !call->options->dry_run; i++)
-        if (paths[i])
-            DF_TRY(df_output_lock_take(paths[i], &c->locks[i], call->err));
+    for (int i = 0; i < DF_CLIP_OUTPUTS && !call->options->dry_run; i++) {
+        if (!path_of(c, i))
+            continue;
+        DF_TRY(df_output_lock_take(path_of(c, i), &c->outputs[i].lock, call->err));
+        (void)df_file_info_read(path_of(c, i), &c->outputs[i].found, NULL);
+    }
     return DF_OK;
 }
 
@@ -23,6 +32,19 @@ bool df_clip_outputs_are_taken(const df_clip *c)
 {
     const df_call *call = &c->pipeline->call;
     return is_taken(call->output) || is_taken(call->options->save_latents);
+}
+
+df_status df_clip_check_output_again(const df_clip *c, int which)
+{
+    const df_call *call = &c->pipeline->call;
+    const char *path = path_of(c, which);
+    const df_file_info *then = &c->outputs[which].found;
+    df_file_info now;
+    if (!is_taken(path) || df_file_info_read(path, &now, NULL) != DF_OK ||
+        (df_file_id_equal(now.id, then->id) && df_file_info_same_contents(&now, then)) ||
+        (call->options->overwrite && df_options_spare(call->options, path, true, NULL) == DF_OK))
+        return DF_OK;
+    return df_failed(call->err, "another file has come to %s during the run; move it away", path);
 }
 
 df_status df_refuse_to_replace(const char *path, df_error *err)
@@ -64,11 +86,21 @@ static df_status judge_clip(df_clip *c, bool *is_there)
             "replace it with --overwrite",
             call->output, problem.message);
     const df_status status = is_same_clip(c, found, &same);
-    *is_there = same && json_is_true(json_object_get(found, "embeds_settings")) ==
-                            call->options->embed_settings;
+    const bool embeds = json_is_true(json_object_get(found, "embeds_settings"));
     json_decref(found);
     DF_TRY(status);
-    return same || call->options->overwrite ? DF_OK : df_refuse_to_replace(call->output, call->err);
+    *is_there = same && embeds == call->options->embed_settings;
+    if (*is_there || call->options->overwrite)
+        return DF_OK;
+    if (same)
+        return df_bad_input(call->err,
+                            "%s is this clip already, but %s its settings in it; --overwrite makes "
+                            "it again",
+                            call->output, embeds ? "with" : "without");
+    const df_status refusal = df_refuse_to_replace(call->output, call->err);
+    if (c->drew_seed)
+        df_error_append(call->err, ". --seed random draws a new seed each time");
+    return refusal;
 }
 
 static df_status are_same_latents(df_clip *c, const df_checkpoint *file, bool *out)

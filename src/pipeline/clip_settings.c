@@ -61,18 +61,23 @@ json_t *df_clip_settings_json(const df_clip *c)
     return failed ? NULL : all;
 }
 
-df_status df_clip_check_expected(const df_clip *c, const json_t *settings)
+df_status df_clip_check_expected(const df_clip *c)
 {
     const df_call *call = &c->pipeline->call;
+    json_t *own = json_object();
+    df_origin_describe(c->origin, own);
     df_text others = {""};
-    const char *key;
-    json_t *wanted;
-    json_object_foreach((json_t *)call->options->expected, key, wanted)
-    {
-        const json_t *found = json_object_get(settings, key);
-        if (!found || (json_is_string(wanted) && !json_equal(found, wanted)))
+    for (size_t i = 0; i < json_array_size(call->options->expected); i++) {
+        const char *section = NULL, *key = NULL;
+        json_t *wanted = NULL;
+        (void)json_unpack(json_array_get(call->options->expected, i), "[s, s, o]", &section, &key,
+                          &wanted);
+        const json_t *found = json_object_get(df_origin_section(own, section), key);
+        if ((!found || (json_is_string(wanted) && !json_equal(found, wanted))) &&
+            !strstr(others.text, key))
             df_text_list_add(&others, key);
     }
+    json_decref(own);
     if (!others.text[0])
         return DF_OK;
     return df_bad_input(call->err,

@@ -203,6 +203,8 @@ static df_status decode_video(df_clip *c, const df_stage_context *context)
     if (status == DF_OK && !context->plan_only)
         status = df_state_check_files(&c->sampling.state, p);
     if (status == DF_OK && to.file)
+        status = df_clip_check_output_again(c, DF_OUTPUT_CLIP);
+    if (status == DF_OK && to.file)
         status = df_clip_file_finish(to.file, context->err);
     df_clip_file_close(to.file);
     return status;

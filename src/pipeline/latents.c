@@ -46,6 +46,8 @@ void df_latents_write(const df_latents *latents, df_writer *writer)
     df_writer_metadata(writer, "steps", df_format("%d", latents->steps).text);
     if (latents->rounding)
         df_writer_metadata(writer, "rounding", latents->rounding);
+    if (latents->trace)
+        df_writer_metadata(writer, "trace", latents->trace);
     df_writer_metadata(writer, "sha256", checksum(latents).text);
 }
 
@@ -80,6 +82,7 @@ static df_status read_state(const df_checkpoint *file, df_latents *out, df_error
     const char *saved = df_checkpoint_metadata(file, "sha256");
     out->step = number(file, "step");
     out->steps = number(file, "steps");
+    out->trace = df_checkpoint_metadata(file, "trace");
     out->rounding = df_checkpoint_metadata(file, "rounding");
     for (int s = 0; s < DF_STREAM_COUNT; s++) {
         const df_stored *t = df_checkpoint_find(file, "%s", history_names[s]);

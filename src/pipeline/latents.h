@@ -15,6 +15,7 @@ typedef struct df_latents {
     /* Of a state: the options that change only how a GPU rounds, as JSON text; NULL for the
      * defaults. */
     const char *rounding;
+    const char *trace;   /* of a state: the checksum of the trace that its run wrote, or NULL */
     df_array history[2]; /* a multistep sampler's, by stream, in packed rows */
 } df_latents;
 

@@ -72,8 +72,8 @@ static df_status open_loras(df_opened_dit *d, const df_options *o, const df_obse
         lora->choice = o->loras[d->lora_count++];
         lora->choice.alpha = lora->choice.alpha != 0 ? lora->choice.alpha : o->lora_alpha;
         DF_TRY(df_checkpoint_open(lora->choice.path, observer, &lora->file, err));
-        DF_TRY(df_admit_weights(&lora->file, o, err));
         DF_TRY(df_attach_lora(&d->dit, lora, o, observer, &d->arena, err));
+        DF_TRY(df_admit_weights(&lora->file, o, err));
     }
     return DF_OK;
 }

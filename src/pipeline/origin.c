@@ -121,6 +121,12 @@ void df_origin_describe(df_origin origin, json_t *object)
         df_json_set(object, "sources", sources);
 }
 
+json_t *df_origin_section(const json_t *described, const char *name)
+{
+    return json_object_get(
+        strcmp(name, "settings") == 0 ? described : json_object_get(described, "sources"), name);
+}
+
 static df_status take_label(const char *text, json_t *out, df_error *err)
 {
     json_t *label = parsed(text);

@@ -16,6 +16,8 @@
 #define DF_SETTINGS_INPUTS "keyframes_or_references"
 /* The key of the sources that has a digest of each model's every byte. */
 #define DF_SOURCES_DIGESTS "sha256"
+/* That of the decoders and of the inputs' files, which only --from compares. */
+#define DF_SOURCES_OTHER_DIGESTS "other_sha256"
 
 /* JSON text; either may be NULL. */
 typedef struct df_origin {
@@ -34,6 +36,9 @@ df_status df_origin_compare(df_origin then, df_origin now, unsigned excused, df_
 bool df_origins_round_alike(df_origin a, df_origin b);
 /* Adds `settings` and `sources`, those that it has, to a report or a label. */
 void df_origin_describe(df_origin origin, json_t *object);
+
+/* Of such an object: "settings", or one of the sources' two objects of digests. May be NULL. */
+json_t *df_origin_section(const json_t *described, const char *name);
 
 /* The digest in a clip's label is half of one of all that was asked for, and then half of one of
  * the latents. So `generate` can compare the first half before it has any latents. */

@@ -147,7 +147,6 @@ df_status df_sample(df_pipeline *p, df_sampling *s, df_request *request, df_medi
             d->packing.rows, request->text_tokens, d->packing.stream_rows[DF_STREAM_AUDIO],
             d->packing.stream_rows[DF_STREAM_VIDEO], steps, steps == 1 ? "" : "s",
             df_options_word(p->call.options, "sampler").text);
-    DF_TRY(df_trace_check_resume(&s->trace, first));
     if (first > 0 && df_pipeline_leads(p))
         DF_TRY(restore(d, request, &s->state));
     DF_TRY(df_denoiser_start(d));
@@ -155,7 +154,9 @@ df_status df_sample(df_pipeline *p, df_sampling *s, df_request *request, df_medi
     const double start = df_host_seconds();
     for (int step = first; step < steps; step++) {
         DF_TRY(df_denoiser_step(d, step));
-        DF_TRY(df_state_save(&s->state, current(d, step + 1)));
+        df_latents now = current(d, step + 1);
+        now.trace = s->trace.written.text[0] ? s->trace.written.text : s->state.resumed.trace;
+        DF_TRY(df_state_save(&s->state, now));
     }
     report(d, first, df_host_seconds() - start, p->call.report);
     df_report_summarise_stage(p);

@@ -116,19 +116,29 @@ df_status df_trace_add(df_denoiser *d, void *trace)
     return DF_OK;
 }
 
-df_status df_trace_check_resume(const df_trace *t, int first)
+static bool says(const df_checkpoint *file, const char *key, const char *wanted)
 {
-    const df_options *o = t->denoiser->setup.options;
-    df_error *err = t->denoiser->stage->context.err;
-    if (!o->save_trace || o->trace_step >= first)
+    const char *value = df_checkpoint_metadata(file, key);
+    return value && wanted && strcmp(value, wanted) == 0;
+}
+
+df_status df_trace_check_resume(const df_pipeline *p, const df_latents *resumed)
+{
+    const df_options *o = p->call.options;
+    if (!o->save_trace || o->trace_step >= resumed->step)
         return DF_OK;
-    if (!df_path_exists(o->save_trace))
-        return df_bad_input(err,
+    df_checkpoint file;
+    const bool is_own = df_checkpoint_open(o->save_trace, NULL, &file, NULL) == DF_OK &&
+                        says(&file, "sha256", resumed->trace) &&
+                        says(&file, "step", df_format("%" PRId64, o->trace_step).text) &&
+                        says(&file, "block", df_format("%" PRId64, o->trace_block).text);
+    df_checkpoint_close(&file);
+    if (!is_own)
+        return df_bad_input(p->call.err,
                             "--trace-step is %" PRId64 ", but the run resumes at step %d; trace a "
                             "later step, or start again with --restart",
-                            o->trace_step, first);
-    df_note(t->denoiser->stage->context.observer, DF_NOTE_WARNING,
-            "the step to trace was taken before the run resumed, so %s is left as it is",
+                            o->trace_step, resumed->step);
+    df_note(&p->observer, DF_NOTE_INFO, "trace: %s was written before the run stopped",
             o->save_trace);
     return DF_OK;
 }
@@ -178,7 +188,7 @@ static json_t *metadata_of(const df_denoiser *d, int step, int block, const df_d
     return metadata;
 }
 
-static df_status save(const df_trace *t, json_t *metadata)
+static df_status save(df_trace *t, json_t *metadata)
 {
     const df_denoiser *d = t->denoiser;
     df_writer writer = {0};
@@ -189,8 +199,8 @@ static df_status save(const df_trace *t, json_t *metadata)
     {
         df_writer_metadata(&writer, key, json_string_value(value));
     }
-    df_writer_metadata(&writer, "sha256",
-                       df_trace_checksum(d, (const void *const *)t->tensors, metadata).text);
+    t->written = df_trace_checksum(d, (const void *const *)t->tensors, metadata);
+    df_writer_metadata(&writer, "sha256", t->written.text);
     df_request_write(d->packing.request, &writer);
     for (int i = 0; i < DF_TRACE_TENSORS; i++) {
         const df_trace_tensor tensor = df_trace_tensor_of(d, i);

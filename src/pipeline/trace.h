@@ -4,6 +4,7 @@
 #define DF_PIPELINE_TRACE_H
 
 #include "base/hash.h"
+#include "pipeline/latents.h"
 #include "pipeline/pipeline.h"
 
 #define DF_TRACE_VERSION 1
@@ -34,7 +35,8 @@ typedef struct df_trace {
     const df_pipeline *pipeline;
     df_denoiser *denoiser;
     void *tensors[DF_TRACE_TENSORS];
-    float *group; /* [DF_TRACE_GROUP, D] */
+    float *group;    /* [DF_TRACE_GROUP, D] */
+    df_text written; /* the checksum of this run's trace; empty until there is one */
 } df_trace;
 
 df_trace_tensor df_trace_tensor_of(const df_denoiser *denoiser, int index);
@@ -50,7 +52,7 @@ df_text df_trace_checksum(const df_denoiser *denoiser, const void *const *tensor
  * they ask for; the second writes the trace around the block that they name. */
 df_status df_trace_add(df_denoiser *denoiser, void *trace);
 df_block_hook df_trace_between_blocks;
-/* For a run that resumes at step `first`, which may be past the one to trace. */
-df_status df_trace_check_resume(const df_trace *trace, int first);
+/* A run that resumes past the step to trace is refused, unless it wrote that very file before. */
+df_status df_trace_check_resume(const df_pipeline *pipeline, const df_latents *resumed);
 
 #endif

@@ -50,9 +50,7 @@ static df_status split_lines(batch *b, char *text)
          line = strtok_r(NULL, "\n", &rest))
         if (line[strspn(line, " \t")])
             b->prompts[b->prompt_count++].text = line;
-    return b->prompt_count ? DF_OK
-                           : df_bad_input(job->err, "%s holds no prompt; write one on each line",
-                                          job->options.prompts);
+    return DF_OK;
 }
 
 static df_status read_prompts(batch *b)

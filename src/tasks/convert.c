@@ -132,7 +132,7 @@ static df_status write_file(conversion *c)
         const df_text text = descriptor_of(&c->layers[i]);
         DF_TRY(df_output_write(&c->file, text.text, (int64_t)strlen(text.text), job->err));
     }
-    DF_TRY(df_pipeline_check_files(&job->pipeline));
+    DF_TRY(df_job_check_before_saving(job));
     return df_output_commit(&c->file, job->err);
 }
 

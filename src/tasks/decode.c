@@ -1,9 +1,20 @@
 /* Latents in, a clip out. */
+#include <string.h>
+
 #include "ditfuse/tasks.h"
 #include "pipeline/clip.h"
 #include "tasks/job.h"
 
 enum { FOLDER, LATENTS }; /* among the job's paths */
+
+/* No sampler leaves so many zeros in a row, but an unfinished copy does. */
+static bool has_gap(df_array values)
+{
+    enum { LEAST_BYTES = 256 };
+    static const char zeros[LEAST_BYTES];
+    return values.count && memmem(values.data, (size_t)(values.count * df_dtype_size(values.dtype)),
+                                  zeros, sizeof zeros);
+}
 
 static df_status read_latents(df_job *job, df_latents *out)
 {
@@ -11,6 +22,13 @@ static df_status read_latents(df_job *job, df_latents *out)
         return df_bad_input(job->err, "decode was given NULL for the latents");
     DF_TRY(df_job_open(job, LATENTS));
     DF_TRY(df_latents_read(&job->inputs[LATENTS], out, job->err));
+    if (df_checkpoint_metadata(&job->inputs[LATENTS], "ditfuse.format") &&
+        !job->options.allow_zeros && (has_gap(out->media.video) || has_gap(out->media.audio)))
+        return df_bad_input(
+            job->err,
+            "%s has a run of zeros, as an unfinished copy leaves it; copy it again. "
+            "If the zeros are meant, pass --allow-zeros",
+            job->paths[LATENTS]);
     if (out->step < out->steps)
         return df_bad_input(
             job->err,

@@ -30,6 +30,7 @@ static df_status settle(df_job *job, df_saved_state *state)
     DF_TRY(df_state_set_sources(state, json_pack("{s:o}", DF_SOURCES_DIGESTS, digests)));
     DF_TRY(status);
     DF_TRY(df_state_check(state, job->err));
+    DF_TRY(df_trace_check_resume(&job->pipeline, &state->resumed));
     df_state_announce(state);
     return DF_OK;
 }

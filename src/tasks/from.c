@@ -77,7 +77,7 @@ static df_status take_values(const taker *t)
             continue;
         if (o->flags & DF_CHANGES_RESULT)
             DF_TRY(take_value(t, o, t->settings));
-        if (o->flags & DF_NEEDED_AGAIN)
+        if (o->flags & (DF_CHANGES_RESULT | DF_NEEDED_AGAIN))
             DF_TRY(take_value(t, o, json_object_get(t->sources, "options")));
     }
     return DF_OK;
@@ -165,8 +165,10 @@ static df_status take_inputs(const taker *t)
 }
 
 /* The digests that must come out as they were, since the user has not asked for a change. */
-static json_t *expected_digests(const taker *t, bool has_own_prompt)
+static json_t *expected_digests(const taker *t, const json_t *record, bool has_own_prompt)
 {
+    static const char *const sections[] = {"settings", DF_SOURCES_DIGESTS,
+                                           DF_SOURCES_OTHER_DIGESTS};
     static const char *const digests[][2] = {
         {"diffusion_model", "diffusion-model"},
         {"llm", "llm"},
@@ -174,20 +176,26 @@ static json_t *expected_digests(const taker *t, bool has_own_prompt)
         {"audio_vae", "audio-vae " REFERENCES},
         {"lora", "lora lora-alpha"},
         {"kernel_plugin", "kernel-plugin"},
+        {"first_frame", "first-frame"},
+        {"last_frame", "last-frame"},
+        {"references", REFERENCES},
         {DF_SETTINGS_INPUTS, INPUTS},
-        {"tokens", "tokenizer " INPUTS},
+        {"tokens", "tokenizer width height frames seconds " INPUTS},
     };
-    const bool resized = gave_any(t, "width height frames seconds");
-    json_t *expected = json_object();
+    json_t *expected = json_array();
     for (size_t i = 0; i < DF_COUNT(digests); i++) {
         const char *key = digests[i][0];
-        json_t *value = json_object_get(t->settings, key);
-        const bool is_tokens = strcmp(key, "tokens") == 0;
-        if (!value || gave_any(t, digests[i][1]) || (is_tokens && (has_own_prompt || resized)))
+        if (gave_any(t, digests[i][1]) || (has_own_prompt && strcmp(key, "tokens") == 0))
             continue;
-        /* Inputs that are fitted to another size have another digest, but must still be there. */
-        json_object_set(expected, key,
-                        resized && strcmp(key, DF_SETTINGS_INPUTS) == 0 ? json_true() : value);
+        /* Pixels that are fitted to another size have another digest, but must still be there. */
+        const bool only_present =
+            strcmp(key, DF_SETTINGS_INPUTS) == 0 && gave_any(t, "width height frames seconds");
+        for (size_t s = 0; s < DF_COUNT(sections); s++) {
+            json_t *value = json_object_get(df_origin_section(record, sections[s]), key);
+            if (value)
+                json_array_append_new(expected, json_pack("[s, s, O]", sections[s], key,
+                                                          only_present ? json_true() : value));
+        }
     }
     return expected;
 }
@@ -204,10 +212,11 @@ static df_status take_all(const df_options *given, const char *prompt, df_remake
     const char *saved_prompt = json_string_value(json_object_get(t.settings, "prompt"));
     const bool has_own_prompt = prompt || gave_any(&t, "prompt-file prompts");
     if (!saved_prompt)
-        return df_bad_input(err, "it holds no settings. An MP4 has them only if it was made with "
-                                 "--embed-settings; a clip's latents and its --json report do too");
+        return df_bad_input(
+            err, "it holds no settings. An MP4 has them only if it was made with "
+                 "--embed-settings; the latents and the --json report of one whole clip do too");
     out->prompt = has_own_prompt ? prompt : saved_prompt;
-    out->options.expected = out->expected = expected_digests(&t, has_own_prompt);
+    out->options.expected = out->expected = expected_digests(&t, out->record, has_own_prompt);
     DF_TRY(take_values(&t));
     DF_TRY(take_models(&t));
     DF_TRY(take_inputs(&t));

@@ -115,7 +115,7 @@ static df_status inspect(df_job *job)
         df_job_report(job, "part", json_string("clip"));
         df_job_report(job, "description", json_string("raw frames and samples"));
     }
-    if (kind == DF_FILE_RAW_CLIP || kind == DF_FILE_LATENTS || kind == DF_FILE_STATE)
+    if (kind == DF_FILE_RAW_CLIP || df_checkpoint_metadata(c, "settings"))
         DF_TRY(report_origin(job));
     if (part != DF_PART_DIT)
         return df_options_refuse(&job->options, "qkv-layout", "to a file that is not a DiT",

@@ -131,11 +131,18 @@ df_status df_job_allocate_denoiser(df_job *job, const df_denoiser *denoiser)
     return df_pipeline_allocate_denoiser(p, denoiser);
 }
 
+df_status df_job_check_before_saving(const df_job *job)
+{
+    DF_TRY(df_pipeline_check_files(&job->pipeline));
+    return df_options_spare(&job->options, job->output, true, job->err) == DF_OK ? DF_OK
+                                                                                 : DF_FAILED;
+}
+
 df_status df_job_save(df_job *job, const char *format, int version, bool show_progress)
 {
     if (!df_pipeline_leads(&job->pipeline))
         return DF_OK;
-    DF_TRY(df_pipeline_check_files(&job->pipeline));
+    DF_TRY(df_job_check_before_saving(job));
     df_writer_metadata(&job->writer, "ditfuse.format", format);
     df_writer_metadata(&job->writer, "ditfuse.format_version", df_format("%d", version).text);
     df_job_report(job, "output", df_json_text(job->output));

@@ -59,6 +59,8 @@ df_status df_job_fit(df_job *job);
 /* For a denoiser that was planned on `stage`: reports each rank's load, and allocates. */
 df_status df_job_allocate_denoiser(df_job *job, const df_denoiser *denoiser);
 
+/* Fails if, during the work, an input has changed or something has come to the output. */
+df_status df_job_check_before_saving(const df_job *job);
 /* Saves `writer` as the output, marked with what it is and the version of that format. */
 df_status df_job_save(df_job *job, const char *format, int version, bool show_progress);
 /* Sets a field of the report, taking over `value`. */

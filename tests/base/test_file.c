@@ -65,6 +65,11 @@ static void a_link_is_followed_and_kept(void **state)
     assert_true(df_path_same_file("d/link", "d/../d/file"));
     assert_true(df_path_same_file("d/absent", "./d/absent"));
     assert_false(df_path_same_file("d/link", "d/absent"));
+
+    assert_int_equal(symlink("absent", "d/ahead"), 0);
+    assert_true(df_path_same_file("d/ahead", "d/absent"));
+    finish(start_writing("d/ahead"));
+    assert_string_equal(read_file("d/absent").data, "new");
 }
 
 static void a_pipe_is_written_in_place_but_not_read(void **state)

@@ -5,7 +5,7 @@
 #include "ditfuse/ditfuse.h"
 #include "support/program.h"
 
-#define INPUTS "denoise --diffusion-model m --request r "
+#define INPUTS "denoise --overwrite --diffusion-model m --request r "
 #define DENOISE INPUTS "-o out "
 
 static int copy_inputs(void **state)
@@ -52,7 +52,7 @@ static void bad_usage_is_refused(void **state)
         {"op convolution", "unknown command: op convolution"},
         {"inspect", "inspect needs PATH"},
         {"inspect m r", "unexpected argument 'r'"},
-        {"denoise --request r -o out", "needs --diffusion-model"},
+        {"denoise --overwrite --request r -o out", "needs --diffusion-model"},
         {INPUTS, "needs --output"},
         {INPUTS "-o", "--output needs a value"},
         {INPUTS "-o -q", "--output needs a value"},

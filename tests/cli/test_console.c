@@ -8,7 +8,7 @@
 #include "support/program.h"
 
 #define DENOISE                                                                                    \
-    "denoise --diffusion-model fixtures/dit/comfy_pruned.safetensors "                             \
+    "denoise --overwrite --diffusion-model fixtures/dit/comfy_pruned.safetensors "                 \
     "--request fixtures/dit/tiny.request.safetensors "
 
 /* Reads until the writer is gone, or until the text holds `fragment` if that is given. */

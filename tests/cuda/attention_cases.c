@@ -79,7 +79,8 @@ static void attention_matches_the_cases(void **state)
 }
 
 #define DENOISE                                                                                    \
-    "denoise --device cuda --steps 4 --diffusion-model fixtures/dit/comfy.safetensors --request "  \
+    "denoise --overwrite --device cuda --steps 4 --diffusion-model "                               \
+    "fixtures/dit/comfy.safetensors --request "                                                    \
     "fixtures/dit/tiny.request.safetensors -o out"
 
 static void attention_runs_in_the_commands(void **state)

@@ -9,7 +9,7 @@
 
 #define BF16_LIMIT 0.015
 #define DENOISE                                                                                    \
-    "denoise --device cuda --steps 4 --diffusion-model cases/dit/%s --request "                    \
+    "denoise --overwrite --device cuda --steps 4 --diffusion-model cases/dit/%s --request "        \
     "cases/dit/%s.request.safetensors"
 
 static void denoise(const char *model, const char *request, const char *options,
@@ -84,9 +84,9 @@ static void check_streaming(bool every_plan)
     run_ok("synth --request -W 64 -H 64 --frames 5 --text-tokens 3 -o request");
     for (size_t i = 0; i < DF_COUNT(ways); i++) {
         run_ok("synth --blocks 5 --format %s -o model", ways[i][0]);
-        const char *command = scratch_printf(
-            "denoise --device cuda --steps 2 --diffusion-model model --request request %s",
-            ways[i][1]);
+        const char *command = scratch_printf("denoise --overwrite --device cuda --steps 2 "
+                                             "--diffusion-model model --request request %s",
+                                             ways[i][1]);
         const json_t *report = run_report("%s -o resident", command);
         const int64_t planned = report_integer(report, "memory/device/planned_bytes");
         assert_int_equal(streamed(report), 0);
@@ -161,7 +161,8 @@ static void jobs_are_traced_and_replayed(void **state)
 {
     (void)state;
 #define ON_GPU "--device cuda --diffusion-model fixtures/dit/comfy_pruned.safetensors "
-    run_ok("denoise " ON_GPU "--request fixtures/dit/tiny.request.safetensors --steps 2 -o out "
+    run_ok("denoise --overwrite " ON_GPU
+           "--request fixtures/dit/tiny.request.safetensors --steps 2 -o out "
            "--save-trace trace --trace-step 1 --trace-block 1");
     const json_t *report = run_report("profile block " ON_GPU "--trace trace --skip-stages");
     assert_true(json_is_true(report_at(report, "trace/matched")));

@@ -3,7 +3,7 @@
 #include "support/tensors.h"
 
 #define TINY                                                                                       \
-    "denoise --steps 4 --diffusion-model fixtures/dit/comfy.safetensors --request "                \
+    "denoise --overwrite --steps 4 --diffusion-model fixtures/dit/comfy.safetensors --request "    \
     "fixtures/dit/tiny.request.safetensors -o out"
 
 static outcome denoise_rightly(void)
@@ -94,7 +94,7 @@ static void failures_of_the_user_are_named(void **state)
     rewrite("fixtures/dit/comfy.safetensors", "broken",
             EDITS(SET("blocks.1.mlp.fc1.weight", __builtin_nanf(""))));
     run_failing(DF_FAILED, "step 1 of 4: non-finite",
-                "denoise --steps 4 --diffusion-model broken --request "
+                "denoise --overwrite --steps 4 --diffusion-model broken --request "
                 "fixtures/dit/tiny.request.safetensors -o out");
 }
 

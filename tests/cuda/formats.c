@@ -51,7 +51,7 @@ static void variants_denoise_with_a_lora_as_on_the_cpu(void **state)
         {"fp8", "", 0.04},
         {"nvfp4", "", 0.09},
     };
-#define DENOISE "denoise --steps 1 --diffusion-model model --request request "
+#define DENOISE "denoise --overwrite --steps 1 --diffusion-model model --request request "
     run_ok("synth --request -W 64 -H 32 --frames 5 --text-tokens 3 -o request");
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         run_ok("synth --blocks 1 --heads 1 --format %s -o model", cases[i].format);
@@ -70,7 +70,9 @@ static void variants_denoise_as_upstream_does(void **state)
 {
     (void)state;
 #define QUANTISED "cases/dit/quantised/"
-#define T2VA "denoise --device cuda --request cases/dit/t2va.request.safetensors --steps 4 -o out "
+#define T2VA                                                                                       \
+    "denoise --overwrite --device cuda --request cases/dit/t2va.request.safetensors --steps 4 -o " \
+    "out "
     run_ok(T2VA "--diffusion-model " QUANTISED "pruned_q8_0.gguf");
     require_close_latents("out", QUANTISED "t2va.q8_0.expected.safetensors", BF16_LIMIT, "Q8_0");
     run_ok(T2VA "--diffusion-model " QUANTISED "pruned_int8_convrot.safetensors --lora " QUANTISED

@@ -324,8 +324,9 @@ static void full_size_step_fits_a_small_card(void **state)
     run_ok("synth --request --preset h3 -W 1344 -H 768 --frames 124 --text-tokens 100 -o request");
     setenv("GPUSIM_SKIP_KERNELS", "1", 1);
     setenv("GPUSIM_VRAM", "12000000000", 1);
-    const json_t *report = run_report("denoise --device cuda --steps 2 --max-memory 4000000000 "
-                                      "--diffusion-model published --request request -o out");
+    const json_t *report =
+        run_report("denoise --overwrite --device cuda --steps 2 --max-memory 4000000000 "
+                   "--diffusion-model published --allow-zeros --request request -o out");
     unsetenv("GPUSIM_SKIP_KERNELS");
     unsetenv("GPUSIM_VRAM");
     assert_int_equal(report_integer(report, "rows"), 37810);

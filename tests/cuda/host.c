@@ -13,7 +13,7 @@
 #include "support/library.h"
 
 #define TINY                                                                                       \
-    "denoise --steps 1 --diffusion-model fixtures/dit/comfy.safetensors --request "                \
+    "denoise --overwrite --steps 1 --diffusion-model fixtures/dit/comfy.safetensors --request "    \
     "fixtures/dit/tiny.request.safetensors -o out"
 
 typedef struct visit {

@@ -29,9 +29,10 @@ static void ranks_give_one_devices_latents(void **state)
     simulate_three_cards();
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         use_ranks(1);
-        run_ok("denoise --device cuda --steps 1 %s -o alone", cases[i]);
+        run_ok("denoise --overwrite --device cuda --steps 1 %s -o alone", cases[i]);
         use_ranks(2 + (int)i % 2);
-        const json_t *report = run_report("denoise --device cuda --steps 1 %s -o shared", cases[i]);
+        const json_t *report =
+            run_report("denoise --overwrite --device cuda --steps 1 %s -o shared", cases[i]);
         assert_holds(report_text(report, "ranks/1/device"), "cuda:1");
         require_close_latents("shared", "alone", 2e-5, cases[i]);
     }
@@ -57,9 +58,10 @@ static void ranks_need_a_gpu_each(void **state)
     simulate_three_cards();
     use_ranks(2);
     vary_last_rank("cuda", "cuda:0");
-    run_failing(DF_FAILED, "a GPU of its own", "denoise --device cuda " COMFY T2VA "-o out");
+    run_failing(DF_FAILED, "a GPU of its own",
+                "denoise --overwrite --device cuda " COMFY T2VA "-o out");
     vary_last_rank("cuda", "cpu");
-    run_refused("in its kind of device", "denoise --device cuda " COMFY T2VA "-o out");
+    run_refused("in its kind of device", "denoise --overwrite --device cuda " COMFY T2VA "-o out");
 }
 
 static void ranks_whose_cards_cannot_reach_each_other_say_so(void **state)
@@ -67,7 +69,7 @@ static void ranks_whose_cards_cannot_reach_each_other_say_so(void **state)
     (void)state;
     static const char *const faults[][2] = {
         {"stuck", "did not end in"}, {"failing", "transfer failed"}, {"lossy", "did not arrive"}};
-    const char *command = "denoise --device cuda --steps 1 " COMFY T2VA "-o out";
+    const char *command = "denoise --overwrite --device cuda --steps 1 " COMFY T2VA "-o out";
     simulate_three_cards();
     use_ranks(2);
     for (size_t i = 0; i < DF_COUNT(faults); i++) {

@@ -10,7 +10,8 @@
 #include "support/layouts.h"
 #include "support/tensors.h"
 
-#define T2VA "denoise --device cuda --request fixtures/dit/t2va.request.safetensors --steps 1 "
+#define T2VA                                                                                       \
+    "denoise --overwrite --device cuda --request fixtures/dit/t2va.request.safetensors --steps 1 "
 #define BF16 T2VA "--diffusion-model fixtures/dit/comfy.safetensors "
 #define QUANTISED T2VA "--diffusion-model fixtures/dit/quantised/pruned_"
 #define INT8 QUANTISED "int8_convrot.safetensors "
@@ -109,8 +110,9 @@ static void spot_checks_change_no_byte(void **state)
 static void spot_checks_do_not_grow_with_the_steps(void **state)
 {
     (void)state;
-    const char *command = "denoise --device cuda --diffusion-model fixtures/dit/comfy.safetensors "
-                          "--request fixtures/dit/tiny.request.safetensors -o out";
+    const char *command =
+        "denoise --overwrite --device cuda --diffusion-model fixtures/dit/comfy.safetensors "
+        "--request fixtures/dit/tiny.request.safetensors -o out";
     assert_int_equal(report_integer(run_report("%s --steps 1", command), "spot_checks/launches"),
                      report_integer(run_report("%s --steps 3", command), "spot_checks/launches"));
 }
@@ -121,8 +123,9 @@ static void spot_errors_of_attention_are_the_cpus(void **state)
     (void)state;
     run_ok("synth -o model --blocks 1 --heads 2");
     run_ok("synth --request -o request -W 256 -H 192 --frames 22 --text-tokens 16");
-    const char *command = "denoise --diffusion-model model --request request --steps 1 -o out "
-                          "--attention sol-int8 --dense-steps 0 --dense-blocks 0 --query-chunk 200";
+    const char *command =
+        "denoise --overwrite --diffusion-model model --request request --steps 1 -o out "
+        "--attention sol-int8 --dense-steps 0 --dense-blocks 0 --query-chunk 200";
     const json_t *got = run_report("%s --device cuda", command);
     const json_t *want = run_report("%s --device cpu", command);
     assert_true(report_number(want, "attention_error/0/video") > 0.05);

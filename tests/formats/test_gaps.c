@@ -11,7 +11,8 @@
 
 #define DIT "fixtures/dit/comfy.safetensors"
 #define LORA "fixtures/dit/quantised/lora.safetensors"
-#define DENOISE "denoise --request fixtures/dit/tiny.request.safetensors --steps 1 -o out "
+#define DENOISE                                                                                    \
+    "denoise --overwrite --request fixtures/dit/tiny.request.safetensors --steps 1 -o out "
 #define UNFINISHED "as an unfinished download leaves it"
 
 static df_status check(const char *path, bool whole)
@@ -110,9 +111,13 @@ static void zeros_are_judged_by_their_shape_and_their_tensor(void **state)
         {"mask_token", 0, ALL, true},
         {"fc1.diff", 0, ALL, true},
         {"fc1.lora_B.weight", 0, ALL, true},
-        {"fc1.lora_B.weight", 20 * ROW, 40 * ROW, true},
+        {"fc1.lora_B.weight", 0, 32 * ROW, true},
+        {"fc1.lora_B.weight", 20 * ROW, 23 * ROW, true},
+        {"fc1.lora_B.weight", 20 * ROW, 40 * ROW, false},
         {"fc1.lora_B.weight", 20 * ROW + 100, ALL, false},
         {"fc1.lora_down.weight", 0, ALL, true},
+        {"fc1.lora_down.weight", 50 * ROW, ALL, true},
+        {"fc1.lora_down.weight", 5 * ROW, 9 * ROW, false},
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++)
         require((check_matrix(cases[i].name, cases[i].first, cases[i].end) == DF_OK) ==
@@ -120,13 +125,47 @@ static void zeros_are_judged_by_their_shape_and_their_tensor(void **state)
                 "case %zu, %s", i, cases[i].name);
 }
 
+static tensor_file *make_adapter(int64_t rank)
+{
+    tensor_file *file = tensors_new();
+    for (int i = 0; i < 12; i++) {
+        const char *stem = scratch_printf("blocks.%d.fc1.lora_", i);
+        tensor_randomise(
+            tensors_put(file, scratch_printf("%sB.weight", stem), DF_BF16, DF_SHAPE(1024, rank)),
+            1);
+        tensor_randomise(
+            tensors_put(file, scratch_printf("%sA.weight", stem), DF_BF16, DF_SHAPE(rank, 256)), 2);
+    }
+    return file;
+}
+
+static void a_gap_amid_an_adapter_is_told_from_blocks_that_were_turned_off(void **state)
+{
+    (void)state;
+    for (int64_t rank = 16; rank <= 64; rank *= 2) {
+        tensor_file *adapter = make_adapter(rank);
+        tensors_save(adapter, "adapter");
+        const int64_t pages = read_file("adapter").size / (4 * DF_KIB);
+        for (int64_t first = pages / 8; first < pages / 2; first += 1 + rank / 16) {
+            copy_file("adapter", "part");
+            zero("part", first * 4 * DF_KIB, pages / 3 * 4 * DF_KIB);
+            require(check("part", false) == DF_BAD_INPUT, "rank %ld, page %ld", rank, first);
+        }
+        for (tensor *t = adapter->first; t; t = t->next)
+            if (df_starts_with(t->name, "blocks.4.") || df_starts_with(t->name, "blocks.5."))
+                memset(t->data, 0, (size_t)(2 * t->count));
+        tensors_save(adapter, "adapter");
+        assert_ok(check("adapter", false));
+    }
+}
+
 /* An adapter for Q and V alone, in the form that a fused qkv_proj takes. */
 static void a_block_diagonal_adapter_passes(void **state)
 {
     (void)state;
-    enum { ROWS = 64, RANK = 128 };
+    enum { ROWS = 64, RANK = 128 }; /* of each third */
     tensor_file *file = tensors_new();
-    tensor *t = tensors_put(file, "qkv.lora_B.weight", DF_F32, DF_SHAPE(3 * ROWS, 3 * RANK));
+    tensor *t = tensors_put(file, "qkv.lora_B.weight", DF_F32, DF_SHAPE(192, 384));
     for (int i = 0; i < 3 * ROWS * 3 * RANK; i++)
         if (i / (3 * RANK) / ROWS == i % (3 * RANK) / RANK && i % (3 * RANK) / RANK != 1)
             tensor_set(t, i, 0.1f);
@@ -187,6 +226,7 @@ int main(void)
         cmocka_unit_test(a_download_that_stopped_anywhere_is_refused),
         cmocka_unit_test(every_format_of_synth_passes),
         cmocka_unit_test(zeros_are_judged_by_their_shape_and_their_tensor),
+        cmocka_unit_test(a_gap_amid_an_adapter_is_told_from_blocks_that_were_turned_off),
         cmocka_unit_test(a_block_diagonal_adapter_passes),
         cmocka_unit_test(a_large_file_is_sampled_and_then_read_once),
         cmocka_unit_test(a_named_file_is_checked_too),

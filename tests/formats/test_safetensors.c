@@ -65,8 +65,8 @@ static void offsets_beyond_32_bits_are_kept(void **state)
 static void refused_everywhere(const char *cause)
 {
     static const char *const commands[] = {
-        "denoise --diffusion-model file --request " REQUEST " -o out",
-        "denoise --diffusion-model " MODEL " --request file -o out",
+        "denoise --overwrite --diffusion-model file --request " REQUEST " -o out",
+        "denoise --overwrite --diffusion-model " MODEL " --request file -o out",
         "inspect file",
         "op linear --weights file --input fixtures/linear/bf16.io.safetensors -o out",
         "op attention --input file -o out",
@@ -161,10 +161,12 @@ static void trailing_bytes_only_warn(void **state)
     write_file("file", whole.data, whole.size + 1);
     const char *warning = "warning: file: ignoring 1 trailing bytes";
     assert_holds(run_ok("inspect file").err, warning);
-    assert_holds(run_ok("denoise --diffusion-model file --request " REQUEST " -o a -q").err,
-                 warning);
-    assert_lacks(run_ok("denoise --diffusion-model " MODEL " --request " REQUEST " -o b").err,
-                 "trailing");
+    assert_holds(
+        run_ok("denoise --overwrite --diffusion-model file --request " REQUEST " -o a -q").err,
+        warning);
+    assert_lacks(
+        run_ok("denoise --overwrite --diffusion-model " MODEL " --request " REQUEST " -o b").err,
+        "trailing");
     assert_true(same_bytes("a", "b"));
 }
 

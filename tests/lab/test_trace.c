@@ -7,7 +7,7 @@
 
 #define DIT "fixtures/dit/"
 #define MODEL DIT "comfy.safetensors"
-#define DENOISE "denoise --threads 1 --steps 3 --diffusion-model "
+#define DENOISE "denoise --overwrite --threads 1 --steps 3 --diffusion-model "
 #define RUN DENOISE MODEL " --request " DIT "first.request.safetensors "
 #define PROFILE "profile block --threads 1 --warmup 0 --iterations 1 --diffusion-model "
 

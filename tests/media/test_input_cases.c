@@ -312,9 +312,36 @@ static void damage_that_decoders_survive_is_refused(void **state)
     char *padded = scratch_new(char, 2 * photo.size);
     write_file("padded.jpg", memcpy(padded, photo.data, (size_t)photo.size), 2 * photo.size);
     assert_ok(load_keyframe("padded.jpg", 32, 32, false));
+    memcpy(padded + photo.size, "trailer", sizeof "trailer");
+    write_file("padded.jpg", padded, 2 * photo.size);
+    assert_ok(load_keyframe("padded.jpg", 32, 32, false));
+    const int64_t headers =
+        (char *)memmem(photo.data, (size_t)photo.size, "\xff\xda", 2) - photo.data;
+    char *stray = memcpy(scratch_new(char, photo.size + 2), photo.data, (size_t)headers);
+    memcpy(stray + headers + 2, photo.data + headers, (size_t)(photo.size - headers));
+    write_file("stray.jpg", stray, photo.size + 2);
+    assert_ok(load_keyframe("stray.jpg", 32, 32, false));
     memcpy(padded + photo.size / 2, photo.data + photo.size - 2, 2); /* its end marker */
     write_file("early.jpg", padded, photo.size);
     assert_refused(load_keyframe("early.jpg", 32, 32, false), "Corrupt JPEG data");
+}
+
+static void odd_but_whole_sound_is_read(void **state)
+{
+    (void)state;
+    ffmpeg("-f lavfi -i sine=d=0.4 short.mp3");
+    const file_bytes song = read_file("short.mp3");
+    char *longer = memcpy(scratch_new(char, 2 * song.size), song.data, (size_t)song.size);
+    write_file("padded.mp3", longer, song.size + 128);
+    assert_ok(load_sound("padded.mp3", 124));
+    memcpy(longer + song.size, song.data, (size_t)song.size);
+    write_file("joined.mp3", longer, 2 * song.size);
+    assert_ok(load_sound("joined.mp3", 124));
+    assert_int_equal(load_sound(blanked("short.mp3", 50, DF_MIB), 124), DF_BAD_INPUT);
+
+    ffmpeg("-itsoffset 2 -f lavfi -i testsrc=size=64x64:rate=24:d=0.3 -f lavfi -i sine=d=0.5 "
+           "-c:a pcm_s16le over.mkv");
+    assert_ok(load_film("over.mkv", 5));
 }
 
 static void what_is_not_local_media_is_refused(void **state)
@@ -412,6 +439,7 @@ int main(void)
         cmocka_unit_test(cut_pictures_are_refused),
         cmocka_unit_test(cut_films_and_sounds_are_refused),
         cmocka_unit_test(damage_that_decoders_survive_is_refused),
+        cmocka_unit_test(odd_but_whole_sound_is_read),
         cmocka_unit_test(what_is_not_local_media_is_refused),
         cmocka_unit_test(a_broken_program_is_not_blamed_on_the_file),
         cmocka_unit_test(a_killed_ffmpeg_is_not_blamed_on_the_file),

@@ -8,7 +8,7 @@
 #define PRUNED "fixtures/dit/comfy_pruned.safetensors"
 #define INT8 "fixtures/dit/quantised/pruned_int8_convrot.safetensors"
 #define NVFP4 "fixtures/dit/quantised/pruned_nvfp4.safetensors"
-#define DENOISE "denoise --request fixtures/dit/first.request.safetensors --steps 4 "
+#define DENOISE "denoise --overwrite --request fixtures/dit/first.request.safetensors --steps 4 "
 
 static const char *const precisions[] = {"f32", "native"};
 

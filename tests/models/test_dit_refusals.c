@@ -37,13 +37,14 @@ static void each_file_is_refused_in_each_wrong_slot(void **state)
 
         if (!df_starts_with(part, "dit")) {
             const outcome result = run_refused(
-                found, "denoise --diffusion-model %s --request " REQUEST " -o out", path);
+                found, "denoise --overwrite --diffusion-model %s --request " REQUEST " -o out",
+                path);
             assert_holds(result.err, "the model must be an H3 diffusion transformer");
             run_refused(found, "profile block --diffusion-model %s --rows 8", path);
         }
         if (!df_starts_with(part, "request")) {
-            const outcome result =
-                run_refused(found, "denoise --diffusion-model " MODEL " --request %s -o out", path);
+            const outcome result = run_refused(
+                found, "denoise --overwrite --diffusion-model " MODEL " --request %s -o out", path);
             assert_holds(result.err, "--request needs a request");
         }
         run_refused("layer.weight is missing", "op linear --weights %s --input " REQUEST " -o out",
@@ -67,7 +68,8 @@ static void any_one_missing_tensor_is_noticed(void **state)
             *link = t;
             /* The frequencies are computed, not read. */
             const df_status wanted = df_starts_with(t->name, "rope.") ? DF_OK : DF_BAD_INPUT;
-            const outcome result = run("denoise --diffusion-model m --request " REQUEST " -o out");
+            const outcome result =
+                run("denoise --overwrite --diffusion-model m --request " REQUEST " -o out");
             require(result.status == (int)wanted, "%s without %s: %s", models[i], t->name,
                     result.err);
         }
@@ -112,7 +114,8 @@ static void damaged_or_foreign_models_are_refused(void **state)
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         rewrite(cases[i].model, "m", cases[i].edits);
-        run_refused(cases[i].cause, "denoise --diffusion-model m --request " REQUEST " -o out");
+        run_refused(cases[i].cause,
+                    "denoise --overwrite --diffusion-model m --request " REQUEST " -o out");
         run_refused(cases[i].cause, "inspect m");
     }
 }

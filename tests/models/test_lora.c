@@ -9,7 +9,8 @@
 #define PRUNED "fixtures/dit/comfy_pruned.safetensors"
 #define INT8 "fixtures/dit/quantised/pruned_int8_convrot.safetensors"
 #define DENOISE                                                                                    \
-    "denoise --steps 2 --precision f32 --request fixtures/dit/tiny.request.safetensors "           \
+    "denoise --overwrite --steps 2 --precision f32 --request "                                     \
+    "fixtures/dit/tiny.request.safetensors "                                                       \
     "--diffusion-model "
 #define FC2 "diffusion_model.blocks.1.mlp.fc2"
 #define RANK 3

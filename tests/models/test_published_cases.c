@@ -96,9 +96,8 @@ static void every_tensor_list_is_recognised(void **state)
         assert_string_equal(report_dump(run_report("inspect listed"), "model/formats"),
                             lists[i][1]);
         assert_string_equal(run_ok("inspect listed").err, "");
-        assert_true(least_budget(
-                        "denoise --diffusion-model listed --request request -o out --allow-zeros") <
-                    DF_GIB);
+        assert_true(least_budget("denoise --overwrite --diffusion-model listed --request request "
+                                 "-o out --allow-zeros") < DF_GIB);
     }
 }
 
@@ -182,7 +181,7 @@ static void gguf_and_lora_denoise_as_upstream_does(void **state)
 {
     (void)state;
 #define QUANTISED "cases/dit/quantised/"
-#define DENOISE "denoise --request cases/dit/t2va.request.safetensors --steps 4 -o out "
+#define DENOISE "denoise --overwrite --request cases/dit/t2va.request.safetensors --steps 4 -o out "
     run_ok(DENOISE "--diffusion-model " QUANTISED "pruned_q8_0.gguf");
     require_close_latents("out", QUANTISED "t2va.q8_0.expected.safetensors", 2e-5, "Q8_0");
     for (int native = 0; native < 2; native++) {

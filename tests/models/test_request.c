@@ -5,7 +5,8 @@
 #include "support/tensors.h"
 
 #define DENOISE                                                                                    \
-    "denoise --diffusion-model fixtures/dit/comfy_pruned.safetensors --steps 2 --request "
+    "denoise --overwrite --diffusion-model fixtures/dit/comfy_pruned.safetensors --steps 2 "       \
+    "--request "
 
 static const char *request_of(const char *name)
 {

@@ -6,7 +6,7 @@
 
 #define MODEL "fixtures/dit/comfy_pruned.safetensors"
 #define STILL "fixtures/dit/image.request.safetensors"
-#define DENOISE "denoise --request " STILL " --diffusion-model "
+#define DENOISE "denoise --overwrite --request " STILL " --diffusion-model "
 #define WEIGHT "final_layer.video_out.weight"
 #define BIAS "final_layer.video_out.bias"
 
@@ -45,7 +45,8 @@ static void write_reference(const tensor *weights, const tensor *biases)
                sizeof(float[ROWS]));
         tensors_save(model, "one");
         tensors_save(request, "now");
-        run_ok("denoise --diffusion-model one --request now -o end --sigmas %.17g,0", sigmas[i]);
+        run_ok("denoise --overwrite --diffusion-model one --request now -o end --sigmas %.17g,0",
+               sigmas[i]);
         const float *end = tensors_get(tensors_load("end"), "video")->data;
         for (int64_t k = 0; k < noise->count; k++)
             x[k] += (float)(1 - sigmas[i + 1] / sigmas[i]) * (end[k] - x[k]);
@@ -106,9 +107,8 @@ static void what_it_was_not_trained_for_is_refused(void **state)
                                           "--sampler res_multistep"};
     for (size_t i = 0; i < DF_COUNT(options); i++)
         run_refused("does not apply to MiniMax-H3-Image", DENOISE "comfy -o out %s", options[i]);
-    run_refused(
-        "one frame, with no audio",
-        "denoise --diffusion-model comfy --request fixtures/dit/tiny.request.safetensors -o out");
+    run_refused("one frame, with no audio", "denoise --overwrite --diffusion-model comfy --request "
+                                            "fixtures/dit/tiny.request.safetensors -o out");
     run_refused("pdd_fused_heads.safetensors in it", DENOISE "official/model.safetensors -o out");
     run_refused("whose VAE is not supported",
                 "generate -d fixtures/pipeline/tiny-h3 --diffusion-model comfy -p a --dry-run");

@@ -6,7 +6,7 @@
 #include "support/resident.h"
 
 #define DENOISE                                                                                    \
-    "denoise --diffusion-model fixtures/dit/comfy_pruned.safetensors --request "                   \
+    "denoise --overwrite --diffusion-model fixtures/dit/comfy_pruned.safetensors --request "       \
     "fixtures/dit/frames362_landscape.request.safetensors --steps 3 "
 #define SOL "--attention sol --dense-blocks 0 --dense-steps 0 "
 
@@ -26,7 +26,7 @@ static const char *const trials[][3] = {
     {"lora-alpha", "--lora fixtures/dit/quantised/lora.safetensors ", "3"},
     {"lora-allow-unused", "--lora fixtures/dit/quantised/lora.safetensors ", ""},
     {"trace-step", "--save-trace trace ", "1"},
-    {"trace-block", "--save-trace trace ", "1"},
+    {"trace-block", "--save-trace trace --trace-step 1 ", "1"},
     {"device", "", "cpu"},
     {"cuda-paths", "", "none"},
     {"spot-checks", SOL, "off"},
@@ -57,7 +57,7 @@ static bool stop_at_second_step(void *user, const df_progress *progress)
 static void leave_a_state(const char *words)
 {
     df_options *options =
-        options_from(DF_TASK_DENOISE, scratch_printf("--steps 3 --restart %s", words));
+        options_from(DF_TASK_DENOISE, scratch_printf("--steps 3 --overwrite --restart %s", words));
     assert_int_equal(df_denoise("fixtures/dit/comfy_pruned.safetensors",
                                 "fixtures/dit/frames362_landscape.request.safetensors", "stopped",
                                 options, &(df_observer){NULL, stop_at_second_step}, NULL,

@@ -15,6 +15,7 @@ static df_options *options;
 static int make_options(void **state)
 {
     assert_ok(df_options_new(DF_TASK_DENOISE, &options, &test_error));
+    assert_ok(df_options_set(options, "overwrite", NULL, &test_error));
     assert_ok(df_options_set(options, "steps", "3", &test_error));
     assert_ok(df_options_set(options, "precision", "native", &test_error));
     assert_ok(df_options_set(options, "threads", "2", &test_error));
@@ -38,7 +39,7 @@ static void earlier_calls_do_not_change_a_result(void **state)
     assert_ok(denoise("a", NULL));
     assert_ok(df_denoise(OTHER_MODEL, OTHER_REQUEST, "b", NULL, NULL, NULL, &test_error));
     assert_ok(denoise("again", NULL));
-    run_ok("denoise --diffusion-model " MODEL " --request " REQUEST
+    run_ok("denoise --overwrite --diffusion-model " MODEL " --request " REQUEST
            " -o fresh --steps 3 --precision native --threads 1");
     assert_true(same_bytes("a", "again"));
     assert_true(same_bytes("a", "fresh"));

@@ -151,6 +151,14 @@ static void a_change_outside_the_samples_is_another_model(void **state)
         generate_with((mishap){"denoising", 2, STOP}, "fox", "--diffusion-model sound"),
         DF_CANCELLED);
     run_refused("changed: diffusion_model.", LARGE "damaged");
+    copy_file("damaged", "sound.safetensors");
+    rewrite(
+        CLIP ".state.safetensors", "named",
+        EDITS(METADATA("sources", scratch_replace(
+                                      report_text(tensors_load(CLIP ".state.safetensors")->metadata,
+                                                  "sources"),
+                                      "\"sound\"", "\"sound.safetensors\""))));
+    run_refused("made with: diffusion_model.", "generate -d models --from named --dry-run");
     copy_file("sound", "copy");
     assert_holds(run_ok(LARGE "copy").err, "resuming after step 1");
     run_refused("--overwrite", LARGE "damaged");

@@ -12,8 +12,8 @@ static const char *const fusions[] = {"on", "off", "generated"};
 
 static outcome denoise(const char *model, const char *request, const char *options)
 {
-    return run_ok("denoise --diffusion-model %s --request %s -o out --steps 4 %s", model, request,
-                  options);
+    return run_ok("denoise --overwrite --diffusion-model %s --request %s -o out --steps 4 %s",
+                  model, request, options);
 }
 
 /* Runs every request that has a `<case><variant>.expected` file. */

@@ -3,7 +3,7 @@
 
 #include "support/program.h"
 
-#define DENOISE "denoise --diffusion-model m --request r --precision native --steps 2 "
+#define DENOISE "denoise --overwrite --diffusion-model m --request r --precision native --steps 2 "
 
 static json_t *same_as_reference(const char *options)
 {
@@ -58,7 +58,7 @@ static void one_result(void **state)
 static void tabulating_modulation_in_parts_changes_nothing(void **state)
 {
     (void)state;
-    const char *command = "denoise --diffusion-model m --request r --steps 37 -v "
+    const char *command = "denoise --overwrite --diffusion-model m --request r --steps 37 -v "
                           "--sampler res_multistep --threads 2";
     run_ok("synth -o m --blocks 3 --heads 1 --adaln full");
     copy_file("fixtures/dit/ref2va.request.safetensors", "r");

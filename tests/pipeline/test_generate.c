@@ -203,7 +203,7 @@ static void encodings_are_private_and_can_be_switched_off(void **state)
     assert_false(first || second || third);
     assert_string_equal(left, "");
     const char **kept = find_files("cache/encodings/*");
-    assert_true(kept[0] && kept[1] && !kept[2]);
+    require(kept[0] && kept[1] && !kept[2], "the prompt and the picture are not both cached");
     const char *const private[] = {"cache/encodings", kept[0], kept[1]};
     for (size_t i = 0; i < DF_COUNT(private); i++)
         assert_true(stat(private[i], &info) == 0 && (info.st_mode & 077) == 0);

@@ -3,7 +3,7 @@
 
 #include "support/program.h"
 
-#define DENOISE "denoise --diffusion-model m --request r -o out --steps 1 --threads 2"
+#define DENOISE "denoise --overwrite --diffusion-model m --request r -o out --steps 1 --threads 2"
 
 static json_t *run_within(int64_t budget)
 {

@@ -187,7 +187,8 @@ static void bad_latents_are_refused(void **state)
     run_ok(SMALL_CLIP ANEW "-p fox -o whole.safetensors --save-latents latents");
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         rewrite("latents", "bad", cases[i].edits);
-        run_refused(cases[i].cause, "decode -d models --latents bad -o clip.safetensors");
+        run_refused(cases[i].cause,
+                    "decode -d models --allow-zeros --latents bad -o clip.safetensors");
     }
     rewrite("latents", "silent", EDITS(DROP("audio")));
     run_ok("decode --vae " SMALL_VIDEO " --latents silent -o silent.mp4");

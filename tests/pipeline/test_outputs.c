@@ -1,5 +1,8 @@
 /* What an output may replace, and when a clip is done already. */
 
+#include <stdio.h>
+#include <string.h>
+
 #include "support/resident.h"
 #include "support/small_models.h"
 
@@ -30,6 +33,8 @@ static void the_same_clip_is_done_and_another_is_refused(void **state)
     assert_true(same_bytes("a.mp4", "kept"));
     assert_false(was_done(GENERATE "-p fox -o a.mp4 --restart"));
 
+    ffmpeg("-y -i kept -vf negate a.mp4");
+    run_refused("--overwrite", GENERATE "-p fox -o a.mp4");
     write_file("a.mp4", read_file("kept").data, read_file("kept").size - 9);
     run_refused("--overwrite", GENERATE "-p fox -o a.mp4");
     assert_false(was_done(GENERATE "-p fox -o a.mp4 --overwrite"));
@@ -61,11 +66,20 @@ static void latents_and_decoded_clips_follow_the_same_rule(void **state)
     run_ok("synth --request -W 32 -H 32 --frames 5 -o request");
     run_refused("latents exists",
                 "denoise --diffusion-model " SMALL_DIT " --request request -o latents");
+#define DENOISE "denoise --diffusion-model " SMALL_DIT " --request request --steps 1 -o bare"
+    run_ok(DENOISE);
+    run_refused("--overwrite", DENOISE " --steps 2");
+    run_refused("bare exists", "synth -o bare");
+    run_ok(DENOISE " --steps 2 --overwrite");
 
     assert_true(was_done(DECODE "latents"));
     rewrite("latents", "edited", EDITS(SET("video", 2)));
     run_refused("--overwrite", DECODE "edited");
     assert_false(was_done(DECODE "edited --overwrite"));
+    const file_bytes whole = read_file("latents");
+    memset(whole.data + whole.size / 2, 0, (size_t)(whole.size - whole.size / 2));
+    write_file("half", whole.data, whole.size);
+    run_refused("an unfinished copy", DECODE "half --overwrite");
     run_refused("which decode does not run", DECODE "latents --device cpu --precision int8");
 }
 
@@ -136,6 +150,30 @@ static void an_output_is_one_runs_alone(void **state)
     assert_null(find_files(".ditfuse*")[0]);
 }
 
+static bool bring_file(void *source, const df_progress *progress)
+{
+    if (progress->step == 1)
+        copy_file(source, "g.safetensors");
+    return true;
+}
+
+static void what_comes_to_the_output_during_the_run_is_kept(void **state)
+{
+    (void)state;
+    static char arrivals[][24] = {"c.safetensors", "model.safetensors"};
+    for (int i = 0; i < 2; i++) {
+        df_options *options = options_from(DF_TASK_GENERATE, i ? SMALL "--overwrite" : SMALL);
+        check_status(df_generate("models", "bear", "g.safetensors", options,
+                                 &(df_observer){arrivals[i], bring_file}, NULL, &test_error),
+                     DF_FAILED, "during the run", __FILE__, __LINE__);
+        df_options_free(options);
+        assert_true(same_bytes("g.safetensors", arrivals[i]));
+        assert_int_equal(remove("g.safetensors"), 0);
+        assert_holds(run_ok(GENERATE "-p bear -o g.safetensors").err, "resuming after step 1");
+        assert_int_equal(remove("g.safetensors"), 0);
+    }
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -145,6 +183,7 @@ int main(void)
         cmocka_unit_test(no_output_replaces_a_model_or_a_tokenizer),
         cmocka_unit_test(a_synthetic_set_replaces_only_its_own_files),
         cmocka_unit_test(an_output_is_one_runs_alone),
+        cmocka_unit_test(what_comes_to_the_output_during_the_run_is_kept),
     };
     return cmocka_run_group_tests(tests, enter_with_models, scratch_leave);
 }

@@ -13,9 +13,9 @@
 static void compare(int ranks, const char *options, const json_t *reports[2])
 {
     use_ranks(1);
-    reports[0] = run_report("denoise %s -o alone", options);
+    reports[0] = run_report("denoise --overwrite %s -o alone", options);
     use_ranks(ranks);
-    reports[1] = run_report("denoise %s -o shared", options);
+    reports[1] = run_report("denoise --overwrite %s -o shared", options);
     assert_int_equal(report_integer(reports[1], "environment/ranks"), ranks);
     require_close_latents("shared", "alone", LIMIT, options);
 }

@@ -12,7 +12,7 @@
 
 #define MODEL "fixtures/dit/comfy_pruned.safetensors"
 #define REQUEST "fixtures/dit/first.request.safetensors"
-#define DENOISE "denoise --diffusion-model " MODEL " --request " REQUEST " "
+#define DENOISE "denoise --overwrite --diffusion-model " MODEL " --request " REQUEST " "
 #define LONG_JOB DENOISE "--steps 300 --sampler res_multistep -q "
 
 static void assert_one_error(outcome result)
@@ -62,8 +62,8 @@ static void what_all_ranks_find_is_said_once(void **state)
 {
     (void)state;
     use_ranks(2);
-    const outcome result =
-        run_refused("absent", "denoise --diffusion-model " MODEL " -o out --request absent");
+    const outcome result = run_refused("absent", "denoise --overwrite --diffusion-model " MODEL
+                                                 " -o out --request absent");
     assert_one_error(result);
     assert_lacks(result.err, "error: rank");
     assert_one_error(run_refused("rank 0: ", DENOISE "-o nowhere/out"));
@@ -77,8 +77,8 @@ static void paths_threads_and_budgets_may_differ(void **state)
     run_ok(DENOISE "--steps 2 -o alone");
     use_ranks(2);
     vary_last_rank(MODEL " -o shared", "copy --threads 2 --max-memory 1G -o nowhere/out");
-    const outcome result =
-        run_ok("denoise --diffusion-model " MODEL " -o shared --steps 2 --request " REQUEST);
+    const outcome result = run_ok("denoise --overwrite --diffusion-model " MODEL
+                                  " -o shared --steps 2 --request " REQUEST);
     assert_true(same_bytes("shared", "alone"));
     assert_lacks(strstr(result.err, "wrote") + 1, "wrote");
     assert_lacks(strstr(result.err, "step 1/2") + 1, "step 1/2");

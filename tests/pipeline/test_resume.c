@@ -12,7 +12,7 @@
 
 #define MODEL "fixtures/dit/comfy_pruned.safetensors"
 #define REQUEST "fixtures/dit/first.request.safetensors"
-#define DENOISE "denoise --diffusion-model " MODEL " --request " REQUEST " --steps 5 "
+#define DENOISE "denoise --overwrite --diffusion-model " MODEL " --request " REQUEST " --steps 5 "
 #define STATE "out.state.safetensors"
 
 static bool die_in_step(void *step, const df_progress *progress)
@@ -29,6 +29,7 @@ static void kill_with(int step, const char *option, const char *value)
         df_options *options = NULL;
         df_options_new(DF_TASK_DENOISE, &options, NULL);
         df_options_set(options, "steps", "5", NULL);
+        df_options_set(options, "overwrite", NULL, NULL);
         df_options_set(options, option, value, NULL);
         step++;
         df_denoise(MODEL, REQUEST, "out", options, &(df_observer){&step, die_in_step}, NULL, NULL);
@@ -98,16 +99,17 @@ static void changed_settings_refuse_to_resume(void **state)
         run_refused(cases[i][1], DENOISE "-o out %s", cases[i][0]);
     rewrite(MODEL, "model", EDITS(SET("blocks.1.mlp.fc2.weight", 0.5f)));
     run_refused("changed: diffusion_model.",
-                "denoise --diffusion-model model --request " REQUEST " --steps 5 -o out");
+                "denoise --overwrite --diffusion-model model --request " REQUEST
+                " --steps 5 -o out");
     rewrite(REQUEST, "request", EDITS(SET("first_frame", 0.5f)));
-    run_refused("changed: request.",
-                "denoise --diffusion-model " MODEL " --request request --steps 5 -o out");
+    run_refused("changed: request.", "denoise --overwrite --diffusion-model " MODEL
+                                     " --request request --steps 5 -o out");
     assert_true(same_bytes(STATE, "kept"));
 
     copy_file(MODEL, "model");
     setenv("DITFUSE_CPU", "portable", 1);
-    const outcome moved =
-        run_ok("denoise --diffusion-model model --request " REQUEST " --steps 5 -o out");
+    const outcome moved = run_ok("denoise --overwrite --diffusion-model model --request " REQUEST
+                                 " --steps 5 -o out");
     unsetenv("DITFUSE_CPU");
     assert_holds(moved.err, "resuming after step 2 of 5");
 }
@@ -156,6 +158,17 @@ static void only_restart_discards_a_state(void **state)
     write_text(STATE, "damaged");
     assert_int_equal(report_integer(run_report(DENOISE "-o out --restart"), "steps"), 5);
     assert_null(find_files("out.*")[0]);
+}
+
+static void a_trace_from_before_the_stop_must_be_this_runs_own(void **state)
+{
+    (void)state;
+    kill_with(1, "save-trace", "own");
+    kill_with(3, "save-trace", "own");
+    run_ok(DENOISE "-o other --precision native --fusion off --save-trace stale");
+    run_refused("--restart", DENOISE "-o out --save-trace stale");
+    run_refused("--restart", DENOISE "-o out --save-trace own --trace-block 1");
+    assert_holds(run_ok(DENOISE "-o out --save-trace own").err, "written before the run stopped");
 }
 
 /* Returns where the state of a run on the device `full` went. */
@@ -213,6 +226,7 @@ int main(void)
         cmocka_unit_test(a_damaged_or_newer_state_is_refused),
         cmocka_unit_test(only_restart_discards_a_state),
         cmocka_unit_test(a_state_that_cannot_go_beside_the_output_is_kept_and_the_furthest_wins),
+        cmocka_unit_test(a_trace_from_before_the_stop_must_be_this_runs_own),
         cmocka_unit_test(a_state_in_the_cache_folder_is_found),
     };
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);

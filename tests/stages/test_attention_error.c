@@ -3,7 +3,7 @@
 
 #include "support/program.h"
 
-#define DENOISE "denoise --diffusion-model model --request request -o out "
+#define DENOISE "denoise --overwrite --diffusion-model model --request request -o out "
 #define ALWAYS_SPARSE "--steps 1 --dense-steps 0 --dense-blocks 0 "
 
 /* 90 rows of text and audio before 448 of video. */
@@ -93,8 +93,8 @@ static void a_still_has_no_error_of_audio(void **state)
 {
     (void)state;
     run_ok("synth --request --still -o still");
-    const json_t *report = run_report(
-        "denoise --diffusion-model model --request still -o out --steps 1 --attention int8");
+    const json_t *report = run_report("denoise --overwrite --diffusion-model model --request still "
+                                      "-o out --steps 1 --attention int8");
     assert_true(report_number(report, "attention_error/0/video") > 0);
     assert_true(json_is_null(report_at(report, "attention_error/0/audio")));
 }

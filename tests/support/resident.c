@@ -119,8 +119,8 @@ df_status evaluate_case(df_preparation *preparation, const dit_case *c, float vi
 void require_denoise_velocity(df_preparation *preparation, const dit_case *c, const char *arguments,
                               double sigma)
 {
-    const json_t *report =
-        run_report("denoise %s --request %s --sigmas %g,0 -o one_step", arguments, c->path, sigma);
+    const json_t *report = run_report(
+        "denoise --overwrite %s --request %s --sigmas %g,0 -o one_step", arguments, c->path, sigma);
     const double sigmas[2] = {report_number(report, "sigmas_video/0"),
                               report_number(report, "sigmas_audio/0")};
     assert_ok(evaluate_case(preparation, c, (float)sigmas[0], (float)sigmas[1]));

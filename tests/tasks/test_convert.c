@@ -8,7 +8,8 @@
 #define COMFY "fixtures/dit/comfy.safetensors"
 #define PRUNED "fixtures/dit/comfy_pruned.safetensors"
 #define DENOISE                                                                                    \
-    "denoise --steps 1 --precision f32 --request fixtures/dit/tiny.request.safetensors "           \
+    "denoise --overwrite --steps 1 --precision f32 --request "                                     \
+    "fixtures/dit/tiny.request.safetensors "                                                       \
     "--diffusion-model "
 
 static void require_same_tensor(const tensor *got, const tensor *want)

@@ -9,7 +9,8 @@
 #define JOB                                                                                        \
     "generate -d models -W 64 -H 32 --frames 5 -p secret\xc3\xa9;=#\\ --seed "                     \
     "18446744073709551615 "                                                                        \
-    "--sigmas 1,0.3,0 --shift-audio 2.1 --sampler res_multistep --attention sol --sparse-tau 0.3 " \
+    "--sigmas 1,0.9,0.3,0 --shift-audio 2.1 --sampler res_multistep --attention sol --sparse-tau " \
+    "0.3 "                                                                                         \
     "--dense-blocks 0 --first-frame alice/private.png --lora alice/style.safetensors:0.7 "         \
     "--lora-alpha 3 "
 #define FROM "generate -d models --from "
@@ -70,7 +71,8 @@ static void embedded_settings_name_files_but_no_folders(void **state)
 
     /* Without the option, a file that has them is not the clip that was asked for. */
     copy_file("alice/full.mp4", "clean.mp4");
-    run_ok(JOB "-o clean.mp4");
+    run_refused("but with its settings in it", JOB "-o clean.mp4");
+    run_ok(JOB "-o clean.mp4 --overwrite");
     assert_true(same_bytes("clean.mp4", "plain.mp4"));
 }
 
@@ -103,7 +105,8 @@ static void other_files_of_the_same_names_are_refused(void **state)
     (void)state;
 #define AGAIN FROM "alice/latents -o again.mp4 --dry-run "
     copy_file("tall.png", "alice/private.png");
-    run_refused("made with: keyframes_or_references.", AGAIN);
+    run_refused("made with: first_frame", AGAIN);
+    run_refused("made with: first_frame", AGAIN "--frames 22 --last-frame wide.png");
     run_ok(AGAIN "--first-frame alice/private.png");
     unlink("alice/private.png");
     run_refused("give it with --first-frame", AGAIN);
@@ -111,6 +114,8 @@ static void other_files_of_the_same_names_are_refused(void **state)
     rewrite("alice/style.safetensors", "models/loras/style.safetensors",
             EDITS(SET("blocks.0.mlp.fc2.lora_A.weight", 5)));
     run_refused("made with: lora.", AGAIN);
+    run_ok("synth --part audio-vae --seed 5 -o " SMALL_AUDIO);
+    run_refused("made with: audio_vae", AGAIN);
 }
 
 static void a_strangers_file_names_no_path_output_or_plugin(void **state)

@@ -33,8 +33,9 @@ static void every_format_makes_a_model_that_runs(void **state)
         const double gain = root_mean_square(tensors_get(tensors_load("y"), "y"));
         require(fabs(gain - 0.7) < 0.05, "%s has a gain of %g", formats[i], gain);
 
-        assert_lacks(run_ok("denoise --diffusion-model m --request r -o out --steps 2").err,
-                     "warning");
+        assert_lacks(
+            run_ok("denoise --overwrite --diffusion-model m --request r -o out --steps 2").err,
+            "warning");
         const double moved = tensor_error(tensors_get(tensors_load("out"), "video"),
                                           tensors_get(tensors_load("r"), "video_noise"));
         require(moved > 0.1 && moved < 10, "%s moves the video by %g", formats[i], moved);
