@@ -124,9 +124,9 @@ static void cases_of_attention(void **state)
     int count = 0;
     for (const char **path = find_files("cases/attention/*.safetensors"); *path; path++, count++)
         for (size_t i = 0; i < DF_COUNT(choices); i++) {
-            run_ok("op attention --device cuda --input %s -o out --cuda-paths %s", *path,
+            run_ok("op attention --device cuda --input %s -o result --cuda-paths %s", *path,
                    choices[i]);
-            const double error = tensor_error(tensors_get(tensors_load("out"), "out"),
+            const double error = tensor_error(tensors_get(tensors_load("result"), "out"),
                                               tensors_get(tensors_load(*path), "exact"));
             require(error <= 0.004, "%s on %s: %g from exact", *path, choices[i], error);
         }

@@ -11,9 +11,9 @@ static void check_linear(const char *stem, const char *precision, const char *ex
 {
     const char *io = scratch_printf("%s.io.safetensors", stem);
     const outcome result =
-        run_ok("op linear --device cuda --weights %s --input %s -o out --precision %s",
+        run_ok("op linear --device cuda --weights %s --input %s -o result --precision %s",
                linear_case_weights(stem), io, precision);
-    const double error = tensor_error(tensors_get(tensors_load("out"), "y"),
+    const double error = tensor_error(tensors_get(tensors_load("result"), "y"),
                                       tensors_get(tensors_load(io), expected));
     require(error <= limit, "%s: %g from %s", result.arguments, error, expected);
 }

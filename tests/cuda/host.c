@@ -159,7 +159,7 @@ static void host_nvrtc_that_does_not_suit_hides_no_other(void **state)
     write_nvrtc("before-this-card", 6);
     search_first("too-old:before-this-card");
     setenv("GPUSIM_ARCH", "sm_120", 1);
-    const json_t *report = run_report("op attention --input %s -o out --cuda-paths none",
+    const json_t *report = run_report("op attention --input %s -o result --cuda-paths none",
                                       find_files("fixtures/attention/*.safetensors")[0]);
     assert_string_equal(report_text(report, "environment/device"), "cuda");
 }

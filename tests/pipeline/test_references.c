@@ -6,9 +6,10 @@
 static void references_match(void **state)
 {
     (void)state;
-    check_clip_case("fixtures", "with_references/0",
-                    scratch_printf("-d %s --precision f32", lay_out_official("fixtures")),
-                    F32_CLIP);
+    check_clip_case(
+        "fixtures", "with_references/0",
+        scratch_printf("-d %s --ignore-model-name --precision f32", lay_out_official("fixtures")),
+        F32_CLIP);
 }
 
 int main(void)

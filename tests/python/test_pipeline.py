@@ -65,7 +65,7 @@ def pipeline():
 
 def test_another_clip_is_replaced_only_when_asked(pipeline, tmp_path):
     path = tmp_path / "clip.safetensors"
-    first, second = (pipeline.generate("a", steps=1, seed=seed) for seed in (1, 2))
+    first, second = (pipeline.generate("a", seed=seed) for seed in (1, 2))
     first.save(path)
     with pytest.raises(df.InputError, match="overwrite"):
         second.save(path)
