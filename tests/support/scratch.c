@@ -46,7 +46,6 @@ int scratch_enter(void **state)
             "%s: %s", folder, strerror(errno));
     /* A state that a test leaves there would stop a later run on the same output. */
     require(setenv("DITFUSE_STATE_DIR", scratch_printf("%s-state", folder), 1) == 0, "setenv");
-    setenv("AUDIT", program_invocation_short_name, 1); // AUDIT
     kept = json_array();
     return 0;
 }
