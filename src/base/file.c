@@ -12,6 +12,12 @@
 
 #include "base/text.h"
 
+const char *df_path_name(const char *path)
+{
+    const char *slash = strrchr(path, '/');
+    return slash ? slash + 1 : path;
+}
+
 bool df_path_is_folder(const char *path)
 {
     struct stat info;
@@ -70,9 +76,8 @@ char *df_path_destination(const char *path)
     snprintf(copy, sizeof copy, "%s", path);
     if (!realpath(dirname(copy), folder))
         return NULL;
-    const char *slash = strrchr(path, '/');
     const bool is_link = readlink(path, target, sizeof target - 1) > 0;
-    const char *name = is_link ? target : slash ? slash + 1 : path;
+    const char *name = is_link ? target : df_path_name(path);
     if (asprintf(&resolved, "%s/%s", name[0] == '/' ? "" : folder, name) < 0)
         return NULL;
     if (!is_link)

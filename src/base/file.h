@@ -8,6 +8,8 @@
 #include "base/mapping.h"
 #include "base/output.h"
 
+/* What follows its last slash. */
+const char *df_path_name(const char *path);
 bool df_path_is_folder(const char *path);
 bool df_path_exists(const char *path);
 /* Whether something other than a regular file is there, such as a device or a pipe. */

@@ -97,3 +97,8 @@ void df_json_set(json_t *object, const char *key, json_t *value)
     if (json_object_set_new(object, key, value) != 0)
         json_object_clear(object);
 }
+
+json_t *df_json_digest(df_digest digest)
+{
+    return json_string(df_digest_text(&digest).text);
+}

@@ -5,6 +5,7 @@
 #include <jansson.h>
 
 #include "base/error.h"
+#include "base/hash.h"
 
 #define DF_MAX_JSON_DEPTH 64
 #define DF_MAX_JSON_VALUES 4000000
@@ -21,5 +22,6 @@ df_status df_json_load_reals(const char *path, json_t **out, df_error *err);
 void df_json_set(json_t *object, const char *key, json_t *value);
 /* A JSON string of a path or name; if that is not UTF-8, its other bytes become '?'. */
 json_t *df_json_text(const char *text);
+json_t *df_json_digest(df_digest digest);
 
 #endif

@@ -147,6 +147,16 @@ int64_t df_child_read(df_child *child, void *data, int64_t size)
     return done;
 }
 
+df_status df_child_collect(df_child *child, int64_t most, df_buffer *out, df_error *err)
+{
+    char piece[4096];
+    DF_TRY(df_buffer_open(out, err));
+    for (int64_t total = 0, size = 0;
+         total < most && (size = df_child_read(child, piece, sizeof piece)) > 0; total += size)
+        fwrite(piece, 1, (size_t)size, out->stream);
+    return df_buffer_finish(out, DF_OK, err);
+}
+
 void df_child_read_log(const df_child *child, char *text, size_t room)
 {
     text[df_max(pread(fileno(child->log.file), text, room - 1, 0), 0)] = '\0';

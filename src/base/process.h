@@ -35,6 +35,8 @@ df_status df_child_start(const char *const *words, FILE *const *files, int file_
 bool df_child_write(df_child *child, const void *data, int64_t size);
 /* Returns the bytes read, which are fewer than `size` only at the end of its output. */
 int64_t df_child_read(df_child *child, void *data, int64_t size);
+/* Collects its output until that ends, or has reached `most` bytes. */
+df_status df_child_collect(df_child *child, int64_t most, df_buffer *out, df_error *err);
 /* The start of what it has written to its standard error, as a string of under `room` bytes. */
 void df_child_read_log(const df_child *child, char *text, size_t room);
 /* Ends its input, drops the rest of its output and reaps it. Unless it exited with 0, the result

@@ -77,8 +77,7 @@ static df_status hash_file(const df_tensor_file *file, df_reading reading, df_po
                            df_digest *out, df_error *err)
 {
     const df_mapping *m = &file->mapping;
-    const char *slash = strrchr(file->path, '/');
-    const df_text stage = df_format("checking %s", slash ? slash + 1 : file->path);
+    const df_text stage = df_format("checking %s", df_path_name(file->path));
     df_digest pieces[ROUND_PIECES];
     *out = (df_digest){{0}};
     ask_for_round(m, 0);

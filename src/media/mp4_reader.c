@@ -8,17 +8,6 @@
 
 #define MOST_BYTES (32 * DF_MIB) /* the longest prompt, with every character escaped twice */
 
-static df_status collect(df_child *probe, df_buffer *out, df_error *err)
-{
-    char piece[4096];
-    int64_t total = 0;
-    DF_TRY(df_buffer_open(out, err));
-    for (int64_t size; total < MOST_BYTES && (size = df_child_read(probe, piece, sizeof piece)) > 0;
-         total += size)
-        fwrite(piece, 1, (size_t)size, out->stream);
-    return df_buffer_finish(out, df_ffprobe_wait(probe, err), err);
-}
-
 static df_status take_facts(const df_buffer *text, bool is_damaged, df_mp4_facts *out,
                             df_error *err)
 {
@@ -48,7 +37,9 @@ df_status df_mp4_read(const char *path, df_mp4_facts *out, df_error *err)
                         "format_tags=comment,encoder:stream=nb_read_packets " DF_FFMPEG_FILE(3),
                         &file, 1, &probe, err);
     if (status == DF_OK)
-        status = collect(&probe, &text, err);
+        status = df_child_collect(&probe, MOST_BYTES, &text, err);
+    if (status == DF_OK)
+        status = df_ffprobe_wait(&probe, err);
     if (status == DF_OK)
         status = take_facts(&text, df_ffmpeg_complaints(&probe).text[0], out, err);
     df_buffer_free(&text);

@@ -34,11 +34,7 @@ typedef struct probe {
 static df_status read_json(df_child *child, json_t **out, df_error *err)
 {
     df_buffer text;
-    DF_TRY(df_buffer_open(&text, err));
-    char piece[4096];
-    for (int64_t size; (size = df_child_read(child, piece, sizeof piece)) > 0;)
-        fwrite(piece, 1, (size_t)size, text.stream);
-    DF_TRY(df_buffer_finish(&text, DF_OK, err));
+    DF_TRY(df_child_collect(child, INT64_MAX, &text, err));
     df_error cause;
     df_status status = df_ffprobe_wait(child, &cause);
     if (df_json_parse(text.data, (int64_t)text.size, out, NULL) != DF_OK && status == DF_OK)

@@ -83,12 +83,10 @@ static bool is_model_text(const char *path, const df_mapping *file)
     const char *const paths[] = {path, df_path_resolve(path, real) ? real : path};
     if (starts_with_fragment(file, "\"ditfuse-report\""))
         return false;
-    for (size_t p = 0; p < DF_COUNT(paths); p++) {
-        const char *slash = strrchr(paths[p], '/');
+    for (size_t p = 0; p < DF_COUNT(paths); p++)
         for (size_t i = 0; i < DF_COUNT(names); i++)
-            if (strcmp(slash ? slash + 1 : paths[p], names[i]) == 0)
+            if (strcmp(df_path_name(paths[p]), names[i]) == 0)
                 return true;
-    }
     for (size_t i = 0; i < DF_COUNT(keys); i++)
         if (starts_with_fragment(file, keys[i]))
             return true;

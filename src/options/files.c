@@ -37,21 +37,37 @@ df_status df_options_protect_checkpoint(const df_options *options, const char *o
     return df_options_protect(options, output, input->index_path, err);
 }
 
+static bool is_work(df_file_kind kind)
+{
+    return kind == DF_FILE_MP4 || kind == DF_FILE_RAW_CLIP || kind == DF_FILE_LATENTS;
+}
+
+static df_status spare_model(const char *path, df_file_kind kind, df_error *err)
+{
+    if (kind == DF_FILE_NONE || kind == DF_FILE_OTHER || is_work(kind))
+        return DF_OK;
+    return df_bad_input(err, "%s exists, and is %s, which is never replaced; name another output",
+                        path, df_file_kind_description(kind));
+}
+
+df_status df_spare_models(const char *path, df_error *err)
+{
+    return spare_model(path, df_file_kind_of(path), err);
+}
+
 df_status df_options_spare(const df_options *options, const char *path, bool is_result,
                            df_error *err)
 {
     const df_file_kind kind = df_file_kind_of(path);
-    const bool is_work = kind == DF_FILE_MP4 || kind == DF_FILE_RAW_CLIP || kind == DF_FILE_LATENTS;
     const bool synthesises =
         options->task == DF_TASK_SYNTH_MODEL || options->task == DF_TASK_SYNTH_REQUEST;
-    if (kind == DF_FILE_NONE || kind == DF_FILE_OTHER || (is_work && options->overwrite) ||
-        (kind == DF_FILE_RANDOM_WEIGHTS && synthesises && is_result))
+    if (kind == DF_FILE_RANDOM_WEIGHTS && synthesises && is_result)
         return DF_OK;
-    return df_bad_input(err, "%s exists, and is %s%s; name another output%s", path,
-                        df_file_kind_description(kind), is_work ? "" : ", which is never replaced",
-                        is_work && df_option_applies("overwrite", options->task)
-                            ? ", or replace it with --overwrite"
-                            : "");
+    if (!is_work(kind) || options->overwrite)
+        return spare_model(path, kind, err);
+    return df_bad_input(
+        err, "%s exists, and is %s; name another output%s", path, df_file_kind_description(kind),
+        df_option_applies("overwrite", options->task) ? ", or replace it with --overwrite" : "");
 }
 
 /* A clip decides later about these two, since what is there may be the clip itself. */
@@ -63,13 +79,12 @@ static bool belongs_to_clip(const df_options *options, const char *path, const c
 
 static df_status spare_outputs(const df_options *options, const char *output, df_error *err)
 {
-    df_options lenient = *options;
-    lenient.overwrite = true;
     for (const df_option *o = df_option_table; o <= TABLE_END; o++) {
         const char *path = o < TABLE_END ? path_of(o, options, DF_WRITES_FILE) : output;
         if (path)
-            DF_TRY(df_options_spare(belongs_to_clip(options, path, output) ? &lenient : options,
-                                    path, path == output, err));
+            DF_TRY(belongs_to_clip(options, path, output)
+                       ? df_spare_models(path, err)
+                       : df_options_spare(options, path, path == output, err));
     }
     return DF_OK;
 }

@@ -9,8 +9,10 @@
 /* Refuses outputs that cannot be written, or that would replace one another, an input, or a file
  * that df_options_spare keeps. */
 df_status df_options_check_files(const df_options *options, const char *output, df_error *err);
-/* Refuses to replace any model, tokenizer or saved state; and, without --overwrite, a clip or
- * latents. But the result of `synth` may replace random weights. */
+/* Refuses to replace any model, tokenizer or saved state. */
+df_status df_spare_models(const char *path, df_error *err);
+/* The same, and without --overwrite a clip or latents too. But the result of `synth` may replace
+ * random weights. */
 df_status df_options_spare(const df_options *options, const char *path, bool is_result,
                            df_error *err);
 /* Refuses if an output would replace `input`, which may be NULL. */

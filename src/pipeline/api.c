@@ -165,10 +165,8 @@ static bool has_label(const char *path, const char *label)
 
 static df_status check_place(const char *path, const char *label, bool overwrite, df_error *err)
 {
-    df_options lenient = df_options_default(DF_TASK_CLIP);
-    lenient.overwrite = true;
     DF_TRY(df_clip_file_check(path, err));
-    DF_TRY(df_options_spare(&lenient, path, true, err));
+    DF_TRY(df_spare_models(path, err));
     return overwrite || df_file_kind_of(path) == DF_FILE_NONE || has_label(path, label)
                ? DF_OK
                : df_refuse_to_replace(path, err);

@@ -11,8 +11,7 @@ static const char *const reference_kinds[] = {
 /* Without its folders, which may tell who made the clip. NULL for what is no file. */
 static json_t *name_of(const char *path)
 {
-    const char *slash = path ? strrchr(path, '/') : NULL;
-    return path && !df_path_is_folder(path) ? df_json_text(slash ? slash + 1 : path) : NULL;
+    return path && !df_path_is_folder(path) ? df_json_text(df_path_name(path)) : NULL;
 }
 
 static json_t *names_json(const df_clip *c)
@@ -53,16 +52,11 @@ static df_status part_digest(const df_pipeline *p, df_encoder which, df_digest *
     return DF_OK;
 }
 
-static json_t *digest_json(df_digest digest)
-{
-    return json_string(df_digest_text(&digest).text);
-}
-
 static df_status add_part(df_clip *c, df_encoder which, const char *key, json_t *digests)
 {
     df_digest digest;
     DF_TRY(part_digest(c->pipeline, which, &digest));
-    return json_object_set_new(digests, key, digest_json(digest)) == 0
+    return json_object_set_new(digests, key, df_json_digest(digest)) == 0
                ? DF_OK
                : df_out_of_memory(c->pipeline->call.err);
 }
@@ -96,7 +90,7 @@ static df_status add_inputs(const df_clip *c, const char *key, const char *const
         df_mapping_close(&file);
     }
     if (count)
-        json_object_set_new(digests, key, digest_json(digest));
+        json_object_set_new(digests, key, df_json_digest(digest));
     return DF_OK;
 }
 

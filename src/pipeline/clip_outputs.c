@@ -42,7 +42,7 @@ df_status df_clip_check_output_again(const df_clip *c, int which)
     df_file_info now;
     if (!is_taken(path) || df_file_info_read(path, &now, NULL) != DF_OK ||
         (df_file_id_equal(now.id, then->id) && df_file_info_same_contents(&now, then)) ||
-        (call->options->overwrite && df_options_spare(call->options, path, true, NULL) == DF_OK))
+        (call->options->overwrite && df_spare_models(path, NULL) == DF_OK))
         return DF_OK;
     return df_failed(call->err, "another file has come to %s during the run; move it away", path);
 }

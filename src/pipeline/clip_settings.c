@@ -5,14 +5,9 @@
 #include "formats/fingerprint.h"
 #include "pipeline/clip.h"
 
-static json_t *digest_json(df_digest digest)
-{
-    return json_string(df_digest_text(&digest).text);
-}
-
 static json_t *fingerprint_json(const df_clip *c, df_encoder which)
 {
-    return digest_json(df_checkpoint_fingerprint(&c->pipeline->models.files[which]));
+    return df_json_digest(df_checkpoint_fingerprint(&c->pipeline->models.files[which]));
 }
 
 static json_t *file_name_json(const char *path)
@@ -23,7 +18,7 @@ static json_t *file_name_json(const char *path)
 
 static json_t *tokens_json(const df_sequence *sequence)
 {
-    return digest_json(
+    return df_json_digest(
         df_digest_add((df_digest){{0}}, sequence->ids, sequence->count * (int64_t)sizeof(int32_t)));
 }
 
@@ -34,7 +29,7 @@ static json_t *inputs_json(const df_scene *s)
         inputs = df_digest_add_text(inputs, df_format("%d", s->kinds[i]).text);
         inputs = df_sound_digest(df_pictures_digest(inputs, s->shown[i].pictures), s->sounds[i]);
     }
-    return digest_json(inputs);
+    return df_json_digest(inputs);
 }
 
 json_t *df_clip_settings_json(const df_clip *c)

@@ -208,7 +208,7 @@ json_t *df_opened_dit_lora_digest(const df_opened_dit *d)
         digest = df_digest_add(df_digest_add(digest, &file, sizeof file), factors, sizeof factors);
         digest = df_digest_add_text(digest, alpha ? alpha : "");
     }
-    return json_string(df_digest_text(&digest).text);
+    return df_json_digest(digest);
 }
 
 int64_t df_opened_dit_heap_bytes(const df_opened_dit *d)

@@ -92,7 +92,7 @@ static df_status add_file(const df_pipeline *p, const char *key, const df_checkp
     df_digest digest = df_checkpoint_fingerprint(file);
     if (!p->call.options->dry_run)
         DF_TRY(df_checkpoint_contents(file, df_pipeline_reading(p), &digest, p->call.err));
-    json_object_set_new(facts, key, json_string(df_digest_text(&digest).text));
+    json_object_set_new(facts, key, df_json_digest(digest));
     return DF_OK;
 }
 
@@ -106,8 +106,7 @@ static df_status add_files(const df_pipeline *p, const df_checkpoint *input, jso
     }
     if (input) { /* whose zeros may be meant, and whose metadata may differ */
         const df_digest digest = df_checkpoint_fingerprint(input);
-        json_object_set_new(facts, "its request or latents",
-                            json_string(df_digest_text(&digest).text));
+        json_object_set_new(facts, "its request or latents", df_json_digest(digest));
     }
     DF_TRY(add_file(p, "its text encoder", &m->files[DF_TEXT_ENCODER], facts));
     DF_TRY(add_file(p, "its video VAE", &m->files[DF_VIDEO_VAE], facts));

@@ -40,8 +40,7 @@ json_t *df_sampling_settings(const df_pipeline *p, const df_opened_dit *opened)
     if (opened->lora_count)
         json_object_set_new(settings, "lora", df_opened_dit_lora_digest(opened));
     if (dit->heads.count)
-        json_object_set_new(settings, "heads",
-                            json_string(df_digest_text(&dit->heads.digest).text));
+        json_object_set_new(settings, "heads", df_json_digest(dit->heads.digest));
     df_chosen_describe(&p->kernels, p->device, true, settings);
     return settings;
 }

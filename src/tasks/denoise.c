@@ -16,7 +16,7 @@ static json_t *settings(const df_job *job)
         request = df_digest_add(request, t->array.data, df_stored_bytes(t));
     }
     json_t *all = df_sampling_settings(&job->pipeline, job->pipeline.models.dit);
-    json_object_set_new(all, "request", json_string(df_digest_text(&request).text));
+    json_object_set_new(all, "request", df_json_digest(request));
     return all;
 }
 

@@ -130,12 +130,12 @@ static df_status take_loras(const taker *t)
 static df_status take_input(const taker *t, const char *option, const json_t *holder,
                             const char *key)
 {
-    const char *from = t->given->from, *slash = strrchr(from, '/'), *name = NULL;
+    const char *from = t->given->from, *name = NULL;
     DF_TRY(bare_name(t, holder, key, &name));
     if (!name)
         return DF_OK;
     const char *beside =
-        df_arena_printf(t->arena, "%.*s%s", slash ? (int)(slash + 1 - from) : 0, from, name);
+        df_arena_printf(t->arena, "%.*s%s", (int)(df_path_name(from) - from), from, name);
     if (beside && !df_path_exists(beside) && !df_path_exists(name))
         return df_bad_input(t->err,
                             "it was made with %s, which is neither beside it nor in the working "

@@ -50,12 +50,9 @@ static symbols of_the_library(void)
     const char *const words[] = {DITFUSE_NM, "-A", "-P", "-g", ("@" DITFUSE_OBJECT_LIST), NULL};
     df_child nm;
     df_buffer text;
-    char piece[4096];
     assert_ok(df_child_start(words, NULL, 0, &nm, &test_error));
-    assert_ok(df_buffer_open(&text, &test_error));
-    for (int64_t size; (size = df_child_read(&nm, piece, sizeof piece)) > 0;)
-        fwrite(piece, 1, (size_t)size, text.stream);
-    assert_ok(df_buffer_finish(&text, df_child_wait(&nm, &test_error), &test_error));
+    assert_ok(df_child_collect(&nm, INT64_MAX, &text, &test_error));
+    assert_ok(df_child_wait(&nm, &test_error));
     df_child_close(&nm);
     const symbols s = parse(text.data);
     df_buffer_free(&text);
