@@ -1,22 +1,17 @@
 # Each <folder>/test_<name>.c is one cmocka program and one CTest test, <folder>_<name>.
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-# The x86 tables once more, through SIMDe, so that every table is executed on every CPU.
+# The x86 tables once more, through SIMDe and support/tiles.c, so that every table is executed on
+# every CPU.
 set(emulated_objects)
-set(x86_tables avx2 avx512 avx512_vnni)
-if(NOT CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  set(x86_tables)
+if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+  add_library(emulated_kernels OBJECT ${x86_sources})
+  target_link_libraries(emulated_kernels PRIVATE ditfuse_base)
+  target_compile_definitions(emulated_kernels PRIVATE DF_EMULATE_X86)
+  target_compile_options(emulated_kernels PRIVATE -O1 -Wno-psabi -fno-sanitize=all)
+  set_target_properties(emulated_kernels PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+  set(emulated_objects $<TARGET_OBJECTS:emulated_kernels>)
 endif()
-foreach(table ${x86_tables})
-  string(REPLACE _vnni "" file ${table})
-  add_library(emulated_${table} OBJECT ${kernels}/${file}.c)
-  target_link_libraries(emulated_${table} PRIVATE ditfuse_base)
-  target_compile_definitions(emulated_${table} PRIVATE DF_EMULATE_X86 DF_TABLE=emulated_${table}
-    $<$<STREQUAL:${table},avx512_vnni>:DF_WITH_VNNI>)
-  target_compile_options(emulated_${table} PRIVATE -O1 -Wno-psabi -fno-sanitize=all)
-  set_target_properties(emulated_${table} PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
-  list(APPEND emulated_objects $<TARGET_OBJECTS:emulated_${table}>)
-endforeach()
 
 set(program $<TARGET_FILE:ditfuse>)
 if(CMAKE_CROSSCOMPILING)
@@ -86,7 +81,7 @@ function(test_set label)
 endfunction()
 
 # What is worth running on another architecture or compiler, and quick enough under an emulator.
-test_set(core base_floats base_pool base_random backend_kernels backend_heavy backend_composites
+test_set(core base_floats base_pool base_random backend_kernels backend_gemm backend_heavy backend_composites
   backend_backward backend_fast_kernels backend_convolution function_values runtime_chunking
   formats_gguf lab_op_cases models_step_heads models_tokenizer_cases stages_text_cases)
 test_set(media media_input_cases media_saved_cases media_clip_writer pipeline_generate)
@@ -121,6 +116,9 @@ set(object_list ${CMAKE_CURRENT_BINARY_DIR}/library-objects.txt)
 file(GENERATE OUTPUT ${object_list} CONTENT "\"$<JOIN:$<TARGET_OBJECTS:core>,\"\n\">\"\n")
 target_compile_definitions(test_layers_symbols PRIVATE
   DITFUSE_NM="${CMAKE_NM}" DITFUSE_OBJECT_LIST="${object_list}")
+
+# Whole jobs on the emulated tables.
+target_link_options(test_pipeline_tables_cases PRIVATE LINKER:--wrap=df_cpu_choose_kernels)
 
 add_dependencies(test_pipeline_resident example_pipeline)
 target_compile_definitions(test_pipeline_resident PRIVATE DITFUSE_EXAMPLE="$<TARGET_FILE:example_pipeline>")

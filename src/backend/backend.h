@@ -81,6 +81,7 @@ typedef struct df_ceilings {
     double copy_bytes; /* read plus written, a second */
     /* On a GPU the first two are of its quickest instructions, and these of mma.sync. Else 0. */
     double mma_float_operations, mma_int8_operations;
+    double bf16_operations; /* of a CPU with `fast_bf16`, whose first is of F32. Else 0. */
 } df_ceilings;
 
 #define DF_BRIEF_MEASURE_BYTES DF_MIB
@@ -222,8 +223,11 @@ struct df_device {
     int ordinal;     /* among the machine's GPUs */
     df_team *team;   /* once it is connected */
     int threads;
-    bool multiplies_bf16;
-    bool lacks_fp8; /* so Sage2's V is F16 */
+    /* How heavy ops come by BF16: from activations that are stored so, or by rounding F32 ones. */
+    bool multiplies_bf16, rounds_products;
+    bool fast_bf16;     /* the second way is faster than F32 */
+    bool softmax_bound; /* attention in INT8 is no faster than in BF16 */
+    bool lacks_fp8;     /* so Sage2's V is F16 */
     /* Bit `1 << operand` is set where quantised activations run faster than float ones. */
     unsigned fast_operands;
     unsigned requantises; /* the same bits for what it can convert weights to */

@@ -8,6 +8,7 @@ typedef enum df_ceiling {
     DF_CEILING_INT8,
     DF_CEILING_MMA_FLOAT,
     DF_CEILING_MMA_INT8,
+    DF_CEILING_BF16,
     DF_CEILING_COUNT
 } df_ceiling;
 

@@ -32,6 +32,9 @@ void df_host_release(void *memory);
 void df_host_prefer_huge_pages(void *data, int64_t bytes);
 /* Hands freed memory back to the system. The allocator would keep it, beyond the next plan. */
 void df_host_return_memory(void);
+/* Asks the system to let this process use AMX's registers, which it must then save for its threads.
+ * An old kernel, a sandbox or too small a stack for signals says no. */
+bool df_host_allow_tiles(void);
 df_text df_host_cpu_name(void);
 df_text df_host_name(void);
 /* From the system's source of randomness. */

@@ -72,6 +72,9 @@ static void print_profile(const json_t *report, bool verbose)
            cli_number(ceilings, "float_operations_per_s") / 1e9,
            cli_number(ceilings, "int8_operations_per_s") / 1e9,
            cli_number(ceilings, "copy_bytes_per_s") / 1e9);
+    if (cli_number(ceilings, "bf16_operations_per_s") > 0)
+        printf("for kernels in BF16: %.0f Gop/s\n",
+               cli_number(ceilings, "bf16_operations_per_s") / 1e9);
     const double mma = cli_number(ceilings, "mma_sync_float_operations_per_s");
     if (mma > 0 && mma < cli_number(ceilings, "float_operations_per_s"))
         printf("for kernels on mma.sync: %.0f Gop/s float, %.0f Gop/s INT8\n", mma / 1e9,

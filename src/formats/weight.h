@@ -31,6 +31,7 @@ typedef enum df_row_order {
     DF_ROWS_INTERLEAVED_QKV /* stored head by head; asked for as all q, all k, all v */
 } df_row_order;
 
+#define DF_LEAST_SCALE 1e-30f /* that a quantiser gives, so that zeros stay zeros */
 #define DF_QKV_HEAD_ROWS 128
 #define DF_MAX_WEIGHT_PARTS 3
 

@@ -140,7 +140,8 @@ typedef struct df_attrs {
     bool keep_float; /* a linear whose activations are never quantised */
     bool centre;
     bool shared; /* a concat of what ranks sent, which keeps the type that they sent */
-    bool has_lora, unused[6];
+    bool has_lora, unused[5];
+    bool bf16_products; /* a heavy op that rounds what it multiplies to BF16, and gives F32 */
     bool autocast; /* a layer whose activations may be BF16, as is its result if `dtype` says so */
 } df_attrs;
 

@@ -79,6 +79,11 @@ df_status df_lower_for(df_graph *graph, const df_target *target, FILE *log, df_e
         RUN("autocast", df_autocast(graph, err));
     if (has_op(graph, DF_OP_UNFOLD))
         RUN("windows", df_fold_windows(graph, target, err));
+    if (target->rounds_products &&
+        (has_weights || has_op(graph, DF_OP_ATTENTION) || has_op(graph, DF_OP_FAST_ATTENTION))) {
+        RUN("products", df_round_products(graph, err));
+        RUN("simplify", df_simplify(graph, err));
+    }
     return DF_OK;
 }
 

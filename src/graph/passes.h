@@ -17,7 +17,8 @@ typedef struct df_target {
     /* Whether the device has a kernel for a node. NULL: for any but a producer. */
     bool (*runs)(const void *device, const df_graph *graph, const df_node *node);
     const void *device;
-    bool lacks_fp8; /* so Sage2's V is F16 */
+    bool lacks_fp8;       /* so Sage2's V is F16 */
+    bool rounds_products; /* heavy ops multiply BF16, but activations stay F32 */
 } df_target;
 
 /* False for DF_NO_VALUE. */
@@ -61,6 +62,10 @@ df_status df_fit_attention(df_graph *graph, const df_target *target, df_error *e
 df_status df_autocast(df_graph *graph, df_error *err);
 /* Whether that leaves a linear's operands in F32. */
 bool df_multiplies_f32(const df_graph *graph, const df_node *linear);
+
+/* Marks the same heavy ops as `bf16_products` instead, with a LoRA's side path however thin it is.
+ * A linear's rows are cast once, as it reads them many times; all else stays F32. */
+df_status df_round_products(df_graph *graph, df_error *err);
 
 /* Gathers element-wise ops, row gathers and last-axis reductions into regions. It comes last:
  * no other pass sees into a region. */

@@ -23,7 +23,7 @@ static void quantise_int8(df_graph *g, bool four_bits, df_node *linear)
     g->label.part = "activation_scale";
     const df_value peak = df_unary(g, DF_OP_ROW_ABSMAX, x);
     const df_value scale =
-        four_bits ? scale_for(g, peak, 7, 1e-10f / 7) : scale_for(g, peak, 127, 1e-30f);
+        four_bits ? scale_for(g, peak, 7, 1e-10f / 7) : scale_for(g, peak, 127, DF_LEAST_SCALE);
     g->label.part = "activation_quant_pack";
     linear->inputs[0] = df_graph_add(
         g, (df_node){DF_OP_QUANTISE_INT8, DF_INPUTS(x, scale), .attrs.count = four_bits ? 7 : 0});
@@ -43,7 +43,7 @@ static void quantise_fp8(df_graph *g, df_node *linear)
     df_value scale;
     g->label.part = "activation_scale";
     if (linear->attrs.requantise)
-        scale = scale_for(g, df_unary(g, DF_OP_ROW_ABSMAX, x), DF_E4M3_MAX, 1e-30f);
+        scale = scale_for(g, df_unary(g, DF_OP_ROW_ABSMAX, x), DF_E4M3_MAX, DF_LEAST_SCALE);
     else
         scale = fixed_scale(g, linear->attrs.slot);
     g->label.part = "activation_quant_pack";

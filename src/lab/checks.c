@@ -44,6 +44,12 @@ static bool agree(const json_t *a, const json_t *b, const char *key)
     return json_equal(json_object_get(a, key), json_object_get(b, key));
 }
 
+static bool takes_bf16(const json_t *environment)
+{
+    const char *activations = text_at(json_object_get(environment, "kernels"), "activations");
+    return activations && strstr(activations, "bf16");
+}
+
 double df_default_limit(const json_t *a, const json_t *b, bool whole_step)
 {
     if (plugin_of(a) == plugin_of(b) || json_equal(plugin_of(a), plugin_of(b)))
@@ -54,7 +60,8 @@ double df_default_limit(const json_t *a, const json_t *b, bool whole_step)
     if (!device || !agree(x, y, "device") || !agree(options[0], options[1], "precision") ||
         !agree(options[0], options[1], "attention"))
         return INFINITY;
-    return strcmp(device, "cpu") == 0 && !whole_step ? CPU_TOLERANCE : DF_ROUNDING_TOLERANCE;
+    const bool in_f32 = strcmp(device, "cpu") == 0 && !takes_bf16(x) && !takes_bf16(y);
+    return in_f32 && !whole_step ? CPU_TOLERANCE : DF_ROUNDING_TOLERANCE;
 }
 
 static void judge_comparison(const json_t *object, df_error *why)

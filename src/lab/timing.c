@@ -43,6 +43,7 @@ void df_raise_ceilings(const df_engine *engine, df_ceilings *ceilings)
     ceilings->int8_operations = fmax(ceilings->int8_operations, now.int8_operations);
     ceilings->mma_float_operations = fmax(ceilings->mma_float_operations, now.mma_float_operations);
     ceilings->mma_int8_operations = fmax(ceilings->mma_int8_operations, now.mma_int8_operations);
+    ceilings->bf16_operations = fmax(ceilings->bf16_operations, now.bf16_operations);
     ceilings->copy_bytes = fmax(ceilings->copy_bytes, now.copy_bytes);
 }
 
@@ -51,6 +52,8 @@ json_t *df_ceilings_json(const df_ceilings *ceilings)
     json_t *all = json_pack("{s:f, s:f, s:f}", "float_operations_per_s", ceilings->float_operations,
                             "int8_operations_per_s", ceilings->int8_operations, "copy_bytes_per_s",
                             ceilings->copy_bytes);
+    if (ceilings->bf16_operations > 0)
+        json_object_set_new(all, "bf16_operations_per_s", json_real(ceilings->bf16_operations));
     if (ceilings->mma_float_operations > 0)
         json_object_update_new(all, json_pack("{s:f, s:f}", "mma_sync_float_operations_per_s",
                                               ceilings->mma_float_operations,

@@ -11,33 +11,38 @@ static bool device_runs(const void *device, const df_graph *graph, const df_node
     return ((const df_device *)device)->backend->supports(device, graph, node);
 }
 
+bool df_rounds_products(const df_device *device, df_precision precision)
+{
+    const bool if_faster = precision == DF_PRECISION_AUTO || precision == DF_PRECISION_INT8;
+    return device->rounds_products &&
+           (precision == DF_PRECISION_BF16 || (if_faster && device->fast_bf16));
+}
+
 static df_status choose_target(const df_device *device, const df_compile_options *options,
                                df_target *out, df_error *err)
 {
     const df_precision precision = options->precision;
-    const char *name = precision == DF_PRECISION_BF16   ? "bf16"
-                       : precision == DF_PRECISION_INT8 ? "int8"
-                                                        : "fp8";
     *out = (df_target){.fusions = options->fusions,
                        .multiplies_bf16 = device->multiplies_bf16 && precision != DF_PRECISION_F32,
                        .runs = device_runs,
                        .device = device,
-                       .lacks_fp8 = device->lacks_fp8};
+                       .lacks_fp8 = device->lacks_fp8,
+                       .rounds_products = df_rounds_products(device, precision)};
     if (precision == DF_PRECISION_AUTO || precision == DF_PRECISION_NATIVE)
         out->quantised = precision == DF_PRECISION_AUTO ? device->fast_operands : ~0u;
-    if (precision >= DF_PRECISION_BF16 && !device->multiplies_bf16)
-        return df_bad_input(err, "--precision %s needs a GPU; on the CPU use auto, f32 or native",
-                            name);
     if (precision < DF_PRECISION_INT8)
         return DF_OK;
     out->requantise = precision == DF_PRECISION_INT8 ? DF_OPERAND_INT8 : DF_OPERAND_FP8;
     out->quantised = 1u << out->requantise;
     if (device->requantises & out->quantised)
         return DF_OK;
+    if (!df_device_is_cuda(device))
+        return df_bad_input(err, "--precision fp8 needs a GPU; on the CPU use int8");
     return df_bad_input(err,
                         "--precision %s cannot run on %s (%s); `ditfuse doctor` says which kernels "
                         "it has",
-                        name, device->name.text, device->instruction_set);
+                        precision == DF_PRECISION_INT8 ? "int8" : "fp8", device->name.text,
+                        device->instruction_set);
 }
 
 /* A mode of attention is asked for by name, so nothing may stand in for it. */

@@ -389,7 +389,9 @@ df_text df_engine_activations(const df_engine *engine)
     for (const struct df_engine_program *p = engine->programs; p; p = p->next) {
         const df_graph *g = &p->program.graph;
         for (const df_node *node = g->nodes; node < g->nodes + g->count; node++)
-            if (node->op == DF_OP_LINEAR)
+            if (node->attrs.bf16_products)
+                seen |= 2;
+            else if (node->op == DF_OP_LINEAR)
                 seen |= g->nodes[node->inputs[0]].layout.dtype == DF_F32
                             ? 1
                             : 2u << node->attrs.operand;

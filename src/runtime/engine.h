@@ -115,7 +115,8 @@ df_status df_engine_run(df_engine *engine, const df_program *program, df_binding
  * before it is reset or closed, and takes a sample then. */
 int64_t df_engine_observe(df_engine *engine);
 
-/* "bf16, int8": the kinds of activations that the programs' linears take. */
+/* "bf16, int8": the kinds of activations that the programs' linears take. Attention counts if it
+ * rounds F32 ones to BF16. */
 df_text df_engine_activations(const df_engine *engine);
 
 #endif

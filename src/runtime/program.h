@@ -17,6 +17,9 @@ typedef enum df_precision {
     DF_PRECISION_FP8
 } df_precision;
 
+/* Whether a CPU's heavy ops multiply BF16 where they do not multiply integers. */
+bool df_rounds_products(const df_device *device, df_precision precision);
+
 typedef struct df_compile_options {
     df_precision precision;
     unsigned fusions;          /* df_fusion bits */

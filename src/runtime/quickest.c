@@ -10,7 +10,10 @@ static const df_attention_mode by_speed[] = {DF_ATTENTION_SOL_INT8, DF_ATTENTION
 
 bool df_gains_by_int8(const df_device *device, const df_weight *weight)
 {
-    return df_device_is_cuda(device) && df_cuda_gains_by_int8(device, weight);
+    if (df_device_is_cuda(device))
+        return df_cuda_gains_by_int8(device, weight);
+    return device->fast_operands >> DF_OPERAND_INT8 & 1 &&
+           weight->format->operand != DF_OPERAND_INT8;
 }
 
 /* `failed` has a bit for each mode. */
@@ -29,6 +32,8 @@ static df_attention_mode first_mode(const df_device *device, df_precision precis
     if (df_device_is_cuda(device) &&
         (precision == DF_PRECISION_F32 || !df_cuda_gains_by_fast_attention(device)))
         return DF_ATTENTION_EXACT;
+    if (device->softmax_bound && df_rounds_products(device, precision))
+        return DF_ATTENTION_SOL;
     for (size_t i = 0; i < DF_COUNT(by_speed); i++)
         if (can_run(device, by_speed[i], failed) &&
             can_run(device, df_attention_modes[by_speed[i]].dense, failed))

@@ -21,9 +21,8 @@ df_text df_tuning_shape(const df_graph *graph, const df_node *node)
     static const char *const quantised[DF_OPERAND_COUNT] = {NULL, "INT8", "NVFP4", "FP8"};
     const df_attrs *a = &node->attrs;
     const int64_t *dims = node->layout.shape.dims;
-    const char *activations = a->operand
-                                  ? quantised[a->operand]
-                                  : df_dtype_name(graph->nodes[node->inputs[0]].layout.dtype);
+    const df_dtype floats = a->bf16_products ? DF_BF16 : graph->nodes[node->inputs[0]].layout.dtype;
+    const char *activations = a->operand ? quantised[a->operand] : df_dtype_name(floats);
     if (node->op == DF_OP_ATTENTION)
         return df_format("attention %" PRId64 "x%" PRId64 " on %s", dims[1], dims[2], activations);
     const df_weight *w = &graph->weights[a->slot];

@@ -1,4 +1,5 @@
 /* What this machine offers, and whether it works. */
+#include "backend/cpu/cpu.h"
 #include "base/cache.h"
 #include "base/host.h"
 #include "ditfuse/tasks.h"
@@ -9,6 +10,7 @@
 #include "tasks/job.h"
 
 #define CPU_LIMIT 1e-4
+#define PRODUCTS_LIMIT 5e-3
 
 typedef struct check {
     df_job *job;
@@ -44,6 +46,34 @@ static df_status test_cpu(check *c, df_device *cpu, const char *name, unsigned f
     return DF_OK;
 }
 
+/* Holds the products of narrow values, which a matrix unit may make, against the portable table's.
+ * The two differ where a value rounds the other way. */
+static df_status test_products(check *c, df_device *cpu, json_t *tests)
+{
+    static const df_trial trials[] = {
+        {df_trial_linear, 37, 1000, 72, &df_format_bf16, DF_PRECISION_BF16},
+        {df_trial_linear, 37, 2048, 72, &df_format_int8, DF_PRECISION_NATIVE},
+        {df_trial_attention, 70, 128, 139, NULL, DF_PRECISION_BF16},
+        {df_trial_attention, 70, 128, 139, NULL, DF_PRECISION_F32, {DF_ATTENTION_INT8}},
+    };
+    df_device *portable = NULL;
+    df_verdict verdict = {DF_PASSED};
+    df_status status = df_cpu_open(&df_kernels_portable, 1, &portable, c->job->err);
+    for (size_t i = 0; status == DF_OK && i < DF_COUNT(trials); i++) {
+        double error = 0;
+        status = df_run_trials(cpu, &trials[i], portable, &trials[i], (df_engine_options){0},
+                               &error, c->job->err);
+        if (!(error <= PRODUCTS_LIMIT))
+            verdict = (df_verdict){DF_REJECTED, df_format("a row is off by %.2g; DITFUSE_CPU can "
+                                                          "choose other kernels",
+                                                          error)};
+    }
+    df_device_close(portable);
+    DF_TRY(status);
+    json_object_set_new(tests, "products", verdict_json(c, "products", &verdict));
+    return DF_OK;
+}
+
 static json_t *add_device(json_t *devices, const char *device, const char *name, const char *set,
                           int64_t free_bytes)
 {
@@ -65,6 +95,8 @@ static df_status check_cpu(check *c, json_t *devices)
     df_status status = test_cpu(c, cpu, "composites", DF_FUSE_ALL & ~DF_FUSE_REGIONS, tests);
     if (status == DF_OK)
         status = test_cpu(c, cpu, "generated", DF_FUSE_REGIONS, tests);
+    if (status == DF_OK)
+        status = test_products(c, cpu, tests);
     df_device_close(cpu);
     return status;
 }

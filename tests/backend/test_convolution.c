@@ -6,25 +6,29 @@
 #include "support/evaluate.h"
 #include "support/scratch.h"
 
-static df_text run(const check *c, size_t i, int threads, unsigned fusions, int64_t chunk)
+static df_text run(const check *c, size_t i, df_compile_options how, int threads, int64_t chunk)
 {
     df_device *device = NULL;
     df_text hash;
     assert_ok(df_cpu_open(c->kernels, threads, &device, &test_error));
-    const df_engine_options options = {.compile.fusions = fusions,
-                                       .fixed_chunks[DF_CHUNK_ROWS] = chunk};
+    const df_engine_options options = {.compile = how, .fixed_chunks[DF_CHUNK_ROWS] = chunk};
     const double error = convolution_error(&convolutions[i], device, options, &hash);
     df_device_close(device);
-    require(error <= 1e-6, "%s: case %zu is off by %g", c->kernels->name, i, error);
+    /* Rounding both operands to BF16 costs 0.23%. Thin F32 weights are not rounded. */
+    const bool rounds = how.precision == DF_PRECISION_BF16 && convolutions[i].dtype != DF_F32;
+    require(rounds ? error >= 5e-4 && error <= 4e-3 : error <= 1e-6, "%s: case %zu is off by %g",
+            c->kernels->name, i, error);
     return hash;
 }
 
 static void check_convolutions(check *c)
 {
-    for (size_t i = 0; i < convolution_count; i++) {
-        const df_text whole = run(c, i, 1, 0, 0);
-        assert_string_equal(run(c, i, 2, 0, 7).text, whole.text);
-        assert_string_equal(run(c, i, 2, DF_FUSE_ALL, 7).text, whole.text);
+    for (size_t n = c->own_vectors ? 0 : convolution_count; n < 2 * convolution_count; n++) {
+        const size_t i = n % convolution_count;
+        const df_precision p = n < convolution_count ? DF_PRECISION_F32 : DF_PRECISION_BF16;
+        const df_text whole = run(c, i, (df_compile_options){p}, 1, 0);
+        assert_string_equal(run(c, i, (df_compile_options){p}, 2, 7).text, whole.text);
+        assert_string_equal(run(c, i, (df_compile_options){p, DF_FUSE_ALL}, 2, 7).text, whole.text);
     }
 }
 
@@ -85,7 +89,7 @@ static void bad_windows_are_refused(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        KERNEL_TEST(check_convolutions),
+        PRODUCTS_TEST(check_convolutions),
         KERNEL_TEST(check_snake),
         cmocka_unit_test(the_unfolded_input_is_never_whole),
         cmocka_unit_test(bad_windows_are_refused),

@@ -54,6 +54,24 @@ static void check_each_mode(check *c)
     check_modes(fast_problem_new(19, 197, 1, 1), (evaluation){c->kernels}, 1);
 }
 
+/* Blocks of queries take different keys, and the last of the keys and of the centroids are short.
+ */
+static void check_sol_in_bf16(check *c)
+{
+    static const int64_t sizes[][2] = {{1, 1}, {200, 461}, {33, 4133}};
+    for (size_t i = 0; i < DF_COUNT(sizes); i++) {
+        check_case(c, "Sol in BF16, %" PRId64 " by %" PRId64, sizes[i][0], sizes[i][1]);
+        fast_problem p = fast_problem_new(sizes[i][0], sizes[i][1], 1, i);
+        p.method.mode = DF_ATTENTION_SOL;
+        const float *got = fast_run(&p, (evaluation){c->kernels, 1, {DF_PRECISION_BF16}}).out;
+        /* Rounding Q, K, V and the weights costs 0.3%, and F32 would be within 2e-5. */
+        const double error = relative_error(got, fast_model(&p).out, count_of(&p));
+        require(error >= 5e-4 && error <= 5e-3, "%s: error %g", c->name.text, error);
+        const evaluation in_chunks = {c->kernels, 3, {DF_PRECISION_BF16}, 75};
+        check_same_floats(c, fast_run(&p, in_chunks).out, got, count_of(&p));
+    }
+}
+
 static void every_short_length_ignores_its_padding(void **state)
 {
     (void)state;
@@ -312,7 +330,8 @@ static void shapes_that_do_not_fit_are_refused(void **state)
 int main(void)
 {
     const struct CMUnitTest tests[] = {
-        KERNEL_TEST(check_each_mode),
+        PRODUCTS_TEST(check_each_mode),
+        PRODUCTS_TEST(check_sol_in_bf16),
         cmocka_unit_test(every_short_length_ignores_its_padding),
         cmocka_unit_test(lengths_around_each_edge_may_differ),
         cmocka_unit_test(the_rules_differ_where_channels_are_correlated),

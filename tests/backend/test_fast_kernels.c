@@ -119,10 +119,12 @@ static void check_block(check *c, df_attention_mode mode, df_fast_fn *attend, bo
     double *out = check_poisoned(c, C * width, 8), *totals = check_poisoned(c, width, 8);
     for (int64_t lane = 0; lane < width; lane++)
         totals[lane] = expect_lane(&b, lane, out);
+    df_begin_products(c->kernels);
     attend(&b.panel, &b.tile);
     check_close(c, b.panel.out, out, C * width, 2e-5);
     check_close(c, b.panel.total, totals, width, 2e-5);
     CHECK_BENCH(c, attend(&b.panel, &b.tile));
+    df_end_products(c->kernels);
 }
 
 static void check_blocks(check *c)
@@ -130,7 +132,7 @@ static void check_blocks(check *c)
     for (int extreme = 0; extreme < 2; extreme++) {
         check_block(c, DF_ATTENTION_SOL, c->kernels->attend_float, extreme);
         check_block(c, DF_ATTENTION_SAGE2, c->kernels->attend_sage, extreme);
-        check_block(c, DF_ATTENTION_INT8, c->kernels->attend_int8, extreme);
+        check_block(c, DF_ATTENTION_INT8, c->kernels->products->attend_int8, extreme);
     }
 }
 
@@ -171,7 +173,7 @@ static void check_encode_row(check *c)
 int main(int argc, char **argv)
 {
     check_read_arguments(argc, argv);
-    const struct CMUnitTest tests[] = {KERNEL_TEST(check_blocks), KERNEL_TEST(check_hadamard),
+    const struct CMUnitTest tests[] = {PRODUCTS_TEST(check_blocks), KERNEL_TEST(check_hadamard),
                                        KERNEL_TEST(check_encode_row)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

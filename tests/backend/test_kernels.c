@@ -10,63 +10,22 @@
 
 static const int64_t widths[] = {1, 3, 4, 7, 8, 15, 16, 17, 31, 33, 67, 128, 5376};
 
-static void check_gemm_f32(check *c)
+static void check_transpose(check *c)
 {
-    const df_cpu_kernels *k = c->kernels;
-    static const int64_t depths[] = {1, 15, 16, 17, 100, DF_GEMM_DEPTH};
-    for (size_t i = 0; i < 2 * DF_COUNT(depths); i++) {
-        const int64_t depth = depths[i / 2], count = k->gemm_rows * k->gemm_cols;
-        const bool add = i % 2;
-        check_case(c, "gemm_f32 depth %" PRId64 " add %d", depth, add);
-        const float *rows = check_floats(c, k->gemm_rows * DF_GEMM_DEPTH, 1);
-        const float *weights = check_floats(c, k->gemm_cols * DF_GEMM_DEPTH, 1);
-        float *panel = check_poisoned(c, df_round_up(depth, 4) * k->gemm_cols, 4);
-        float *sums = add ? check_floats(c, count, 1) : check_poisoned(c, count, 4);
-        double *want = check_poisoned(c, count, 8);
-        for (int64_t at = 0; at < count; at++) {
-            want[at] = add ? sums[at] : 0;
-            for (int64_t d = 0; d < depth; d++)
-                want[at] += (double)rows[at / k->gemm_cols * DF_GEMM_DEPTH + d] *
-                            weights[at % k->gemm_cols * DF_GEMM_DEPTH + d];
+    for (int trial = 0; trial < 20; trial++) {
+        const int64_t count = check_range(c, 1, 50), depth = check_range(c, 1, 50);
+        const int64_t stride = count + check_range(c, 0, 3);
+        check_case(c, "transpose %" PRId64 " by %" PRId64, count, depth);
+        const void *rows[50];
+        uint32_t *got = check_poisoned(c, depth * stride, 4);
+        uint32_t *want = check_poisoned(c, depth * stride, 4);
+        for (int64_t r = 0; r < count; r++) {
+            rows[r] = check_bytes(c, 4 * depth);
+            for (int64_t i = 0; i < depth; i++)
+                memcpy(want + i * stride + r, (const char *)rows[r] + 4 * i, 4);
         }
-        const df_gemm_ahead ahead = {{(const char *)rows, (const char *)rows}, (const char *)rows};
-        k->pack_panel(panel, weights, depth);
-        k->gemm_f32(sums, k->gemm_cols, rows, panel, depth, add, &ahead);
-        check_close(c, sums, want, count, 2e-6);
-        CHECK_BENCH(c, k->gemm_f32(sums, k->gemm_cols, rows, panel, depth, false, &ahead));
-    }
-}
-
-/* Exact, also where every code is an extreme, which saturating instructions get wrong. */
-static void check_gemm_int8(check *c)
-{
-    const df_cpu_kernels *k = c->kernels;
-    const int64_t lengths[] = {1, 2, 3, 5, 64, 333, DF_GEMM_DEPTH * k->int8_per_word};
-    for (size_t i = 0; i < 2 * DF_COUNT(lengths); i++) {
-        const int64_t n = lengths[i / 2], cols = k->gemm_cols, count = k->gemm_rows * cols;
-        const int64_t depth = df_div_up(n, k->int8_per_word);
-        check_case(c, "gemm_int8 length %" PRId64 " extreme %d", n, (int)(i % 2));
-        int8_t *x = check_bytes(c, k->gemm_rows * n), *w = check_bytes(c, cols * n);
-        for (int64_t at = 0; i % 2 && at < cols * n; at++)
-            w[at] = x[at % (k->gemm_rows * n)] = (int8_t)(at / n % 2 ? 127 : -128);
-        int32_t *rows = check_poisoned(c, k->gemm_rows * DF_GEMM_DEPTH, 4);
-        int32_t *words = check_poisoned(c, cols * DF_GEMM_DEPTH, 4);
-        int32_t *panel = check_poisoned(c, DF_GEMM_DEPTH * cols, 4);
-        int32_t *offsets = check_poisoned(c, cols, 4), *sums = check_poisoned(c, count, 4);
-        for (int64_t r = 0; r < k->gemm_rows; r++)
-            k->pack_int8_row(rows + r * DF_GEMM_DEPTH, x + r * n, n);
-        for (int64_t col = 0; col < cols; col++)
-            offsets[col] = k->pack_int8_weights(words + col * DF_GEMM_DEPTH, w + col * n, n);
-        const df_gemm_ahead ahead = {{(const char *)rows, (const char *)rows}, (const char *)rows};
-        k->pack_panel(panel, words, depth);
-        k->gemm_int8(sums, cols, rows, panel, depth, false, &ahead);
-        for (int64_t at = 0; at < count; at++) {
-            int32_t want = 0;
-            for (int64_t d = 0; d < n; d++)
-                want += x[at / cols * n + d] * w[at % cols * n + d];
-            require(sums[at] + offsets[at % cols] == want, "%s: sum %" PRId64, c->name.text, at);
-        }
-        CHECK_BENCH(c, k->gemm_int8(sums, cols, rows, panel, depth, false, &ahead));
+        c->kernels->transpose(got, stride, rows, count, depth);
+        check_same_bytes(c, got, want, 4 * depth * stride);
     }
 }
 
@@ -237,11 +196,10 @@ int main(int argc, char **argv)
 {
     check_read_arguments(argc, argv);
     const struct CMUnitTest tests[] = {
-        KERNEL_TEST(check_gemm_f32),         KERNEL_TEST(check_gemm_int8),
-        KERNEL_TEST(check_decoders),         KERNEL_TEST(check_packed_decoders),
-        KERNEL_TEST(check_ada_norm),         KERNEL_TEST(check_swiglu),
-        KERNEL_TEST(check_rotate),           KERNEL_TEST(check_quantisers),
-        KERNEL_TEST(check_absmax_keeps_nan),
+        KERNEL_TEST(check_transpose),       KERNEL_TEST(check_decoders),
+        KERNEL_TEST(check_packed_decoders), KERNEL_TEST(check_ada_norm),
+        KERNEL_TEST(check_swiglu),          KERNEL_TEST(check_rotate),
+        KERNEL_TEST(check_quantisers),      KERNEL_TEST(check_absmax_keeps_nan),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

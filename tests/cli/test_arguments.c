@@ -155,6 +155,8 @@ static void the_environment_caps_the_instruction_set(void **state)
         {"portable", "portable"},
         {"avx2", "portable avx2"},
         {"avx512", "portable avx2 avx512-vnni"},
+        {"avx512-bf16", "portable avx2 avx512-vnni avx512-bf16"},
+        {"amx", "portable avx2 avx512-vnni avx512-bf16 amx"},
     };
     for (size_t i = 0; i < DF_COUNT(caps); i++) {
         setenv("DITFUSE_CPU", caps[i][0], 1);

@@ -180,7 +180,7 @@ static void bad_sides_are_refused(void **state)
         {"--b=off", "'off' is not an option"},
         {"--b=--fusion='off", "a quote is not closed"},
         {"--b=--max-memory=1K", "side B: not enough memory"},
-        {"--b=--precision=bf16", "side B: --precision bf16 needs a GPU"},
+        {"--b=--precision=fp8", "side B: --precision fp8 needs a GPU"},
         {"--repeats 1", "from 2 to 1000"},
         {"--max-rel-l2 nan", "it must be a number"},
         {"--linear fc1", "does not apply to compare block"},

@@ -63,6 +63,28 @@ static void a_pruned_file_matches(void **state)
     check_layout("cases/dit/comfy_pruned.safetensors", ".pruned");
 }
 
+static void bf16_stays_close_in_every_case(void **state)
+{
+    (void)state;
+    for (const char **request = find_files("cases/dit/*.request.safetensors"); *request;
+         request++) {
+        const int stem = (int)(strlen(*request) - strlen(".request.safetensors"));
+        const char *expected = scratch_printf("%.*s.expected.safetensors", stem, *request);
+        denoise("cases/dit/comfy.safetensors", *request, "--precision bf16");
+        require_close_latents("out", expected, 0.015, *request);
+        require(file_error("out", expected, "video") > F32_LIMIT, "%s ran in F32", *request);
+    }
+}
+
+static void requantised_weights_stay_close(void **state)
+{
+    (void)state;
+    denoise("cases/dit/comfy.safetensors", T2VA, "--precision int8");
+    require_close_latents("out", "cases/dit/t2va.expected.safetensors", 0.02, "int8");
+    require(file_error("out", "cases/dit/t2va.expected.safetensors", "video") >= 0.001,
+            "the linears were not quantised");
+}
+
 static void res_multistep_matches(void **state)
 {
     (void)state;
@@ -170,6 +192,8 @@ int main(void)
         cmocka_unit_test(diffusers_shards_match),
         cmocka_unit_test(a_single_file_matches),
         cmocka_unit_test(a_pruned_file_matches),
+        cmocka_unit_test(bf16_stays_close_in_every_case),
+        cmocka_unit_test(requantised_weights_stay_close),
         cmocka_unit_test(res_multistep_matches),
         cmocka_unit_test(each_fusion_alone_and_left_out_matches),
         cmocka_unit_test(quantised_files_match),

@@ -9,8 +9,6 @@
 #define FENCE 128
 #define FENCE_BYTE 0xff
 
-extern const df_cpu_kernels emulated_avx2, emulated_avx512, emulated_avx512_vnni;
-
 struct check_buffer {
     struct check_buffer *next;
     int64_t lead, bytes;
@@ -37,27 +35,47 @@ static void release_buffers(check *c)
     }
 }
 
-static void run_table(void (*fn)(check *c), const df_cpu_kernels *kernels, bool emulated)
+static void run_table(void (*fn)(check *c), const df_cpu_kernels *kernels, bool emulated,
+                      bool own_vectors)
 {
-    check c = {kernels, emulated, {2024}};
+    check c = {kernels, emulated, own_vectors, {2024}};
     fn(&c);
     release_buffers(&c);
 }
 
-void check_each_table(void **state)
+/* The last two have the vector kernels of the one before them, and their own products. */
+static void run_tables(void **state, bool of_products)
 {
     void (*fn)(check *) = (void (*)(check *)) * state;
-    run_table(fn, &df_kernels_portable, false);
+    run_table(fn, &df_kernels_portable, false, true);
 #ifdef __x86_64__
-    const df_cpu_kernels *native[] = {&df_kernels_avx2, &df_kernels_avx512,
-                                      &df_kernels_avx512_vnni};
-    for (size_t i = 0; i < DF_COUNT(native); i++)
-        if (df_cpu_can_run(native[i]))
-            run_table(fn, native[i], false);
-    run_table(fn, &emulated_avx2, true);
-    run_table(fn, &emulated_avx512, true);
-    run_table(fn, &emulated_avx512_vnni, true);
+    const df_cpu_kernels *const tables[][2] = {
+        {&df_kernels_avx2, &emulated_kernels_avx2},
+        {&df_kernels_avx512, &emulated_kernels_avx512},
+        {&df_kernels_avx512_vnni, &emulated_kernels_avx512_vnni},
+        {&df_kernels_avx512_bf16, &emulated_kernels_avx512_bf16},
+        {&df_kernels_amx, &emulated_kernels_amx}};
+    for (size_t i = 0; i < DF_COUNT(tables); i++) {
+        const bool own_vectors = i + 2 < DF_COUNT(tables);
+        if (!own_vectors && !of_products)
+            break;
+        if (df_cpu_can_run(tables[i][0]))
+            run_table(fn, tables[i][0], false, own_vectors);
+        run_table(fn, tables[i][1], true, own_vectors);
+    }
+#else
+    (void)of_products;
 #endif
+}
+
+void check_each_table(void **state)
+{
+    run_tables(state, false);
+}
+
+void check_each_products(void **state)
+{
+    run_tables(state, true);
 }
 
 void check_case(check *c, const char *format, ...)

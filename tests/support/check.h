@@ -1,5 +1,5 @@
 /* A checkasm-style harness. A check runs once for every kernel table that this CPU can execute,
- * natively or through SIMDe, on buffers that are misaligned and fenced. Pass --bench to a test
+ * natively or in emulation, on buffers that are misaligned and fenced. Pass --bench to a test
  * program to time the calls marked with CHECK_BENCH. */
 #ifndef DF_TESTS_SUPPORT_CHECK_H
 #define DF_TESTS_SUPPORT_CHECK_H
@@ -12,6 +12,7 @@
 typedef struct check {
     const df_cpu_kernels *kernels;
     bool emulated;
+    bool own_vectors; /* or else only its products differ from an earlier table's */
     df_random random;
     df_text name; /* of the current case, with the random state that reproduces it */
     struct check_buffer *buffers;
@@ -26,6 +27,15 @@ void check_read_arguments(int argc, char **argv);
 #fn, check_each_table, NULL, NULL, (void *)(fn)                                            \
     }
 void check_each_table(void **state);
+/* The same for one that uses df_cpu_products, in which more tables differ. */
+#define PRODUCTS_TEST(fn)                                                                          \
+    {                                                                                              \
+#fn, check_each_products, NULL, NULL, (void *)(fn)                                         \
+    }
+void check_each_products(void **state);
+
+extern const df_cpu_kernels emulated_kernels_avx2, emulated_kernels_avx512,
+    emulated_kernels_avx512_vnni, emulated_kernels_avx512_bf16, emulated_kernels_amx;
 
 /* Starts a case, after checking the fences of the last one's buffers and freeing them. */
 void check_case(check *c, const char *format, ...) DF_PRINTF(2, 3);

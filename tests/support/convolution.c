@@ -27,6 +27,8 @@ const convolution convolutions[] = {
     /* Lines longer than a tile, the most taps, and an input that cannot be read in place. */
     {{3, {3, 23, 19}}, 17, DF_F32, {{REFLECTED(1, 1), REFLECTED(2, 0)}}},
     {{3, {8, 9, 15}}, 2, DF_F32, {{{8, 1, 1, 0, 1}, {8, 1, 1, 1, 0}}}},
+    /* An odd number of values under the window, which leaves half a word of BF16. */
+    {{3, {7, 6, 3}}, 33, DF_BF16, {{REFLECTED(1, 1), REFLECTED(1, 1)}}},
     {{3, {4, 11, 8}}, 8, DF_BF16, {{{3, 1, 2, 2, 2}, REFLECTED(2, 1)}}, .scaled = true},
 };
 const size_t convolution_count = DF_COUNT(convolutions);

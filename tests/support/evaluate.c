@@ -15,6 +15,7 @@ int64_t evaluate(evaluation how, df_graph *graph, void *const *inputs, void *con
     if (!how.kernels)
         assert_ok(df_cpu_choose_kernels(&how.kernels, &test_error));
     assert_ok(df_cpu_open(how.kernels, how.threads ? how.threads : 2, &device, &test_error));
+    device->fast_bf16 = false;
     assert_ok(df_program_compile(device, graph, how.options, &program, &test_error));
     const int64_t rows = how.chunk_rows;
     const df_chunking chunking = {device->preferred_rows, {0, rows, rows, rows}};

@@ -7,10 +7,12 @@
 
 df_stage_context text_setting(df_device *device)
 {
-    return (df_stage_context){.device = device,
-                              .engine.compile.fusions = DF_FUSE_ALL,
-                              .cost = scratch_new(df_cost, 1),
-                              .err = &test_error};
+    return (df_stage_context){
+        .device = device,
+        .engine.compile = {device->multiplies_bf16 ? DF_PRECISION_AUTO : DF_PRECISION_F32,
+                           DF_FUSE_ALL},
+        .cost = scratch_new(df_cost, 1),
+        .err = &test_error};
 }
 
 df_status encode_with(const char *path, df_stage_context setting, const df_sequence *sequence,

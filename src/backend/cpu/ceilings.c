@@ -13,7 +13,7 @@
 
 typedef struct job {
     const df_cpu_kernels *kernels;
-    bool int8;
+    df_product product;
     char *buffer;
     int64_t size; /* of a piece to copy, or the rounds to spin */
 } job;
@@ -23,7 +23,9 @@ static void spin(const void *context, int64_t item, int thread)
     (void)item;
     (void)thread;
     const job *j = context;
-    j->kernels->spin(j->int8, j->size);
+    df_begin_products(j->kernels);
+    df_gemm_of(j->kernels, j->product)->spin(j->size);
+    df_end_products(j->kernels);
 }
 
 static void copy(const void *context, int64_t item, int thread)
@@ -46,19 +48,27 @@ static double best_rate(const df_cpu *cpu, df_pool_fn *fn, job j, double work_pe
     return work_per_item * (double)items / best;
 }
 
+static double product_rate(const df_cpu *cpu, df_product product, int64_t rounds)
+{
+    df_begin_products(cpu->kernels);
+    const double operations = (double)rounds * df_gemm_of(cpu->kernels, product)->spin(1);
+    df_end_products(cpu->kernels);
+    return best_rate(cpu, spin, (job){cpu->kernels, product, NULL, rounds}, operations);
+}
+
 df_ceilings df_cpu_measure(df_device *device, void *buffer, int64_t bytes)
 {
     const df_cpu *cpu = (const df_cpu *)device;
-    const df_cpu_kernels *k = cpu->kernels;
     const int64_t piece = bytes / 2 / ITEMS_PER_THREAD / device->threads;
     const int64_t rounds =
         df_min(df_max(bytes, DF_BRIEF_MEASURE_BYTES) / BYTES_PER_ROUND, MOST_ROUNDS);
     memset(buffer, 1, (size_t)bytes); /* untouched pages would all be the one zero page */
     df_ceilings ceilings = {0};
-    ceilings.float_operations =
-        best_rate(cpu, spin, (job){k, false, NULL, rounds}, (double)rounds * k->spin(false, 1));
-    ceilings.int8_operations =
-        best_rate(cpu, spin, (job){k, true, NULL, rounds}, (double)rounds * k->spin(true, 1));
-    ceilings.copy_bytes = best_rate(cpu, copy, (job){k, false, buffer, piece}, 2 * (double)piece);
+    ceilings.float_operations = product_rate(cpu, DF_PRODUCT_F32, rounds);
+    ceilings.int8_operations = product_rate(cpu, DF_PRODUCT_INT8, rounds);
+    if (device->fast_bf16)
+        ceilings.bf16_operations = product_rate(cpu, DF_PRODUCT_BF16, rounds);
+    ceilings.copy_bytes =
+        best_rate(cpu, copy, (job){.buffer = buffer, .size = piece}, 2 * (double)piece);
     return ceilings;
 }

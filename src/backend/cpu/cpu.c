@@ -10,6 +10,8 @@
 #define MAX_INT8_DEPTH 131071      /* 128 * 128 * K must fit in int32 */
 /* Taller blocks spread the decoding over more rows, but push their sums out of the caches. */
 #define BLOCK_ROWS 2112
+#define THREADS_A_BLOCK 32 /* that so many rows of a model's linear give work to */
+#define ROW_GRANULE 48     /* a multiple of every tile's height but AMX's */
 
 static void cpu_close(df_device *device)
 {
@@ -87,9 +89,9 @@ static int64_t cpu_scratch_bytes(const df_device *device, const df_graph *graph,
     df_cpu planned;
     const df_cpu *cpu = df_cpu_with_plan((const df_cpu *)device, node->plan, &planned);
     if (node->op == DF_OP_LINEAR)
-        return df_cpu_linear_scratch(cpu, &graph->weights[node->attrs.slot], rows);
+        return df_cpu_linear_scratch(cpu, node, &graph->weights[node->attrs.slot], rows);
     if (node->op == DF_OP_ATTENTION)
-        return df_cpu_attention_scratch(cpu, rows, df_shape_last(&node->layout.shape));
+        return df_cpu_attention_scratch(cpu, node, rows);
     if (node->op == DF_OP_FAST_ATTENTION)
         return df_cpu_fast_attention_scratch(cpu, node, rows);
     return is_backward(node->op) ? df_cpu_backward_scratch(graph, node) : 0;
@@ -182,6 +184,7 @@ df_status df_cpu_open(const df_cpu_kernels *kernels, int threads, df_device **ou
         return df_out_of_memory(err);
     if (threads == 0)
         threads = (int)df_min(df_host_cores(), DF_MAX_THREADS);
+    const df_cpu_products *products = kernels->products;
     cpu->kernels = kernels;
     cpu->cache_bytes = cache_bytes();
     cpu->block_rows = BLOCK_ROWS;
@@ -190,9 +193,13 @@ df_status df_cpu_open(const df_cpu_kernels *kernels, int threads, df_device **ou
         .name = df_host_cpu_name(),
         .instruction_set = kernels->name,
         .threads = threads,
-        .fast_operands = kernels->int8_is_faster ? 1u << DF_OPERAND_INT8 : 0,
-        .row_granule = 48, /* a multiple of every table's tile heights */
-        .preferred_rows = INT64_C(48) * 44,
+        .rounds_products = true,
+        .fast_bf16 = products->bf16.is_faster,
+        .softmax_bound = products->softmax_bound,
+        .fast_operands = products->int8.is_faster ? 1u << DF_OPERAND_INT8 : 0,
+        .requantises = 1u << DF_OPERAND_INT8,
+        .row_granule = ROW_GRANULE % products->bf16.rows ? 2 * ROW_GRANULE : ROW_GRANULE,
+        .preferred_rows = BLOCK_ROWS * df_div_up(threads, THREADS_A_BLOCK),
         .limits = df_dialect_limits(DF_DIALECT_C),
         .host_bytes = threads * STACK_BYTES,
     };

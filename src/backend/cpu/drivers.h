@@ -67,10 +67,25 @@ static inline void *df_carve_words(df_carver *carver, int64_t count)
     return array;
 }
 
-int64_t df_cpu_linear_scratch(const df_cpu *cpu, const df_weight *weight, int64_t rows);
+/* What a linear multiplies. NVFP4 and FP8 are decoded to floats. */
+static inline df_product df_cpu_product(const df_node *linear)
+{
+    return linear->attrs.operand == DF_OPERAND_INT8 ? DF_PRODUCT_INT8
+           : linear->attrs.bf16_products            ? DF_PRODUCT_BF16
+                                                    : DF_PRODUCT_F32;
+}
+
+int64_t df_cpu_linear_scratch(const df_cpu *cpu, const df_node *node, const df_weight *weight,
+                              int64_t rows);
 void df_cpu_linear(const df_cpu *cpu, const df_launch *launch);
 
-int64_t df_cpu_attention_scratch(const df_cpu *cpu, int64_t rows, int64_t channels);
+/* How many of each head's `units` a work item should take, at most `most`, so that all threads
+ * finish soonest. An item costs `overhead` units besides its own. */
+int64_t df_cpu_quickest_share(const df_cpu *cpu, int64_t heads, int64_t units, int64_t most,
+                              int64_t overhead);
+/* The queries of a work item, in a launch of `rows`. */
+int64_t df_cpu_attention_block_rows(const df_cpu *cpu, const df_node *node, int64_t rows);
+int64_t df_cpu_attention_scratch(const df_cpu *cpu, const df_node *node, int64_t rows);
 df_attention_schedule df_cpu_attention(const df_cpu *cpu, const df_launch *launch);
 void df_cpu_exact_rows(const df_cpu *cpu, const df_exact_rows *exact);
 int64_t df_cpu_fast_attention_scratch(const df_cpu *cpu, const df_node *node, int64_t rows);

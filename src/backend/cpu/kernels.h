@@ -4,80 +4,8 @@
 #ifndef DF_BACKEND_CPU_KERNELS_H
 #define DF_BACKEND_CPU_KERNELS_H
 
-#include "graph/attention.h"
-
-/* GEMM works on 32-bit words: one float, or several 8-bit integers that are neighbours along K.
- * Sums restart every DF_GEMM_DEPTH words, which with K fixes their order. */
-#define DF_GEMM_DEPTH 448
-
-/* Memory that later calls will need: two rows of x and one of W. For every 16 words of depth a
- * tile fetches from each and moves on by its step, in bytes. Nothing is read, so it may overrun. */
-typedef struct df_gemm_ahead {
-    const char *rows[2], *weights;
-    int64_t row_step, weight_step;
-} df_gemm_ahead;
-
-/* sums[r, c] = (add ? sums[r, c] : 0) + the sum over k < depth of rows[r, k] * panel[k, c]
- *
- * rows is [gemm_rows, DF_GEMM_DEPTH], panel is [depth, gemm_cols], and rows of sums are `stride`
- * words apart. Sums are floats, or int32 that wrap. */
-typedef void df_gemm_tile_fn(void *sums, int64_t stride, const void *rows, const void *panel,
-                             int64_t depth, bool add, const df_gemm_ahead *ahead);
-
-/* Attention takes keys in tiles of this many; results depend on it. */
-#define DF_ATTENTION_KEYS 128
-/* Channels of V are packed in groups of this many, so head sizes are multiples of it. */
-#define DF_ATTENTION_GROUP 8
-
-/* The running softmax of up to Q = attention_queries queries. Queries lie along the vectors, so
- * that no reduction crosses lanes and no query depends on its neighbours. */
-typedef struct df_attention_panel {
-    const float *queries; /* [C, Q], zero beyond `count` */
-    float *out;           /* [C, Q], not yet divided by `total`; starts at zero */
-    float *peak, *total;  /* [Q]; start at -infinity and zero */
-    int64_t count;
-    int64_t
-        seen; /* query i sees only the tile's first `seen` + i keys; the last sees at least one */
-} df_attention_panel;
-
-typedef struct df_attention_tile {
-    const float *keys;   /* [DF_ATTENTION_KEYS, C], zero from `count` to the next multiple of 8 */
-    const float *values; /* [C / 8, DF_ATTENTION_KEYS, 8] */
-    float *scores;       /* [DF_ATTENTION_KEYS, Q] of scratch */
-    int64_t count, channels;
-    float scale; /* turns a dot product into a base-2 logit */
-    /* Rows of K and V to fetch meanwhile: at most DF_ATTENTION_AHEAD of each. */
-    const float *ahead[2];
-    int64_t ahead_stride[2], ahead_count;
-} df_attention_tile;
-
-#define DF_ATTENTION_AHEAD 16
-
-/* The running softmax of Q = fast_queries queries of DF_OP_FAST_ATTENTION, laid out as above. */
-typedef struct df_fast_panel {
-    const void *queries; /* [words, Q]: floats, or what pack_int8_row gives */
-    const float *scales; /* [Q] turn a dot product into a base-2 logit, with the key's own scale */
-    const float *bias;   /* [64], added to each key's logit; -infinity hides it, but not all */
-    float *out;          /* [C, Q], not yet divided by `total`; starts at zero */
-    float *peak, *total; /* [Q]; start at -infinity and zero */
-} df_fast_panel;
-
-/* Float values are packed in groups of this many channels. */
-#define DF_FAST_GROUP 4
-
-/* One block of 64 keys. Those that are hidden must be finite. */
-typedef struct df_fast_tile {
-    const void *keys; /* [64, words]: floats, or what pack_int8_weights gives */
-    /* Floats [C / 4, 64, 4]. Of codes, [C, 64 slots]: Sage2's as floats, and INT8 as keys are. */
-    const void *values;
-    const int32_t *offsets; /* [64], from pack_int8_weights; these two only with codes */
-    const float *scales;
-    float *scores, *weights; /* [64, Q] of scratch each */
-    const float *ahead[2];   /* as in df_attention_tile */
-    int64_t ahead_stride[2], ahead_count;
-} df_fast_tile;
-
-typedef void df_fast_fn(const df_fast_panel *panel, const df_fast_tile *tile);
+#include "backend/cpu/attention_kernels.h"
+#include "backend/cpu/gemm_kernels.h"
 
 /* out = op(in[0], ...) on aligned elements of the loop's own types. `out` may be an input. */
 typedef void df_loop_fn(void *out, const void *const *in, int64_t n);
@@ -111,26 +39,40 @@ typedef struct df_snake_rows {
     int64_t first, count;
 } df_snake_rows;
 
+/* The kernels that multiply narrow values. Tables that share their vector instructions differ only
+ * in these. */
+typedef struct df_cpu_products {
+    df_gemm bf16, int8;
+    /* Rounds to the nearest BF16, and zeroes the rest of the last word. */
+    void (*round_bf16)(void *words, const float *values, int64_t n);
+    /* words[i] = the BF16 nearest to low[i], then that nearest to high[i] */
+    void (*pair_bf16)(void *words, const float *low, const float *high, int64_t n);
+
+    int64_t bf16_queries;   /* divides 64 */
+    int64_t attention_rows; /* of the sums that stay in registers */
+    df_bf16_fn *attend_bf16;
+    df_fast_fn *attend_int8;
+    /* Attention waits for its softmax and not for its products, so INT8 gains nothing on BF16. */
+    bool softmax_bound;
+
+    /* A thread calls these around its use of the GEMMs and attention here. They may be NULL. */
+    void (*begin)(void), (*end)(void);
+} df_cpu_products;
+
 typedef struct df_cpu_kernels {
     const char *name;
+    const df_cpu_products *products;
     const char *compiler_flags; /* that give generated C this instruction set */
 
-    int64_t gemm_rows, gemm_cols;
-    df_gemm_tile_fn *gemm_f32, *gemm_int8;
-    /* panel[k, c] = rows[c, k] in words, for k below `depth` rounded up to 4. rows is
-     * [gemm_cols, DF_GEMM_DEPTH]. */
-    void (*pack_panel)(void *panel, const void *rows, int64_t depth);
+    df_gemm f32;
+    /* out[k, c] = rows[c][k] in words, for c below `count`. Rows of `out` are `stride` apart. */
+    void (*transpose)(void *out, int64_t stride, const void *const *rows, int64_t count,
+                      int64_t depth);
     /* As df_weight_format.decode, for `first` a multiple of 64. */
     df_decode_fn *decode[DF_FORMAT_COUNT];
     /* out = E2M1 codes times their E4M3 block scales; n is a multiple of 16. */
     void (*decode_nvfp4_row)(float *out, const uint8_t *codes, const uint8_t *scales, int64_t n);
 
-    int64_t int8_per_word;
-    bool int8_is_faster;
-    /* Put n codes into words, zeroing the rest of the last. Packing a weight row returns what
-     * must be added to each of its sums to make them exact. */
-    void (*pack_int8_row)(void *words, const int8_t *codes, int64_t n);
-    int32_t (*pack_int8_weights)(void *words, const int8_t *codes, int64_t n);
     /* out = sums * (row_scale * scales) + biases. If `offsets` is given the sums are int32, and
      * have those added first. `out` may be `sums`. */
     void (*scale_sums)(float *out, const void *sums, const int32_t *offsets, float row_scale,
@@ -139,7 +81,11 @@ typedef struct df_cpu_kernels {
     int64_t attention_queries, attention_rows; /* the sums that stay in registers */
     void (*attend)(const df_attention_panel *panel, const df_attention_tile *tile);
     int64_t fast_queries; /* divides 64 */
-    df_fast_fn *attend_float, *attend_sage, *attend_int8;
+    df_fast_fn *attend_float, *attend_sage;
+    /* How these and attend_int8 want their codes, as in df_gemm. */
+    int64_t int8_per_word;
+    void (*pack_int8_row)(void *words, const int8_t *codes, int64_t n);
+    int32_t (*pack_int8_weights)(void *words, const int8_t *codes, int64_t n);
     /* On one row of DF_FAST_HEAD: the rotation, in place, and I8 or E4M3 codes of x * factors. */
     void (*hadamard)(float *row);
     void (*encode_row)(uint8_t *out, const float *x, const float *factors, df_dtype codes);
@@ -175,13 +121,28 @@ typedef struct df_cpu_kernels {
                       int64_t rows, int64_t n);
     /* memcpy that writes past the caches. */
     void (*stream)(void *to, const void *from, long bytes);
-
-    /* Runs `rounds` of multiply-adds on registers alone and returns how many operations that was.
-     */
-    double (*spin)(bool int8, int64_t rounds);
 } df_cpu_kernels;
 
 extern const df_cpu_kernels df_kernels_portable, df_kernels_avx2, df_kernels_avx512,
-    df_kernels_avx512_vnni;
+    df_kernels_avx512_vnni, df_kernels_avx512_bf16, df_kernels_amx;
+
+static inline const df_gemm *df_gemm_of(const df_cpu_kernels *kernels, df_product product)
+{
+    const df_gemm *const gemms[] = {&kernels->f32, &kernels->products->bf16,
+                                    &kernels->products->int8};
+    return gemms[product];
+}
+
+static inline void df_begin_products(const df_cpu_kernels *kernels)
+{
+    if (kernels->products->begin)
+        kernels->products->begin();
+}
+
+static inline void df_end_products(const df_cpu_kernels *kernels)
+{
+    if (kernels->products->end)
+        kernels->products->end();
+}
 
 #endif

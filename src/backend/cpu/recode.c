@@ -12,7 +12,6 @@
 #include "formats/nvfp4.h"
 
 #define BAND_ROWS 512 /* whole tiles of NVFP4's scales */
-#define LEAST_SCALE 1e-30f
 /* No calibration is run. Times 448, this covers every input of the published FP8 file. */
 #define FP8_INPUT_SCALE 2.0f
 
@@ -161,7 +160,7 @@ static float encode(const work *w, int64_t row, float *values, float *spare, uin
             w->k->rotate(spare, values, rotation, w->cols);
             w->k->copy(values, spare, w->cols);
         }
-        w->row_values[row] = fmaxf(w->k->absmax(values, w->cols) / 127, LEAST_SCALE);
+        w->row_values[row] = fmaxf(w->k->absmax(values, w->cols) / 127, DF_LEAST_SCALE);
         w->k->quantise_int8((int8_t *)out, values, w->row_values[row], w->cols);
         return w->row_values[row];
     }
@@ -217,7 +216,7 @@ static df_status write_codes(df_recoder *r, work *w)
         for (int64_t i = 0; i < rows; i++)
             peak = fmaxf(peak, w->facts[i].peak);
         const float range = DF_E4M3_MAX * (w->layer->to == &df_format_nvfp4 ? DF_E2M1_MAX : 1);
-        w->scale = fmaxf(peak / range, LEAST_SCALE);
+        w->scale = fmaxf(peak / range, DF_LEAST_SCALE);
     }
     for (; w->first_row < rows; w->first_row += BAND_ROWS) {
         const int64_t count = df_min(BAND_ROWS, rows - w->first_row);

@@ -61,8 +61,10 @@ static void keep_phases(profile *p, const df_variant *v, df_phase first, df_phas
     const df_device *device = p->job->pipeline.device;
     const df_attention_mode mode = (df_attention_mode)p->job->options.attention;
     const bool halves = device->multiplies_bf16 && p->job->options.precision != DF_PRECISION_F32;
+    const bool rounds = !df_attention_quantises(mode) &&
+                        df_rounds_products(device, (df_precision)p->job->options.precision);
     const df_node loop = {mode == DF_ATTENTION_EXACT ? DF_OP_ATTENTION : DF_OP_FAST_ATTENTION,
-                          .attrs.attention.mode = mode,
+                          .attrs = {.attention.mode = mode, .bf16_products = rounds},
                           .layout =
                               df_layout_dense(halves ? DF_BF16 : DF_F32, DF_SHAPE(DF_FAST_HEAD))};
     const double centroids = p->sparsity.calls ? (double)df_fast_blocks(p->qkv.keys) : 0;

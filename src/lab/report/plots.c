@@ -192,7 +192,10 @@ void df_plot_roofline(df_page *page, const df_plotted_stage *stages, int count,
 {
     if (!page->html || !df_has_roofline(stages, count, ceilings))
         return;
-    const double peak = df_figure_at(ceilings, "float_operations_per_s"),
+    /* A CPU's heavy stages run under its BF16 roof, if it has one. */
+    const double bf16 = df_figure_at(ceilings, "bf16_operations_per_s");
+    const double peak =
+                     is_plottable(bf16) ? bf16 : df_figure_at(ceilings, "float_operations_per_s"),
                  int8 = df_figure_at(ceilings, "int8_operations_per_s"),
                  bandwidth = df_figure_at(ceilings, "copy_bytes_per_s");
     axis x = {log10(peak / bandwidth), log10(peak / bandwidth), 78, 556};
@@ -218,7 +221,7 @@ void df_plot_roofline(df_page *page, const df_plotted_stage *stages, int count,
     const bool two_roofs = is_plottable(int8) && int8 > 1.2 * peak;
     if (two_roofs)
         draw_roof(page, &x, &y, "other", "INT8", int8, bandwidth, false);
-    draw_roof(page, &x, &y, "roof", "float", peak, bandwidth,
+    draw_roof(page, &x, &y, "roof", is_plottable(bf16) ? "BF16" : "float", peak, bandwidth,
               two_roofs && place(&y, peak) - place(&y, int8) < 24);
     draw_points(page, &x, &y, stages, count);
     fputs("</svg>\n", page->out);

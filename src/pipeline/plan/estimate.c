@@ -6,7 +6,7 @@
 
 /* Of the measured peak rates: about what a block reaches on the CPU. */
 #define FLOAT_SHARE 0.75
-#define BYTE_SHARE 0.55
+#define NARROW_SHARE 0.55 /* in INT8, and assumed for BF16 */
 /* The brief measure of copying stays in a CPU's second-level cache, and activations do not. */
 #define COPY_SHARE 0.25
 /* What a value of a smoothed snake costs, as operations of a product: two filters and two sines. */
@@ -29,8 +29,10 @@ static double assumed_seconds(const df_estimate *e, const df_program *program, c
         return df_node_bytes(&program->graph, node) / (COPY_SHARE * e->peak.copy_bytes);
     const bool bytes = node->op == DF_OP_LINEAR && node->attrs.operand != DF_OPERAND_FLOAT &&
                        device->fast_operands >> node->attrs.operand & 1;
-    return operations /
-           (bytes ? BYTE_SHARE * e->peak.int8_operations : FLOAT_SHARE * e->peak.float_operations);
+    if (node->attrs.bf16_products && device->fast_bf16)
+        return operations / (NARROW_SHARE * e->peak.bf16_operations);
+    return operations / (bytes ? NARROW_SHARE * e->peak.int8_operations
+                               : FLOAT_SHARE * e->peak.float_operations);
 }
 
 static double cpu_seconds(const df_estimate *e, const df_engine *engine)

@@ -22,7 +22,7 @@
 /* A prompt's length changes the rows a little, and their rate hardly at all. */
 static bool same_shape(const df_linear_shape *a, const df_linear_shape *b)
 {
-    return a->format == b->format && a->operand == b->operand && a->gathered == b->gathered &&
+    return a->format == b->format && a->precision == b->precision && a->gathered == b->gathered &&
            8 * imaxabs(a->rows - b->rows) <= a->rows && a->outputs == b->outputs &&
            a->depth == b->depth && a->taps == b->taps;
 }
@@ -34,13 +34,20 @@ static int taps_of(const df_graph *graph, const df_node *linear)
     return (int)df_window_on(&linear->attrs.window, &graph->nodes[linear->inputs[0]].layout).taps;
 }
 
+static df_precision precision_of(const df_node *linear)
+{
+    if (linear->attrs.operand != DF_OPERAND_FLOAT)
+        return linear->attrs.requantise ? DF_PRECISION_INT8 : DF_PRECISION_NATIVE;
+    return linear->attrs.bf16_products ? DF_PRECISION_BF16 : DF_PRECISION_F32;
+}
+
 bool df_linear_timing_add(df_linear_timing *timing, const df_engine *engine, const df_graph *graph,
                           const df_node *linear, double runs, double assumed_seconds)
 {
     const df_weight *w = &graph->weights[linear->attrs.slot];
     const int64_t rows = linear->layout.shape.dims[0];
     const df_linear_shape wanted = {w->format,
-                                    linear->attrs.operand,
+                                    precision_of(linear),
                                     df_weight_is_gathered(w->parts),
                                     df_even_piece(rows, engine->chunk_limit, 1),
                                     w->rows,
@@ -127,9 +134,8 @@ static double time_shape(const df_linear_shape *s, const df_engine *planned)
 
     df_engine_options options = planned->options;
     options.budget = df_engine_planned_bytes(planned);
-    options.compile = (df_compile_options){s->operand == DF_OPERAND_FLOAT ? DF_PRECISION_F32
-                                                                          : DF_PRECISION_NATIVE,
-                                           options.compile.fusions & ~(unsigned)DF_FUSE_REGIONS};
+    options.compile =
+        (df_compile_options){s->precision, options.compile.fusions & ~(unsigned)DF_FUSE_REGIONS};
     options.usage = NULL;
     df_stage stage;
     double rate = 0;

@@ -16,7 +16,7 @@
 /* The linears that run at one rate. */
 typedef struct df_linear_shape {
     const df_weight_format *format;
-    df_operand operand;
+    df_precision precision; /* that gives a linear their kernel */
     bool gathered;
     int64_t rows, outputs, depth; /* of a launch */
     int taps;                     /* of a convolution, which share the depth; else 1 */

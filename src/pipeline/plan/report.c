@@ -1,8 +1,10 @@
 /* A clip's plan, in its report. */
-#include "pipeline/report.h"
+#include <math.h>
+
 #include "pipeline/fast.h"
 #include "pipeline/plan/plan.h"
 #include "pipeline/ranks.h"
+#include "pipeline/report.h"
 
 static json_t *cost_json(const df_cost *cost, df_forecast time)
 {
@@ -36,7 +38,9 @@ df_status df_plan_announce(df_clip *c)
     const df_cost total = df_plan_total(c);
 
     json_t *plan = cost_json(&total, times.total);
-    json_object_set_new(plan, "peak_operations_per_s", json_real(p->rates.peak.float_operations));
+    json_object_set_new(
+        plan, "peak_operations_per_s",
+        json_real(fmax(p->rates.peak.float_operations, p->rates.peak.bf16_operations)));
     if (p->rates.upload > 0)
         json_object_set_new(plan, "upload_bytes_per_s", json_real(p->rates.upload));
     json_object_set_new(plan, "stages", stages_json(c, &times));

@@ -3,13 +3,10 @@
 #include "backend/cpu/kernels/simd.h"
 #include "backend/cpu/kernels/x86.h"
 
-#ifndef DF_TABLE
-#define DF_TABLE df_kernels_avx2
-#endif
-#define DF_TABLE_NAME "avx2"
 #define COMPILER_FLAGS "-mavx2 -mfma -mf16c"
 #define GEMM_ROWS 6
 #define GEMM_VECTORS 2
+#define BF16_ROWS 4
 #define ATTENTION_ROWS 4
 #define FAST_VECTORS 2
 #define INT8_PER_WORD 2
@@ -38,6 +35,12 @@ DF_INLINE df_vi dot_add(df_vi sums, df_vi rows, df_vi weights)
             : "x"(rows), "x"(weights));
     return sums;
 #endif
+}
+
+DF_INLINE df_vf load_quads(const char *const *rows, int64_t at)
+{
+    const __m256 first = _mm256_castps128_ps256((__m128)load_quad(rows[0] + at));
+    return (df_vf)_mm256_insertf128_ps(first, (__m128)load_quad(rows[4] + at), 1);
 }
 
 DF_INLINE df_vi widen_u8(const uint8_t *p)
@@ -90,3 +93,5 @@ DF_INLINE void store_past_caches(void *p, df_vf v)
 }
 
 #include "backend/cpu/kernels/table.h"
+
+const df_cpu_kernels NAMED(kernels_avx2) = TABLE("avx2", &products);

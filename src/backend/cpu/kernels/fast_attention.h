@@ -1,24 +1,24 @@
-/* One block of quantised or sparse attention, and the quantisers' work on one row. Contracts are in
- * backend/cpu/kernels.h. As in exact attention, queries lie along the vectors. */
+/* One block of quantised or sparse attention. Contracts are in backend/cpu/attention_kernels.h. As
+ * in exact attention, queries lie along the vectors. */
 #ifndef DF_BACKEND_CPU_KERNELS_FAST_ATTENTION_H
 #define DF_BACKEND_CPU_KERNELS_FAST_ATTENTION_H
 
-#include "backend/cpu/kernels/attention.h"
-#include "backend/cpu/kernels/gemm.h"
-#include "backend/cpu/kernels/quantise.h"
+#include "backend/cpu/kernels/bf16.h"
+#include "backend/cpu/kernels/int8.h"
+#include "backend/cpu/kernels/softmax.h"
 
 #define FAST_ROWS DF_FAST_GROUP
 #define FAST_QUERIES ((int64_t)FAST_VECTORS * DF_LANES)
-#define EACH_OF(index, count) UNROLL for (int64_t index = 0; (index) < (count); (index)++)
 
 typedef enum fast_kind { FAST_FLOAT, FAST_SAGE, FAST_INT8 } fast_kind;
 
 /* out[r, :] = the sum over k of a[r * row_stride + k * step] * b[k, :], in words. Integer sums
  * start from any `offsets`. They have variables of their own, or GCC copies each at every step. */
-DF_INLINE void fast_product(bool int8, df_vf out[FAST_ROWS][FAST_VECTORS], const float *a,
+DF_INLINE void fast_product(df_product kind, df_vf out[FAST_ROWS][FAST_VECTORS], const float *a,
                             int64_t row_stride, int64_t step, const float *b, int64_t depth,
                             const int32_t *offsets)
 {
+    const bool int8 = kind == DF_PRODUCT_INT8;
     df_vu sums[FAST_ROWS][FAST_VECTORS];
     EACH_OF (r, FAST_ROWS)
         EACH_OF (v, FAST_VECTORS) {
@@ -36,7 +36,7 @@ DF_INLINE void fast_product(bool int8, df_vf out[FAST_ROWS][FAST_VECTORS], const
                 if (int8)
                     sums[r][v] = (df_vu)dot_add((df_vi)sums[r][v], (df_vi)lanes[v], (df_vi)word);
                 else
-                    out[r][v] = multiply_add(lanes[v], word, out[r][v]);
+                    out[r][v] = float_step(kind, lanes[v], word, out[r][v]);
             }
         }
     }
@@ -53,6 +53,18 @@ DF_INLINE void fetch_fast_row(const df_fast_tile *tile, int which, int64_t row)
             fetch(tile->ahead[which] + row * tile->ahead_stride[which] + c);
 }
 
+/* Writes the logit of a key's products with vector `v` of the queries, and returns it. */
+DF_INLINE df_vf put_score(bool int8, const df_fast_panel *panel, const df_fast_tile *tile,
+                          int64_t key, int64_t v, df_vf sum)
+{
+    df_vf scale = load(panel->scales + v * DF_LANES);
+    if (int8)
+        scale *= tile->scales[key];
+    const df_vf score = multiply_add(sum, scale, df_vsplat(panel->bias[key]));
+    store(tile->scores + key * FAST_QUERIES + v * DF_LANES, score);
+    return score;
+}
+
 /* Writes the block's base-2 logits, and gives each query's largest. */
 DF_INLINE void fast_scores(bool int8, const df_fast_panel *panel, const df_fast_tile *tile,
                            df_vf *peak)
@@ -63,18 +75,12 @@ DF_INLINE void fast_scores(bool int8, const df_fast_panel *panel, const df_fast_
     for (int64_t key = 0; key < DF_FAST_BLOCK; key += FAST_ROWS) {
         df_vf sums[FAST_ROWS][FAST_VECTORS];
         fetch_fast_row(tile, 0, key / FAST_ROWS);
-        fast_product(int8, sums, (const float *)tile->keys + key * depth, depth, 1, panel->queries,
-                     depth, int8 && ACTIVATION_OFFSET ? tile->offsets + key : NULL);
+        fast_product(int8 ? DF_PRODUCT_INT8 : DF_PRODUCT_F32, sums,
+                     (const float *)tile->keys + key * depth, depth, 1, panel->queries, depth,
+                     int8 && ACTIVATION_OFFSET ? tile->offsets + key : NULL);
         EACH_OF (r, FAST_ROWS)
-            EACH_OF (v, FAST_VECTORS) {
-                df_vf scale = load(panel->scales + v * DF_LANES);
-                if (int8)
-                    scale *= tile->scales[key + r];
-                const df_vf score =
-                    multiply_add(sums[r][v], scale, df_vsplat(panel->bias[key + r]));
-                store(tile->scores + (key + r) * FAST_QUERIES + v * DF_LANES, score);
-                peak[v] = larger(score, peak[v]);
-            }
+            EACH_OF (v, FAST_VECTORS)
+                peak[v] = larger(put_score(int8, panel, tile, key + r, v, sums[r][v]), peak[v]);
     }
 }
 
@@ -123,9 +129,10 @@ DF_INLINE void fast_values(fast_kind kind, float *out, const df_fast_tile *tile,
         df_vf sums[FAST_ROWS][FAST_VECTORS];
         fetch_fast_row(tile, 1, c / FAST_ROWS);
         if (kind == FAST_FLOAT)
-            fast_product(false, sums, values, 1, FAST_ROWS, tile->weights, depth, NULL);
+            fast_product(DF_PRODUCT_F32, sums, values, 1, FAST_ROWS, tile->weights, depth, NULL);
         else
-            fast_product(int8, sums, values, depth, 1, tile->weights, depth, NULL);
+            fast_product(int8 ? DF_PRODUCT_INT8 : DF_PRODUCT_F32, sums, values, depth, 1,
+                         tile->weights, depth, NULL);
         EACH_OF (r, FAST_ROWS)
             EACH_OF (v, FAST_VECTORS) {
                 float *at = out + (c + r) * FAST_QUERIES + v * DF_LANES;
@@ -135,75 +142,44 @@ DF_INLINE void fast_values(fast_kind kind, float *out, const df_fast_tile *tile,
     }
 }
 
-/* The descriptions are copied, so that stores cannot alias them. */
-DF_INLINE void attend_block(fast_kind kind, const df_fast_panel panel, const df_fast_tile tile)
+/* Turns the block's logits, whose largest are `own`, into weights. Sets how much of the earlier
+ * sums to keep and, for integers, the block's share. */
+DF_INLINE void fast_softmax(fast_kind kind, const df_fast_panel *panel, const df_fast_tile *tile,
+                            const df_vf *own, df_vf *keep, df_vf *share)
 {
-    df_vf own[FAST_VECTORS], keep[FAST_VECTORS], share[FAST_VECTORS];
-    fast_scores(kind != FAST_FLOAT, &panel, &tile, own);
     for (int64_t v = 0; v < FAST_VECTORS; v++) {
         const int64_t lane = v * DF_LANES;
-        const df_vf old = load(panel.peak + lane);
+        const df_vf old = load(panel->peak + lane);
         const df_vf peak = larger(kind == FAST_SAGE ? own[v] - 8.807f : own[v], old);
-        df_vf total = fast_weights(kind, tile.weights + lane, tile.scores + lane,
+        df_vf total = fast_weights(kind, tile->weights + lane, tile->scores + lane,
                                    kind == FAST_INT8 ? own[v] : peak);
         keep[v] = softmax_exp2(old - peak);
         if (kind == FAST_INT8) {
             share[v] = softmax_exp2(own[v] - peak);
             total *= share[v];
         }
-        store(panel.peak + lane, peak);
-        store(panel.total + lane, multiply_add(load(panel.total + lane), keep[v], total));
+        store(panel->peak + lane, peak);
+        store(panel->total + lane, multiply_add(load(panel->total + lane), keep[v], total));
     }
+}
+
+/* The descriptions are copied, so that stores cannot alias them. */
+DF_INLINE void attend_block(fast_kind kind, const df_fast_panel panel, const df_fast_tile tile)
+{
+    df_vf own[FAST_VECTORS], keep[FAST_VECTORS], share[FAST_VECTORS];
+    fast_scores(kind != FAST_FLOAT, &panel, &tile, own);
+    fast_softmax(kind, &panel, &tile, own, keep, share);
     fast_values(kind, panel.out, &tile, keep, share);
 }
 
-static void attend_float(const df_fast_panel *panel, const df_fast_tile *tile)
+static inline void attend_float(const df_fast_panel *panel, const df_fast_tile *tile)
 {
     attend_block(FAST_FLOAT, *panel, *tile);
 }
 
-static void attend_sage(const df_fast_panel *panel, const df_fast_tile *tile)
+static inline void attend_sage(const df_fast_panel *panel, const df_fast_tile *tile)
 {
     attend_block(FAST_SAGE, *panel, *tile);
-}
-
-static void attend_int8(const df_fast_panel *panel, const df_fast_tile *tile)
-{
-    attend_block(FAST_INT8, *panel, *tile);
-}
-
-static void hadamard(float *row)
-{
-    static const uint32_t signs[] = {DF_ROTATION_SIGNS};
-    EACH_OF (word, DF_FAST_HEAD / 32)
-        EACH_OF (quad, 8) {
-            df_quad x = load_quad(row + 32 * word + 4 * quad), factor;
-            EACH_OF (i, 4)
-                factor[i] = signs[word] >> (4 * quad + i) & 1 ? 0.088388348f : -0.088388348f;
-            x *= factor;
-            x = __builtin_shufflevector(x, x, 1, 0, 3, 2) + x * (df_quad){1, -1, 1, -1};
-            x = __builtin_shufflevector(x, x, 2, 3, 0, 1) + x * (df_quad){1, 1, -1, -1};
-            store_quad(row + 32 * word + 4 * quad, x);
-        }
-    EACH_OF (level, 5) {
-        const int64_t stride = INT64_C(4) << level;
-        for (float *p = row; p < row + DF_FAST_HEAD; p += 2 * stride)
-            for (int64_t i = 0; i < stride; i++) {
-                const float a = p[i], b = p[stride + i];
-                p[i] = a + b;
-                p[stride + i] = a - b;
-            }
-    }
-}
-
-static void encode_row(uint8_t *restrict out, const float *x, const float *factors, df_dtype codes)
-{
-    if (codes == DF_E4M3)
-        for (int64_t i = 0; i < DF_FAST_HEAD; i++)
-            out[i] = (uint8_t)df_pack_e4m3(x[i] * factors[i]);
-    else
-        for (int64_t i = 0; i < DF_FAST_HEAD; i++)
-            out[i] = (uint8_t)df_cast_f32_i8(df_round_f32(x[i] * factors[i]));
 }
 
 #endif

@@ -8,11 +8,10 @@
 #include <xmmintrin.h>
 #endif
 
-#define DF_TABLE df_kernels_portable
-#define DF_TABLE_NAME "portable"
 #define COMPILER_FLAGS ""
 #define GEMM_ROWS 4
 #define GEMM_VECTORS 3
+#define BF16_ROWS 2
 #define ATTENTION_ROWS 4
 #define FAST_VECTORS 2
 #define INT8_PER_WORD 2
@@ -37,6 +36,11 @@ DF_INLINE df_vi dot_add(df_vi sums, df_vi rows, df_vi weights)
 {
     const df_vi low = ((df_vi)((df_vu)rows << 16) >> 16) * ((df_vi)((df_vu)weights << 16) >> 16);
     return (df_vi)((df_vu)sums + (df_vu)low + (df_vu)((rows >> 16) * (weights >> 16)));
+}
+
+DF_INLINE df_vf load_quads(const char *const *rows, int64_t at)
+{
+    return load(rows[0] + at);
 }
 
 DF_INLINE df_vi widen_u8(const uint8_t *p)
@@ -84,3 +88,5 @@ DF_INLINE void store_past_caches(void *p, df_vf v)
 }
 
 #include "backend/cpu/kernels/table.h"
+
+const df_cpu_kernels df_kernels_portable = TABLE("portable", &products);

@@ -159,6 +159,18 @@ static void qk_norm_rope(float *out, const float *x, const float *weight, const 
                               get(x + rest + i, len) * factor * get(weight + rest + i, len), len));
 }
 
+static void scale_sums(float *out, const void *sums, const int32_t *offsets, float row_scale,
+                       const float *scales, const float *biases, int64_t n)
+{
+    EACH_VECTOR(n, {
+        df_vf sum = get((const float *)sums + i, len);
+        if (offsets)
+            sum =
+                __builtin_convertvector((df_vi)((df_vu)sum + (df_vu)get(offsets + i, len)), df_vf);
+        put(out + i, sum * (row_scale * get(scales + i, len)) + get(biases + i, len), len);
+    });
+}
+
 static void swiglu(float *restrict out, const float *gate, const float *up, int64_t n)
 {
     for (int64_t i = 0; i < n; i++)

@@ -1,6 +1,6 @@
 /* What the kernels of every instruction set are written on. The file of an instruction set defines
- * DF_LANES, includes this, defines the primitives declared here and its tile sizes, and ends by
- * including table.h. */
+ * DF_LANES, includes this, defines the primitives declared here and its tile sizes, and then
+ * includes table.h. */
 #ifndef DF_BACKEND_CPU_KERNELS_SIMD_H
 #define DF_BACKEND_CPU_KERNELS_SIMD_H
 
@@ -14,6 +14,26 @@
 #define UNROLL
 #else
 #define UNROLL _Pragma("GCC unroll 16")
+#endif
+#define EACH_OF(index, count) UNROLL for (int64_t index = 0; (index) < (count); (index)++)
+
+/* The name of a table. Tests link an emulated copy beside the real one. */
+#ifdef DF_EMULATE_X86
+#define NAMED(name) emulated_##name
+#else
+#define NAMED(name) df_##name
+#endif
+
+/* The indices of a shuffle that does the same within each four lanes. */
+#define IN_QUAD(at, a, b, c, d) (a) + (at), (b) + (at), (c) + (at), (d) + (at)
+#if DF_LANES == 4
+#define IN_QUADS(...) IN_QUAD(0, __VA_ARGS__)
+#elif DF_LANES == 8
+#define IN_QUADS(...) IN_QUAD(0, __VA_ARGS__), IN_QUAD(4, __VA_ARGS__)
+#else
+#define IN_QUADS(...)                                                                              \
+    IN_QUAD(0, __VA_ARGS__), IN_QUAD(4, __VA_ARGS__), IN_QUAD(8, __VA_ARGS__),                     \
+        IN_QUAD(12, __VA_ARGS__)
 #endif
 
 typedef float df_vf __attribute__((vector_size(4 * DF_LANES)));
@@ -29,6 +49,8 @@ DF_INLINE df_vf multiply_add(df_vf a, df_vf b, df_vf c);
 DF_INLINE df_vf larger(df_vf a, df_vf b);
 /* Adds to each lane the dot product of its INT8_PER_WORD packed integers. */
 DF_INLINE df_vi dot_add(df_vi sums, df_vi rows, df_vi weights);
+/* Lanes 4j to 4j + 3 are the quad at byte `at` of rows[4j]. */
+DF_INLINE df_vf load_quads(const char *const *rows, int64_t at);
 /* These read DF_LANES elements. Nibbles come high one first, with anything above bit 3. */
 DF_INLINE df_vi widen_u8(const uint8_t *p);
 DF_INLINE df_vi widen_u16(const uint8_t *p);
@@ -131,10 +153,26 @@ DF_INLINE void store_quad(void *p, df_quad q)
     memcpy(p, &q, sizeof q);
 }
 
+/* Words travel as floats, of which only the bits matter until they are multiplied. */
+DF_INLINE df_vf broadcast_word(const float *p)
+{
+    int32_t word;
+    memcpy(&word, p, sizeof word);
+    return (df_vf)((df_vi){0} + word);
+}
+
 /* Into the second-level cache. */
 DF_INLINE void fetch(const void *p)
 {
     __builtin_prefetch(p, 0, 2);
+}
+
+/* What a GEMM tile fetches for each 16 words of its depth. */
+DF_INLINE void fetch_ahead(const df_gemm_ahead *ahead, int64_t line)
+{
+    fetch(ahead->rows[0] + line * ahead->row_step);
+    fetch(ahead->rows[1] + line * ahead->row_step);
+    fetch(ahead->weights + line * ahead->weight_step);
 }
 
 #endif
