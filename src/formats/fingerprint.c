@@ -87,7 +87,7 @@ static df_status hash_file(const df_tensor_file *file, df_reading reading, df_po
         const df_progress progress = {stage.text, .fraction = (double)first / (double)m->size};
         DF_TRY(df_report_progress(m->size > SMALL_BYTES ? reading.observer : NULL, progress, err));
         ask_for_round(m, first + ROUND_BYTES);
-        df_pool_run(pool, count, hash_piece, &round);
+        df_pool_run_interleaved(pool, count, hash_piece, &round);
         for (int64_t i = 0; i < count; i++)
             *out = df_digest_add(*out, &pieces[i], sizeof *pieces);
         if (!reading.allows_zeros)

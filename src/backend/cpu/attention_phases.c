@@ -129,7 +129,7 @@ static void quantise_values(const job *j, int64_t head, float rows[B][C], uint8_
     }
 }
 
-/* Neighbouring items share their rows, which are usually stored with the heads side by side. */
+/* A thread's next item is the next head of the same rows, which usually lies beside this one. */
 static void prepare_block(const void *context, int64_t item, int thread)
 {
     (void)thread;

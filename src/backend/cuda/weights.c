@@ -258,7 +258,7 @@ static void send(df_cuda *cuda, const df_weight *w, const arrangement *a, sectio
         f.out = df_ring_take(cuda, ring, f.count * f.unit);
         if (!f.out)
             return;
-        df_pool_run(cuda->pool, df_div_up(f.count, f.per_item), fill_item, &f);
+        df_pool_run_interleaved(cuda->pool, df_div_up(f.count, f.per_item), fill_item, &f);
         (void)DF_CU(cuda, MemcpyHtoDAsync, copy + a->of[s].offset + f.first * f.unit, f.out,
                     (size_t)(f.count * f.unit), ring->stream);
     }
