@@ -75,13 +75,15 @@ static df_status run_once(df_profile *p, const df_hooks *hooks, double *seconds)
     return DF_OK;
 }
 
-static df_status run_rounds(df_profile *p, double *totals)
+static df_status run_rounds(df_profile *p, double *totals, df_ceilings *ceilings)
 {
     df_job *job = p->workload->job;
     const df_options *o = &job->options;
     p->progress = (df_progress){"timing"};
     for (int i = 0; i < o->warmup; i++)
         DF_TRY(run_once(p, NULL, NULL));
+    /* Not sooner: the workspace's pages must be first touched by the threads that use them. */
+    df_raise_ceilings(&job->stage->engine, ceilings);
     if (o->chrome_trace)
         DF_TRY(df_timeline_open(o->chrome_trace, &p->timeline, job->err));
     for (int i = 0; i < o->iterations; i++) {
@@ -122,8 +124,7 @@ df_status df_profile_measure(df_profile *p, const char *total, int first, int en
         return df_out_of_memory(job->err);
     df_ceilings ceilings = {0};
     p->stages.timeline = &p->timeline;
-    df_raise_ceilings(&job->stage->engine, &ceilings);
-    DF_TRY(run_rounds(p, totals));
+    DF_TRY(run_rounds(p, totals, &ceilings));
     df_raise_ceilings(&job->stage->engine, &ceilings);
 
     df_sparsity sparsity = {0};

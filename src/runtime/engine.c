@@ -172,8 +172,13 @@ static df_status plan_all(df_engine *engine, int64_t limit, df_error *err)
     memcpy(chunking.fixed, engine->options.fixed_chunks, sizeof chunking.fixed);
     engine->chunk_limit = limit;
     engine->workspace_bytes = 0;
+    int64_t thread_scratch = 0;
     for (struct df_engine_program *p = engine->programs; p; p = p->next) {
         DF_TRY(df_program_lay_out(&p->program, &chunking, err));
+        thread_scratch = df_max(thread_scratch, p->program.thread_scratch_bytes);
+    }
+    for (struct df_engine_program *p = engine->programs; p; p = p->next) {
+        df_program_widen_thread_scratch(&p->program, thread_scratch);
         engine->workspace_bytes = df_max(engine->workspace_bytes, p->program.workspace_bytes);
     }
     return DF_OK;

@@ -19,7 +19,8 @@ static df_tensor tensor_of(const run *r, df_value value, bool sliced)
     const df_program *p = r->program;
     const df_node *node = &p->graph.nodes[value], *storage = &p->graph.nodes[node->storage];
     const df_slot *slot = &p->slots[node->storage];
-    char *memory = slot->in_weights ? r->bindings.weight_copy : r->workspace;
+    char *memory =
+        slot->in_weights ? r->bindings.weight_copy : r->workspace + p->thread_scratch_bytes;
     df_tensor tensor = {memory + slot->result, node->layout};
     if (r->kind != DF_RUN)
         tensor.data = r->workspace;
@@ -109,11 +110,15 @@ static df_status run_node(const run *r, df_value value, const df_stretch *stretc
         .in = in,
         .out = tensor_of(r, value, chunked),
         .first_row = r->begin,
-        .scratch = r->workspace + p->slots[value].scratch,
+        .scratch = r->workspace + p->thread_scratch_bytes + p->slots[value].scratch,
         .scratch_bytes = p->slots[value].scratch_bytes,
         .kind = r->kind,
         .plugin = p->slots[value].plugin,
     };
+    if (p->slots[value].uses_thread_scratch) {
+        launch.scratch = r->workspace;
+        launch.scratch_bytes = p->thread_scratch_bytes;
+    }
     for (int i = 0; i < node->input_count; i++)
         in[i] = tensor_of(r, node->inputs[i], p->schedule.nodes[value].sliced >> i & 1);
     for (int i = 1; node->op == DF_OP_FUSED && i < node->attrs.region->output_count; i++)

@@ -1,4 +1,5 @@
 /* The memory planner: gives every buffer a lifetime in steps, then an offset in the workspace. */
+#include <assert.h>
 #include <stdlib.h>
 
 #include "graph/ops.h"
@@ -7,6 +8,10 @@
 /* Fitting a buffer among those placed takes time in proportion to their number, so only this many
  * of the largest are fitted. */
 #define MAX_FITTED 512
+/* A large workspace is in huge pages, so a thread's scratch is its own only in whole ones. Less
+ * scratch than this, of all threads together, is a small machine's, and not worth the padding. */
+#define LEAST_PADDED_BYTES (32 * DF_MIB)
+#define HUGE_PAGE (2 * DF_MIB)
 
 typedef struct buffer {
     int64_t bytes, offset;
@@ -38,6 +43,12 @@ static void touch(const df_schedule *schedule, df_value storage, df_value user, 
     b->last = (int)df_max(b->last, local ? at->step : stretch->first + stretch->count - 1);
 }
 
+static int64_t padded_thread_scratch(const df_device *device, int64_t bytes)
+{
+    const int64_t unit = bytes >= LEAST_PADDED_BYTES ? HUGE_PAGE : DF_BUFFER_ALIGNMENT;
+    return df_round_up(bytes, device->threads * unit);
+}
+
 /* Fills buffers 2v (the result of value v) and 2v + 1 (its scratch). */
 static void describe_buffers(df_program *p, df_value v, buffer *buffers)
 {
@@ -58,15 +69,20 @@ static void describe_buffers(df_program *p, df_value v, buffer *buffers)
         *result = (buffer){.bytes = df_layout_bytes(at->local ? &chunk : &node->layout),
                            .result = &p->slots[v].result};
     touch(&p->schedule, v, v, result);
-    *scratch = (buffer){
-        .bytes = p->slots[v].plugin ? p->slots[v].scratch_bytes
-                                    : p->device->backend->scratch_bytes(p->device, &p->graph, node,
-                                                                        chunk.shape.dims[0]),
-        .first = at->step,
-        .last = at->step,
-        .result = &p->slots[v].scratch,
-    };
-    p->slots[v].scratch_bytes = scratch->bytes;
+
+    const df_backend *backend = p->device->backend;
+    df_slot *slot = &p->slots[v];
+    if (!slot->plugin)
+        slot->scratch_bytes =
+            backend->scratch_bytes(p->device, &p->graph, node, chunk.shape.dims[0]);
+    slot->uses_thread_scratch =
+        !slot->plugin && !backend->own_memory && df_ops[node->op].kind == DF_KIND_HEAVY;
+    if (slot->uses_thread_scratch)
+        p->thread_scratch_bytes =
+            df_max(p->thread_scratch_bytes, padded_thread_scratch(p->device, slot->scratch_bytes));
+    else
+        *scratch = (buffer){slot->scratch_bytes, .first = at->step, .last = at->step,
+                            .result = &slot->scratch};
 }
 
 static int largest_first(const void *a, const void *b)
@@ -143,6 +159,7 @@ df_status df_program_lay_out(df_program *program, const df_chunking *chunking, d
     for (int i = 0; i < program->schedule.stretch_count; i++)
         program->chunk_rows[i] =
             choose_chunk(program->device, chunking, &program->schedule.stretches[i]);
+    program->thread_scratch_bytes = 0;
     for (df_value v = 0; v < program->graph.count; v++)
         describe_buffers(program, v, buffers);
 
@@ -160,6 +177,14 @@ df_status df_program_lay_out(df_program *program, const df_chunking *chunking, d
                                  ? recycle(buffers + MAX_FITTED, used - MAX_FITTED,
                                            program->graph.count, &program->workspace_bytes, err)
                                  : DF_OK;
+    program->workspace_bytes += program->thread_scratch_bytes;
     free(buffers);
     return status;
+}
+
+void df_program_widen_thread_scratch(df_program *program, int64_t bytes)
+{
+    assert(bytes >= program->thread_scratch_bytes);
+    program->workspace_bytes += bytes - program->thread_scratch_bytes;
+    program->thread_scratch_bytes = bytes;
 }

@@ -35,9 +35,11 @@ typedef struct df_chunking {
     int64_t fixed[DF_CHUNK_GROUPS];
 } df_chunking;
 
-/* Where a node's result and its kernel's scratch memory lie in the workspace. */
+/* Where a node's result and its kernel's scratch memory lie in the workspace, counting from the end
+ * of the threads' scratch. */
 typedef struct df_slot {
     int64_t result, scratch, scratch_bytes;
+    bool uses_thread_scratch; /* in place of any of its own */
     int output; /* the first of the caller's outputs that lies in this memory, or -1 */
     /* A parameter that the device's copy of the weights holds as it is needed is not launched. Its
      * `result` then counts from the start of that copy. */
@@ -67,6 +69,9 @@ typedef struct df_program {
     df_slot *slots;      /* by value */
     int64_t *chunk_rows; /* by stretch */
     int64_t workspace_bytes;
+    /* The workspace starts with an equal part for each of a CPU's threads, which nothing else ever
+     * uses. So its pages are first touched by that thread, and lie in the memory of its socket. */
+    int64_t thread_scratch_bytes;
 } df_program;
 
 /* `limits` with the options' own in place of theirs. */
@@ -81,6 +86,9 @@ void df_program_free(df_program *program);
 
 /* Lays out the workspace from shapes alone. May be called again with another chunking. */
 df_status df_program_lay_out(df_program *program, const df_chunking *chunking, df_error *err);
+/* Raises the threads' scratch of a program that is laid out to that of another, so that each thread
+ * keeps its part when the two share a workspace. */
+void df_program_widen_thread_scratch(df_program *program, int64_t bytes);
 
 /* How many of its nodes are kernels, as df_node_is_kernel counts them. */
 int df_program_kernel_count(const df_program *program);

@@ -31,8 +31,8 @@ static void launch(df_device *device, df_graph *g, df_value value, df_launch l)
     assert_ok(df_graph_verify(g, &test_error));
     l.node = &g->nodes[value];
     l.weight = g->weights;
-    const int64_t bytes = device->backend->scratch_bytes(device, g, l.node, 4);
-    assert_ok(device->backend->allocate(device, bytes, &l.scratch, &test_error));
+    l.scratch_bytes = device->backend->scratch_bytes(device, g, l.node, 4);
+    assert_ok(device->backend->allocate(device, l.scratch_bytes, &l.scratch, &test_error));
     assert_ok(device->backend->launch(device, &l, &test_error));
     device->backend->release(device, l.scratch);
     df_graph_free(g);

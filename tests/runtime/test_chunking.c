@@ -131,6 +131,64 @@ static void a_budget_shrinks_chunks_until_none_fit(void **state)
     assert_true(planned <= 4 * DF_MIB && tight < roomy / 8);
 }
 
+typedef struct scratch_seen {
+    char *start;
+    int64_t bytes;
+    int launches;
+} scratch_seen;
+
+static df_status check_scratch(void *user, const df_launch *launch, df_error *err)
+{
+    (void)err;
+    scratch_seen *seen = user;
+    const char *out = launch->out.data;
+    assert_false(out >= seen->start && out < seen->start + seen->bytes);
+    if (launch->scratch_bytes == 0)
+        return DF_OK;
+    assert_ptr_equal(launch->scratch, seen->start);
+    assert_int_equal(launch->scratch_bytes, seen->bytes);
+    seen->launches++;
+    return DF_OK;
+}
+
+/* The programs want different amounts of scratch, and the last wants none. Nothing is computed. */
+static void a_thread_has_the_same_pages_in_every_launch(void **state)
+{
+    (void)state;
+    enum { THREADS = 48, WIDE = 1024 };
+    static float w[WIDE * WIDE], x, y;
+    const df_weight weight = f32_weight(w, WIDE, WIDE);
+    df_graph g = df_graph_new(&weight, 1), h = df_graph_new(NULL, 0);
+    df_graph plain = chain(100, 3, DF_CHUNK_NEVER), *graphs[] = {&g, &h, &plain};
+    const df_value rows = df_input(&g, DF_F32, DF_SHAPE(2000, WIDE));
+    df_graph_output(&g, df_linear(&g, df_linear(&g, rows, 0), 0));
+    const df_value q = df_unary(&h, DF_OP_ABS, df_input(&h, DF_F32, DF_SHAPE(9, 2, 8)));
+    df_graph_output(&h, df_attention(&h, q, q, q));
+
+    df_device *device = NULL;
+    df_engine engine;
+    df_program *programs[DF_COUNT(graphs)];
+    assert_ok(df_device_open("cpu", THREADS, &device, &test_error));
+    df_engine_open((df_engine_options){.budget = 16 * DF_GIB}, device, &engine);
+    for (size_t i = 0; i < DF_COUNT(graphs); i++)
+        assert_ok(df_engine_add(&engine, graphs[i], &programs[i], &test_error));
+    assert_ok(df_engine_fit(&engine, &test_error));
+    assert_ok(df_engine_allocate(&engine, &test_error));
+
+    scratch_seen seen = {engine.workspace, programs[0]->thread_scratch_bytes};
+    const df_hooks hooks = {&seen, .launch = check_scratch};
+    for (size_t i = 0; i < DF_COUNT(graphs); i++)
+        assert_ok(df_engine_run(&engine, programs[i],
+                                (df_bindings){BUFFERS(&x), BUFFERS(&y), &weight}, &hooks,
+                                &test_error));
+    assert_int_equal(seen.launches, 3);
+    assert_in_range(seen.bytes, 1, engine.workspace_bytes);
+    assert_int_equal((uintptr_t)seen.start % (2 * DF_MIB), 0);
+    assert_int_equal(seen.bytes % (2 * DF_MIB * THREADS), 0);
+    df_engine_close(&engine);
+    df_device_close(device);
+}
+
 static void overwriting_a_live_input_is_refused(void **state)
 {
     (void)state;
@@ -151,6 +209,7 @@ int main(void)
         cmocka_unit_test(any_chunking_gives_the_same_bits),
         cmocka_unit_test(dead_values_give_up_their_memory),
         cmocka_unit_test(a_budget_shrinks_chunks_until_none_fit),
+        cmocka_unit_test(a_thread_has_the_same_pages_in_every_launch),
         cmocka_unit_test(overwriting_a_live_input_is_refused),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
