@@ -1,5 +1,5 @@
 /* The phases before the main loop of quantised and sparse attention; see graph/attention.h. A work
- * item is one block of one head, or one head. */
+ * item is one block of one head, or one head where a phase reads only the blocks' summaries. */
 #include <math.h>
 #include <string.h>
 

@@ -54,28 +54,40 @@ static void add_key(softmax *s, const float *q, const float *k, const float *v)
         s->sums[c] = s->sums[c] * shrink + weight * v[c];
 }
 
-static void attend_head(const void *context, int64_t head, int thread)
+typedef struct job {
+    const df_exact_rows *exact;
+    int groups; /* of each head's queries */
+} job;
+
+static void attend_group(const void *context, int64_t item, int thread)
 {
     (void)thread;
-    const df_exact_rows *e = context;
-    const int64_t *dims = e->k.rows.layout.shape.dims;
+    const job *j = context;
+    const df_exact_rows *e = j->exact;
+    const int64_t *dims = e->k.rows.layout.shape.dims, head = item / j->groups;
+    const int first = (int)(item % j->groups);
     float q[DF_SAMPLE_ROWS][C], k[C];
     softmax states[DF_SAMPLE_ROWS];
-    for (int i = 0; i < e->sample->count; i++) {
+    for (int i = first; i < e->sample->count; i += j->groups) {
         read_row(&e->q, e->sample->rows[i], head, q[i]);
         states[i] = (softmax){-INFINITY};
     }
     for (int64_t key = 0; key < dims[0]; key++) {
         read_row(&e->k, key, head, k);
-        for (int i = 0; i < e->sample->count; i++)
+        for (int i = first; i < e->sample->count; i += j->groups)
             add_key(&states[i], q[i], k, row_of(&e->v.rows, key, head));
     }
-    for (int i = 0; i < e->sample->count; i++)
+    for (int i = first; i < e->sample->count; i += j->groups)
         for (int c = 0; c < C; c++)
             e->out[(i * dims[1] + head) * C + c] = (float)(states[i].sums[c] / states[i].total);
 }
 
 void df_cpu_exact_rows(const df_cpu *cpu, const df_exact_rows *exact)
 {
-    df_pool_run(cpu->pool, exact->k.rows.layout.shape.dims[1], attend_head, exact);
+    /* Each group reads all the keys again, so there are more only for threads that would be idle.
+     */
+    const int64_t heads = exact->k.rows.layout.shape.dims[1];
+    const job j = {exact,
+                   (int)df_max(df_min(cpu->device.threads / heads, exact->sample->count), 1)};
+    df_pool_run(cpu->pool, heads * j.groups, attend_group, &j);
 }

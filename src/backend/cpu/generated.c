@@ -2,7 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "backend/cpu/drivers.h"
+#include "backend/cpu/threads.h"
 #include "base/host.h"
 #include "codegen/c_compiler.h"
 #include "codegen/source.h"
@@ -135,7 +135,7 @@ void df_cpu_generated(const df_cpu *cpu, const df_launch *launch)
         j.args.stream = cpu->kernels->stream;
     j.count = df_shape_count(&j.walk.shape);
     j.plane = length * (rank > 1 ? j.walk.shape.dims[rank - 2] : 1);
-    j.piece =
-        region->reduces || length < DF_CPU_PIECE ? df_round_up(DF_CPU_PIECE, length) : DF_CPU_PIECE;
+    const int64_t unit = region->reduces ? length : df_min(length, DF_CPU_LEAST_PIECE);
+    j.piece = unit * df_cpu_piece(&cpu->device, j.count / unit, unit);
     df_pool_run(cpu->pool, df_div_up(j.count, j.piece), run_piece, &j);
 }

@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "backend/cpu/drivers.h"
+#include "backend/cpu/threads.h"
 
 #define RUN 512
 #define SHORT_AXIS 8
@@ -135,6 +135,6 @@ void df_cpu_interpret(const df_cpu *cpu, df_op op, const df_tensor *out, const d
     j.length = dims[last];
     j.runs_per_row = df_div_up(j.length, RUN);
     j.runs = elements / j.length * j.runs_per_row;
-    j.piece = DF_CPU_PIECE / df_min(j.length, RUN);
+    j.piece = df_cpu_piece(&cpu->device, j.runs, df_min(j.length, RUN));
     df_pool_run(cpu->pool, df_div_up(j.runs, j.piece), run_piece, &j);
 }

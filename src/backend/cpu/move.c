@@ -28,6 +28,13 @@ static void place(const df_cpu *cpu, const df_launch *launch, const df_tensor *p
     df_cpu_interpret(cpu, DF_OP_COPY, &to, part, 1);
 }
 
+static void clear(const df_cpu *cpu, const df_tensor *out)
+{
+    uint64_t zero = 0;
+    const df_tensor zeros = {&zero, {.dtype = out->layout.dtype, .shape = out->layout.shape}};
+    df_cpu_interpret(cpu, DF_OP_COPY, out, &zeros, 1);
+}
+
 #define OUTSIDE ", at position %" PRId64 ", is out of range for %" PRId64 " rows"
 
 static df_status check_index(const df_launch *launch, df_error *err)
@@ -66,7 +73,7 @@ df_status df_cpu_move(const df_cpu *cpu, const df_launch *launch, df_error *err)
     case DF_OP_CHECK_INDEX:
         return check_index(launch, err);
     case DF_OP_PAD:
-        memset(launch->out.data, 0, (size_t)df_layout_bytes(&launch->out.layout));
+        clear(cpu, &launch->out);
         place(cpu, launch, &launch->in[0], attrs->start, attrs->step);
         break;
     case DF_OP_CONCAT:

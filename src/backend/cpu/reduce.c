@@ -2,11 +2,13 @@
  */
 #include <string.h>
 
-#include "backend/cpu/drivers.h"
+#include "backend/cpu/threads.h"
 #include "codegen/printer.h"
 #include "graph/ops.h"
 
 #define RUN 512
+/* The columns of an item are a multiple of this, so that items share no cache lines. */
+#define LEAST_RUN 64
 /* Down an outer axis, this many rows are combined before they join the total. */
 #define ROW_GROUP 128
 
@@ -17,7 +19,7 @@ typedef struct job {
     uint64_t identity;
     int64_t size, length, stride; /* of an element; of the reduced axis */
     df_walk walk;                 /* over the result: that, and the operand's first position */
-    int64_t count, piece;
+    int64_t count, piece;         /* an item has `piece` results of rows, or as many columns */
 } job;
 
 static void combine_into(const job *j, void *total, const void *more, int64_t n)
@@ -55,12 +57,21 @@ static void reduce_rows(const void *context, int64_t item, int thread)
     }
 }
 
+/* For `count` matrices that are summed down their `rows`. Narrow runs read memory badly, so they
+ * are only as narrow as gives each thread one. */
+static int64_t columns_of_item(const df_cpu *cpu, int64_t count, int64_t rows, int64_t width)
+{
+    const int64_t even = count * width / cpu->device.threads;
+    const int64_t wanted = df_max(even, DF_CPU_LEAST_PIECE / df_max(rows, 1));
+    return df_max(df_min(wanted, RUN) / LEAST_RUN, 1) * LEAST_RUN;
+}
+
 static void reduce_columns(const void *context, int64_t item, int thread)
 {
     (void)thread;
     const job *j = context;
-    const int64_t width = df_shape_last(&j->walk.shape), runs = df_div_up(width, RUN);
-    const int64_t first = item % runs * RUN, n = df_min(RUN, width - first);
+    const int64_t width = df_shape_last(&j->walk.shape), runs = df_div_up(width, j->piece);
+    const int64_t first = item % runs * j->piece, n = df_min(j->piece, width - first);
     const int64_t across = df_walk_inner_stride(&j->walk, 1);
     uint64_t group[RUN], room[RUN];
     int64_t offsets[2];
@@ -101,11 +112,13 @@ void df_cpu_reduce(const df_cpu *cpu, const df_launch *launch)
     for (int i = axis + 1; i < in.shape.rank; i++)
         after *= in.shape.dims[i];
     const int64_t width = df_shape_last(&j.walk.shape);
-    j.piece = df_div_up(DF_CPU_PIECE, df_max(j.length, DF_PARTIALS));
-    if (after == 1)
+    if (after == 1) {
+        j.piece = df_cpu_piece(&cpu->device, j.count, df_max(j.length, DF_PARTIALS));
         df_pool_run(cpu->pool, df_div_up(j.count, j.piece), reduce_rows, &j);
-    else
-        df_pool_run(cpu->pool, j.count / width * df_div_up(width, RUN), reduce_columns, &j);
+    } else {
+        j.piece = columns_of_item(cpu, j.count / width, j.length, width);
+        df_pool_run(cpu->pool, j.count / width * df_div_up(width, j.piece), reduce_columns, &j);
+    }
 }
 
 static void scatter_columns(const void *context, int64_t item, int thread)
@@ -115,7 +128,8 @@ static void scatter_columns(const void *context, int64_t item, int thread)
     const df_rows out = df_rows_of(&j->launch->out, false),
                   in = df_rows_of(&j->launch->in[0], false);
     const df_rows index = df_rows_of(&j->launch->in[1], true);
-    const int64_t first = item * RUN * j->size, n = df_min(RUN, j->length - item * RUN);
+    const int64_t first = item * j->piece * j->size,
+                  n = df_min(j->piece, j->length - item * j->piece);
     for (int64_t row = 0; row < j->launch->out.layout.shape.dims[0]; row++)
         memset((char *)df_row_at(&out, row) + first, 0, (size_t)(n * j->size));
     for (int64_t row = 0; row < j->count; row++)
@@ -126,8 +140,9 @@ static void scatter_columns(const void *context, int64_t item, int thread)
 void df_cpu_scatter_add(const df_cpu *cpu, const df_launch *launch)
 {
     const df_layout *out = &launch->out.layout;
-    const job j = {launch, df_cpu_op_loop(cpu->kernels, DF_OP_ADD, out->dtype),
-                   .size = df_dtype_size(out->dtype), .length = out->shape.dims[1],
-                   .count = df_shape_count(&launch->in[1].layout.shape)};
-    df_pool_run(cpu->pool, df_div_up(j.length, RUN), scatter_columns, &j);
+    job j = {launch, df_cpu_op_loop(cpu->kernels, DF_OP_ADD, out->dtype),
+             .size = df_dtype_size(out->dtype), .length = out->shape.dims[1],
+             .count = df_shape_count(&launch->in[1].layout.shape)};
+    j.piece = columns_of_item(cpu, 1, j.count, j.length);
+    df_pool_run(cpu->pool, df_div_up(j.length, j.piece), scatter_columns, &j);
 }

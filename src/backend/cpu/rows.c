@@ -2,7 +2,7 @@
 #include <assert.h>
 #include <string.h>
 
-#include "backend/cpu/drivers.h"
+#include "backend/cpu/threads.h"
 
 #define MAX_ROW_INPUTS 5
 
@@ -118,10 +118,11 @@ void df_cpu_rows(const df_cpu *cpu, const df_launch *launch)
 {
     const df_shape *shape = &launch->out.layout.shape;
     const int64_t width = df_shape_last(&launch->in[0].layout.shape);
+    const int64_t rows = df_shape_count(shape) / df_shape_last(shape);
     job j = {cpu->kernels,
              launch,
-             df_shape_count(shape) / df_shape_last(shape),
-             df_div_up(DF_CPU_PIECE, width),
+             rows,
+             df_cpu_piece(&cpu->device, rows, width),
              width,
              df_cpu_is_large(&launch->out),
              df_rows_of(&launch->out, false)};
