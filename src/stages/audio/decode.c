@@ -121,8 +121,8 @@ static df_status decode(decoder *d, int64_t length, const float *latents, float 
     DF_TRY(plan(d, length));
     if (context->plan_only)
         return DF_OK;
-    df_audio_stack_derive(&d->coarse);
-    df_audio_stack_derive(&d->fine);
+    DF_TRY(df_audio_stack_derive(&d->stage, &d->coarse));
+    DF_TRY(df_audio_stack_derive(&d->stage, &d->fine));
     for (int64_t channel = 0; channel < DF_STEREO; channel++)
         DF_TRY(decode_channel(d, latents + channel * values, waveform + channel * samples));
     return finish(context, d->vae, waveform, samples);

@@ -82,8 +82,8 @@ static df_status encode(encoder *e, df_sound sound, float *latents)
     DF_TRY(plan(e, length));
     if (context->plan_only)
         return DF_OK;
-    df_audio_stack_derive(&e->trunk);
-    df_audio_stack_derive(&e->head);
+    DF_TRY(df_audio_stack_derive(&e->stage, &e->trunk));
+    DF_TRY(df_audio_stack_derive(&e->stage, &e->head));
     for (int64_t channel = 0; channel < DF_STEREO; channel++)
         DF_TRY(encode_channel(e, sound.values + channel * sound.samples, sound.samples,
                               latents + channel * length * DF_AUDIO_CHANNELS));

@@ -13,6 +13,7 @@ typedef struct df_audio_stack {
     df_stack stack;
     df_weight *weights;
     float *derived;
+    int64_t *starts; /* in `derived`, by layer */
 } df_audio_stack;
 
 /* Opens a stage that computes as the audio VAE must. */
@@ -20,7 +21,7 @@ void df_audio_stage_open(const df_stage_context *context, const char *name, df_s
 /* Compiles the part that the first three fields of `part` name, to be run `runs` times. */
 df_status df_audio_stack_add(df_stage *stage, df_audio_stack *part, int64_t runs);
 /* Works out its weights, once the stage has started. */
-void df_audio_stack_derive(const df_audio_stack *part);
+df_status df_audio_stack_derive(const df_stage *stage, const df_audio_stack *part);
 
 /* The index of the first NaN or infinity, or -1. */
 static inline int64_t df_audio_non_finite(const float *values, int64_t count)
