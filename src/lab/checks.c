@@ -6,6 +6,8 @@
 /* Of one block or operator in F32. With random weights, attention is about 2% of a block's output.
  */
 #define CPU_TOLERANCE 2e-3
+/* With BF16 products, whose rounding moves attention by 0.35%. */
+#define CPU_BF16_TOLERANCE 6e-3
 
 static bool is_false(const json_t *object, const char *key)
 {
@@ -60,8 +62,9 @@ double df_default_limit(const json_t *a, const json_t *b, bool whole_step)
     if (!device || !agree(x, y, "device") || !agree(options[0], options[1], "precision") ||
         !agree(options[0], options[1], "attention"))
         return INFINITY;
-    const bool in_f32 = strcmp(device, "cpu") == 0 && !takes_bf16(x) && !takes_bf16(y);
-    return in_f32 && !whole_step ? CPU_TOLERANCE : DF_ROUNDING_TOLERANCE;
+    if (strcmp(device, "cpu") != 0 || whole_step)
+        return DF_ROUNDING_TOLERANCE;
+    return takes_bf16(x) || takes_bf16(y) ? CPU_BF16_TOLERANCE : CPU_TOLERANCE;
 }
 
 static void judge_comparison(const json_t *object, df_error *why)

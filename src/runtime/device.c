@@ -85,6 +85,11 @@ df_status df_device_open(const char *name, int threads, df_device **out, df_erro
     return df_device_open_with(&(df_device_options){name, threads}, out, err);
 }
 
+df_status df_device_open_portable(df_device **out, df_error *err)
+{
+    return df_cpu_open(&df_kernels_portable, 1, out, err);
+}
+
 void df_device_close(df_device *device)
 {
     if (device)

@@ -18,6 +18,8 @@ typedef struct df_device_options {
  */
 df_status df_device_open_with(const df_device_options *options, df_device **out, df_error *err);
 df_status df_device_open(const char *name, int threads, df_device **out, df_error *err);
+/* One thread of the CPU on its plainest kernels, against which others can be held. */
+df_status df_device_open_portable(df_device **out, df_error *err);
 void df_device_close(df_device *device);
 
 /* "cpu, avx2, 8 threads" */

@@ -1,5 +1,4 @@
 /* What this machine offers, and whether it works. */
-#include "backend/cpu/cpu.h"
 #include "base/cache.h"
 #include "base/host.h"
 #include "ditfuse/tasks.h"
@@ -58,7 +57,7 @@ static df_status test_products(check *c, df_device *cpu, json_t *tests)
     };
     df_device *portable = NULL;
     df_verdict verdict = {DF_PASSED};
-    df_status status = df_cpu_open(&df_kernels_portable, 1, &portable, c->job->err);
+    df_status status = df_device_open_portable(&portable, c->job->err);
     for (size_t i = 0; status == DF_OK && i < DF_COUNT(trials); i++) {
         double error = 0;
         status = df_run_trials(cpu, &trials[i], portable, &trials[i], (df_engine_options){0},

@@ -55,7 +55,7 @@ static void check_cuts_fit_their_room(check *c)
         const int64_t chunk = check_range(c, 1, 1 << check_range(c, 1, 14));
         const df_linear_room room = df_linear_room_for(&cpu, node, &weight, chunk);
         const df_linear_cut cut = df_linear_cut_for(&cpu, node, &weight, check_range(c, 1, chunk));
-        const df_gemm *g = df_gemm_of(c->kernels, df_cpu_product(node));
+        const df_cpu_gemm *g = df_gemm_of(c->kernels, df_cpu_product(node));
         require(cut.cols <= room.cols && cut.rows * cut.cols <= room.sums && cut.rows > 0 &&
                     cut.rows % g->rows == 0 && cut.cols % g->cols == 0,
                 "%s: trial %d", c->kernels->name, trial);

@@ -7,7 +7,7 @@
 #include "support/check.h"
 
 typedef struct operands {
-    const df_gemm *gemm;
+    const df_cpu_gemm *gemm;
     int64_t depth;
     float *rows, *panel; /* as the tile takes them */
     float *weights;      /* [cols, DF_GEMM_DEPTH], before they are transposed */
@@ -16,7 +16,7 @@ typedef struct operands {
 /* For `n` values a row. Their padding is zeros, and what lies beyond that is NaN. */
 static operands operands_for(check *c, df_product product, int64_t n)
 {
-    const df_gemm *g = df_gemm_of(c->kernels, product);
+    const df_cpu_gemm *g = df_gemm_of(c->kernels, product);
     const int64_t depth = df_round_up(df_div_up(n, g->per_word), g->step);
     const operands o = {g, depth, check_poisoned(c, g->rows * DF_GEMM_DEPTH, 4),
                         check_poisoned(c, depth * g->cols, 4),
@@ -32,7 +32,7 @@ static operands operands_for(check *c, df_product product, int64_t n)
 
 static void multiply(const check *c, const operands *o, void *sums, bool add)
 {
-    const df_gemm *g = o->gemm;
+    const df_cpu_gemm *g = o->gemm;
     const df_gemm_ahead ahead = {{sums, sums}, sums};
     const void *columns[DF_GEMM_MOST_COLS];
     for (int64_t col = 0; col < g->cols; col++)
@@ -59,7 +59,7 @@ static float *put_floats(check *c, df_product product, float *words, int64_t n)
 
 static void check_floats_of(check *c, df_product product)
 {
-    const df_gemm *g = df_gemm_of(c->kernels, product);
+    const df_cpu_gemm *g = df_gemm_of(c->kernels, product);
     const int64_t lengths[] = {1, 15, 16, 17, 33, 100, DF_GEMM_DEPTH * g->per_word};
     for (size_t i = 0; i < 2 * DF_COUNT(lengths); i++) {
         const int64_t n = lengths[i / 2], count = g->rows * g->cols;
@@ -97,7 +97,7 @@ static void check_bf16(check *c)
 /* Exact, also where every code is an extreme, which saturating instructions get wrong. */
 static void check_int8(check *c)
 {
-    const df_gemm *g = &c->kernels->products->int8;
+    const df_cpu_gemm *g = &c->kernels->products->int8;
     const int64_t lengths[] = {1, 2, 3, 5, 64, 333, DF_GEMM_DEPTH * g->per_word};
     for (size_t i = 0; i < 2 * DF_COUNT(lengths); i++) {
         const int64_t n = lengths[i / 2], cols = g->cols, count = g->rows * cols;
@@ -159,7 +159,7 @@ static void check_spin(check *c)
 {
     df_begin_products(c->kernels);
     for (df_product product = 0; product < DF_PRODUCT_COUNT; product++) {
-        const df_gemm *g = df_gemm_of(c->kernels, product);
+        const df_cpu_gemm *g = df_gemm_of(c->kernels, product);
         assert_true(g->spin(1) > 0 && g->spin(12) == 12 * g->spin(1));
     }
     df_end_products(c->kernels);

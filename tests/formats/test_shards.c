@@ -9,7 +9,8 @@
 #define FIRST "m/model-00001-of-00002.safetensors"
 #define SECOND "m/model-00002-of-00002.safetensors"
 #define DENOISE                                                                                    \
-    "denoise --overwrite --request fixtures/dit/tiny.request.safetensors --steps 4 "               \
+    "denoise --overwrite --precision f32 --request fixtures/dit/tiny.request.safetensors --steps " \
+    "4 "                                                                                           \
     "--diffusion-model "
 
 static int copy_model(void **state)

@@ -56,10 +56,12 @@ static void a_plugin_that_computes_nothing_fails_without_a_limit(void **state)
     assert_holds(passed, "<td>--fusion=on</td><td>--kernel-plugin=rigged.so</td>");
 
     setenv("RIGGED", "idle", 1);
-    static const char *const commands[] = {"compare qk-rope " IDLE, "compare block " IDLE};
+    static const char *const commands[] = {"compare qk-rope " IDLE "--precision f32",
+                                           "compare block " IDLE "--precision f32"};
     for (size_t i = 0; i < DF_COUNT(commands); i++)
         assert_holds(require_failure("beyond the limit of 0.002 (--max-rel-l2)", commands[i]),
                      "<td>--fusion=on</td><td>--kernel-plugin=rigged.so</td><td>failed: ");
+    require_failure("beyond the limit of 0.006", "compare block " IDLE "--precision bf16");
     run_ok("compare qk-rope " IDLE "--max-rel-l2 1");
 }
 

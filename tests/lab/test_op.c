@@ -48,10 +48,13 @@ static void attention_takes_any_float_type_and_fewer_queries(void **state)
         const int64_t head = i / SIZE % HEADS * SIZE;
         attend(q + i, k + head, v + head, (float *)want->data + i);
     }
-    run_ok("op attention --input qkv -o out --attention exact --prefix-rows 3");
+    run_ok("op attention --input qkv -o out --attention exact --prefix-rows 3 --precision f32");
     assert_true(tensor_error(tensors_get(tensors_load("out"), "out"), want) <= 2e-5);
-    run_ok("op attention --input qkv -o chunked --query-chunk 4 --threads 3");
+    run_ok("op attention --input qkv -o chunked --query-chunk 4 --threads 3 --precision f32");
     assert_true(same_bytes("out", "chunked"));
+    run_ok("op attention --input qkv -o rounded --precision bf16");
+    const double error = file_error("rounded", "out", "out");
+    assert_true(error >= 1e-4 && error <= 5e-3);
 }
 
 static void bad_attention_inputs_are_refused(void **state)

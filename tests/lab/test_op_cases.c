@@ -64,7 +64,7 @@ static void attention_matches(void **state)
     (void)state;
     int cases = 0;
     for (const char **path = find_files("cases/attention/*.safetensors"); *path; path++, cases++) {
-        run_ok("op attention --input %s -o out", *path);
+        run_ok("op attention --input %s -o out --precision f32", *path);
         const double error = tensor_error(tensors_get(tensors_load("out"), "out"),
                                           tensors_get(tensors_load(*path), "exact"));
         require(error <= 2e-5, "%s: %g from exact", *path, error);

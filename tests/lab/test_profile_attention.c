@@ -47,7 +47,7 @@ static void each_mode_has_its_phases_and_its_error(void **state)
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         const json_t *report =
-            run_report(QUICK "--rows 400 --heads 2 --attention %s", cases[i].mode);
+            run_report(QUICK "--rows 400 --heads 2 --precision f32 --attention %s", cases[i].mode);
         assert_string_equal(keys_of(report_at(report, "timings")),
                             scratch_printf("%smain_loop attention_total ", cases[i].phases));
         assert_int_equal(json_array_size(report_at(report, "timings/main_loop/samples_s")), 2);
@@ -128,7 +128,7 @@ static void a_model_gives_the_inputs_of_its_block_and_step(void **state)
 {
     (void)state;
 #define MODEL QUICK "--diffusion-model fixtures/dit/comfy.safetensors --rows 200 --steps 2 "
-    const json_t *first = run_report(MODEL);
+    const json_t *first = run_report(MODEL "--precision f32");
     assert_string_equal(report_dump(first, "shape"), "[200, 2, 128]");
     assert_int_equal(report_integer(first, "prefix_rows"), 100);
     assert_true(report_number(first, "error/rel_l2") <= 2e-5);

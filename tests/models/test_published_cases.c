@@ -181,7 +181,9 @@ static void gguf_and_lora_denoise_as_upstream_does(void **state)
 {
     (void)state;
 #define QUANTISED "cases/dit/quantised/"
-#define DENOISE "denoise --overwrite --request cases/dit/t2va.request.safetensors --steps 4 -o out "
+#define DENOISE                                                                                    \
+    "denoise --overwrite --precision f32 --request cases/dit/t2va.request.safetensors --steps 4 "  \
+    "-o out "
     run_ok(DENOISE "--diffusion-model " QUANTISED "pruned_q8_0.gguf");
     require_close_latents("out", QUANTISED "t2va.q8_0.expected.safetensors", 2e-5, "Q8_0");
     for (int native = 0; native < 2; native++) {

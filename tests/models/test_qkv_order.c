@@ -7,7 +7,9 @@
 #define PLANAR "fixtures/dit/comfy.safetensors"
 #define INTERLEAVED "fixtures/dit/official"
 #define EXPECTED "fixtures/dit/tiny.expected.safetensors"
-#define DENOISE "denoise --overwrite --request fixtures/dit/tiny.request.safetensors --steps 4 "
+#define DENOISE                                                                                    \
+    "denoise --overwrite --precision f32 --request fixtures/dit/tiny.request.safetensors --steps " \
+    "4 "
 
 static void the_first_rule_that_applies_decides(void **state)
 {

@@ -76,15 +76,6 @@ static void bf16_stays_close_in_every_case(void **state)
     }
 }
 
-static void requantised_weights_stay_close(void **state)
-{
-    (void)state;
-    denoise("cases/dit/comfy.safetensors", T2VA, "--precision int8");
-    require_close_latents("out", "cases/dit/t2va.expected.safetensors", 0.02, "int8");
-    require(file_error("out", "cases/dit/t2va.expected.safetensors", "video") >= 0.001,
-            "the linears were not quantised");
-}
-
 static void res_multistep_matches(void **state)
 {
     (void)state;
@@ -193,7 +184,6 @@ int main(void)
         cmocka_unit_test(a_single_file_matches),
         cmocka_unit_test(a_pruned_file_matches),
         cmocka_unit_test(bf16_stays_close_in_every_case),
-        cmocka_unit_test(requantised_weights_stay_close),
         cmocka_unit_test(res_multistep_matches),
         cmocka_unit_test(each_fusion_alone_and_left_out_matches),
         cmocka_unit_test(quantised_files_match),

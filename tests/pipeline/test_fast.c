@@ -1,4 +1,6 @@
 /* --fast is the same as the choices that it makes, spelled out. */
+#include <string.h>
+
 #include "support/resident.h"
 #include "support/small_models.h"
 
@@ -50,6 +52,9 @@ static void it_follows_the_instruction_set(void **state)
     const json_t *best = run_report(PLAIN "--fast --dry-run");
     const bool vectors = df_starts_with(report_text(best, "environment/instruction_set"), "avx");
     assert_string_equal(report_text(best, "fast/attention"), vectors ? "sol-int8" : "sol");
+    const bool portable_is_best =
+        strcmp(report_text(best, "environment/instruction_set"), "portable") == 0;
+    assert_string_equal(report_text(best, "fast/precision"), portable_is_best ? "auto" : "int8");
     setenv("DITFUSE_CPU", "portable", 1);
     const json_t *portable = run_report(PLAIN "--fast --dry-run");
     assert_int_equal(usual ? setenv("DITFUSE_CPU", usual, 1) : unsetenv("DITFUSE_CPU"), 0);
@@ -92,7 +97,8 @@ static void it_wins_over_the_settings_of_from(void **state)
     const json_t *report =
         run_report("generate -d models --from exact.safetensors --fast --dry-run");
     assert_holds(report_text(report, "environment/options/attention"), "sol");
-    assert_string_equal(report_text(report, "environment/options/precision"), "auto");
+    assert_string_equal(report_text(report, "environment/options/precision"),
+                        report_text(run_report(PLAIN "--fast --dry-run"), "fast/precision"));
 }
 
 static void a_side_of_a_comparison_may_have_it(void **state)

@@ -115,7 +115,8 @@ static void clips_match_upstream(void **state)
     (void)state;
     use_ranks(3);
     const outcome result = check_clip_case(
-        "fixtures", "end_to_end/2", scratch_printf("-d %s", lay_out_comfyui("fixtures")), F32_CLIP);
+        "fixtures", "end_to_end/2",
+        scratch_printf("-d %s --precision f32", lay_out_comfyui("fixtures")), F32_CLIP);
     assert_holds(result.err, "sent a step");
 }
 

@@ -26,7 +26,8 @@ static void a_rank_with_another_job_stops_all(void **state)
     static const char *const cases[][3] = {
         {"--steps 2", "--steps 3", "rank 2: it differs from rank 0 in --steps"},
         {"-o out", "-o out --attention int8", "rank 2: it differs from rank 0 in --attention"},
-        {"-o out", "-o out --fast", "rank 2: it differs from rank 0 in --attention"},
+        {"-o out", "-o out --fast --precision auto",
+         "rank 2: it differs from rank 0 in --attention"},
         {MODEL, "other", "rank 2: it differs from rank 0 in its diffusion model"},
         {"first.request", "last.request", "in its request"},
         {MODEL, "absent", "rank 2: "},

@@ -8,7 +8,7 @@
 #define INT8 "fixtures/dit/quantised/pruned_int8_convrot.safetensors"
 #define NVFP4 "fixtures/dit/quantised/pruned_nvfp4.safetensors"
 #define REQUEST "fixtures/dit/tiny.request.safetensors"
-#define DENOISE "denoise --overwrite --request " REQUEST " --diffusion-model "
+#define DENOISE "denoise --overwrite --precision f32 --request " REQUEST " --diffusion-model "
 
 static void options_set_the_schedule(void **state)
 {

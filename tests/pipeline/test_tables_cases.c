@@ -22,15 +22,15 @@ df_status __wrap_df_cpu_choose_kernels(const df_cpu_kernels **out, df_error *err
 }
 
 #ifdef __x86_64__
-static const json_t *denoise(const df_cpu_kernels *kernels, const char *model, const char *out,
-                             const char *words)
+static const json_t *denoise_request(const df_cpu_kernels *kernels, const char *model,
+                                     const char *request, const char *out, const char *words)
 {
     table = kernels;
     char *text = NULL;
     json_t *report = NULL;
     df_options *options =
         options_from(DF_TASK_DENOISE, scratch_printf(ANEW "--device cpu %s", words));
-    const df_status status = df_denoise(model, TINY, out, options, NULL, &text, &test_error);
+    const df_status status = df_denoise(model, request, out, options, NULL, &text, &test_error);
     df_options_free(options);
     assert_ok(status);
     report = json_loads(text, 0, NULL);
@@ -38,6 +38,12 @@ static const json_t *denoise(const df_cpu_kernels *kernels, const char *model, c
     scratch_keep(report);
     assert_string_equal(report_text(report, "environment/instruction_set"), kernels->name);
     return report;
+}
+
+static const json_t *denoise(const df_cpu_kernels *kernels, const char *model, const char *out,
+                             const char *words)
+{
+    return denoise_request(kernels, model, TINY, out, words);
 }
 
 static void require_same_latents(const char *a, const char *b)
@@ -74,10 +80,15 @@ static void amx_leaves_f32_and_native_as_they_are(void **state)
 static void fast_on_amx_is_sol_in_bf16_with_int8_linears(void **state)
 {
     (void)state;
-    const json_t *report = denoise(&emulated_kernels_amx, MODEL, "out", "--steps 4 --fast");
+    /* The cases' layers are too narrow to be requantised. */
+    run_ok("synth -o wide --blocks 1 --heads 1");
+    run_ok("synth --request -o request -W 32 -H 32 --frames 5 --text-tokens 4");
+    denoise_request(&df_kernels_portable, "wide", "request", "f32", "--steps 1 --precision f32");
+    const json_t *report =
+        denoise_request(&emulated_kernels_amx, "wide", "request", "out", "--steps 1 --fast");
     assert_string_equal(report_dump(report, "fast"), "{'attention': 'sol', 'precision': 'int8'}");
     assert_holds(report_text(report, "environment/kernels/activations"), "bf16, int8");
-    require_close_latents("out", TINY_EXPECTED, 0.02, "--fast");
+    require_close_latents("out", "f32", 0.02, "--fast");
 }
 
 static void require_bf16_error(double error, const char *stage)
@@ -102,8 +113,8 @@ static void the_encoders_and_the_decoder_run_on_amx(void **state)
     require_bf16_error(tensor_error(embeddings, tensors_get(expected, "prompt_embeds")), "text");
 
     vae_file *vae = vae_open("cases/" VIDEO_VAE);
-    require_bf16_error(decoding_error(setting, vae, "cases/pipeline/video_decode_single.safetensors"),
-                       "decoder");
+    require_bf16_error(
+        decoding_error(setting, vae, "cases/pipeline/video_decode_single.safetensors"), "decoder");
     require_bf16_error(
         encoding_error(setting, vae, "cases/pipeline/keyframe_encode.safetensors", "moments"),
         "encoder");

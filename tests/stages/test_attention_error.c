@@ -3,7 +3,8 @@
 
 #include "support/program.h"
 
-#define DENOISE "denoise --overwrite --diffusion-model model --request request -o out "
+#define DENOISE                                                                                    \
+    "denoise --overwrite --precision f32 --diffusion-model model --request request -o out "
 #define ALWAYS_SPARSE "--steps 1 --dense-steps 0 --dense-blocks 0 "
 
 /* 90 rows of text and audio before 448 of video. */

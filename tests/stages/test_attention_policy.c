@@ -4,7 +4,7 @@
 #include "support/program.h"
 #include "support/tensors.h"
 
-#define DENOISE "denoise --overwrite --diffusion-model model --request request "
+#define DENOISE "denoise --overwrite --precision f32 --diffusion-model model --request request "
 #define SPARSE "--steps 2 --dense-steps 1 --dense-blocks 1 "
 
 /* Three blocks, and 90 rows of text and audio before 448 of video. */

@@ -67,6 +67,21 @@ static void the_reported_errors_are_the_real_ones(void **state)
     }
 }
 
+static void precision_int8_gives_what_a_converted_file_does(void **state)
+{
+    (void)state;
+    static const char *const run_on = "denoise --overwrite --steps 1 --request request";
+    run_ok("synth -o wide");
+    run_ok("synth --request -o request -W 64 -H 64 --frames 5");
+    run_ok("convert wide -o narrow --format int8-convrot");
+    run_ok("%s --diffusion-model wide --precision f32 -o f32", run_on);
+    run_ok("%s --diffusion-model wide --precision int8 -o requantised", run_on);
+    run_ok("%s --diffusion-model narrow --precision int8 -o converted", run_on);
+    assert_true(file_error("requantised", "f32", "video") >= 0.001);
+    require_close_latents("requantised", "f32", 0.02, "int8");
+    require_close_latents("requantised", "converted", 0, "int8");
+}
+
 static void nvfp4_has_the_bytes_that_comfy_kitchen_gives(void **state)
 {
     (void)state;
@@ -114,6 +129,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_layout_becomes_comfyuis),
         cmocka_unit_test(the_reported_errors_are_the_real_ones),
+        cmocka_unit_test(precision_int8_gives_what_a_converted_file_does),
         cmocka_unit_test(nvfp4_has_the_bytes_that_comfy_kitchen_gives),
         cmocka_unit_test(every_format_runs_and_converts_as_its_decoded_weights),
         cmocka_unit_test(bad_input_is_refused_and_nothing_is_lost),

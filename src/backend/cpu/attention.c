@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "backend/cpu/drivers.h"
 #include "backend/cpu/panels.h"
 #include "backend/cpu/threads.h"
 
@@ -216,7 +215,7 @@ df_attention_schedule df_cpu_attention(const df_cpu *cpu, const df_launch *launc
              df_cpu_attention_block_rows(cpu, launch->node, dims[0]),
              .scale = (float)(M_LOG2E / sqrt((double)dims[2]))};
     j.blocks = df_div_up(dims[0], j.block_rows);
-    df_pool_run(cpu->pool, dims[1] * j.blocks, run_block, &j);
+    df_pool_run_interleaved(cpu->pool, dims[1] * j.blocks, run_block, &j);
     return (df_attention_schedule){
         .kernel = j.g.bf16 ? "attend_bf16" : "attend",
         .query_tile = j.g.width,

@@ -36,6 +36,14 @@ static void copy(const void *context, int64_t item, int thread)
     memcpy(from + j->size, from, (size_t)j->size);
 }
 
+/* Untouched pages would all be the one zero page. */
+static void fill(const void *context, int64_t item, int thread)
+{
+    (void)thread;
+    const job *j = context;
+    memset(j->buffer + 2 * item * j->size, 1, (size_t)(2 * j->size));
+}
+
 static double best_rate(const df_cpu *cpu, df_pool_fn *fn, job j, double work_per_item)
 {
     const int64_t items = (int64_t)ITEMS_PER_THREAD * cpu->device.threads;
@@ -62,7 +70,8 @@ df_ceilings df_cpu_measure(df_device *device, void *buffer, int64_t bytes)
     const int64_t piece = bytes / 2 / ITEMS_PER_THREAD / device->threads;
     const int64_t rounds =
         df_min(df_max(bytes, DF_BRIEF_MEASURE_BYTES) / BYTES_PER_ROUND, MOST_ROUNDS);
-    memset(buffer, 1, (size_t)bytes); /* untouched pages would all be the one zero page */
+    df_pool_run(cpu->pool, (int64_t)ITEMS_PER_THREAD * device->threads, fill,
+                &(job){.buffer = buffer, .size = piece});
     df_ceilings ceilings = {0};
     ceilings.float_operations = product_rate(cpu, DF_PRODUCT_F32, rounds);
     ceilings.int8_operations = product_rate(cpu, DF_PRODUCT_INT8, rounds);

@@ -27,7 +27,7 @@ int64_t df_cpu_quickest_share(const df_cpu *cpu, int64_t heads, int64_t units, i
     return best;
 }
 
-static const df_gemm *gemm_for(const df_cpu *cpu, const df_node *node)
+static const df_cpu_gemm *gemm_for(const df_cpu *cpu, const df_node *node)
 {
     return df_gemm_of(cpu->kernels, df_cpu_product(node));
 }
@@ -35,7 +35,7 @@ static const df_gemm *gemm_for(const df_cpu *cpu, const df_node *node)
 df_linear_room df_linear_room_for(const df_cpu *cpu, const df_node *node, const df_weight *weight,
                                   int64_t rows)
 {
-    const df_gemm *g = gemm_for(cpu, node);
+    const df_cpu_gemm *g = gemm_for(cpu, node);
     const int64_t cols = df_round_up(weight->rows, g->cols);
     rows = df_round_up(rows, g->rows);
     /* A slice of the panels stays in the second-level cache, beside what streams through it. */
@@ -51,7 +51,7 @@ df_linear_room df_linear_room_for(const df_cpu *cpu, const df_node *node, const 
 df_linear_cut df_linear_cut_for(const df_cpu *cpu, const df_node *node, const df_weight *weight,
                                 int64_t rows)
 {
-    const df_gemm *g = gemm_for(cpu, node);
+    const df_cpu_gemm *g = gemm_for(cpu, node);
     const df_linear_room room = df_linear_room_for(cpu, node, weight, rows);
     const int64_t threads = cpu->device.threads;
     const int64_t packing = (node->attrs.requantise ? REQUANTISING_TILES : WEIGHT_TILES) * g->rows;

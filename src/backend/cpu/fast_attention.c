@@ -4,7 +4,6 @@
 #include <math.h>
 #include <string.h>
 
-#include "backend/cpu/drivers.h"
 #include "backend/cpu/panels.h"
 #include "backend/cpu/threads.h"
 
@@ -356,7 +355,7 @@ df_attention_schedule df_cpu_fast_attention(const df_cpu *cpu, const df_launch *
     j.item_blocks =
         df_cpu_quickest_share(cpu, heads, blocks, sparse ? df_min(most, shared) : most, 1);
     j.items = df_div_up(blocks, j.item_blocks);
-    df_pool_run(cpu->pool, heads * j.items, run_item, &j);
+    df_pool_run_interleaved(cpu->pool, heads * j.items, run_item, &j);
     return (df_attention_schedule){
         .kernel = kernel->name,
         .query_tile = j.width,

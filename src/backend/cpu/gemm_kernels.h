@@ -33,7 +33,7 @@ typedef void df_gemm_tile_fn(void *sums, int64_t stride, const void *rows, const
                              int64_t depth, bool add, const df_gemm_ahead *ahead);
 
 /* One kind of product, and how its operands are packed. */
-typedef struct df_gemm {
+typedef struct df_cpu_gemm {
     int64_t rows, cols; /* of a tile; there are no more rows than columns */
     int64_t per_word;
     int64_t step; /* a depth is padded with zeros to a multiple of this */
@@ -46,6 +46,6 @@ typedef struct df_gemm {
     /* Runs `rounds` of products on registers alone and returns how many operations that was. */
     double (*spin)(int64_t rounds);
     bool is_faster; /* than the same table's F32 */
-} df_gemm;
+} df_cpu_gemm;
 
 #endif

@@ -42,7 +42,7 @@ typedef struct df_snake_rows {
 /* The kernels that multiply narrow values. Tables that share their vector instructions differ only
  * in these. */
 typedef struct df_cpu_products {
-    df_gemm bf16, int8;
+    df_cpu_gemm bf16, int8;
     /* Rounds to the nearest BF16, and zeroes the rest of the last word. */
     void (*round_bf16)(void *words, const float *values, int64_t n);
     /* words[i] = the BF16 nearest to low[i], then that nearest to high[i] */
@@ -64,7 +64,7 @@ typedef struct df_cpu_kernels {
     const df_cpu_products *products;
     const char *compiler_flags; /* that give generated C this instruction set */
 
-    df_gemm f32;
+    df_cpu_gemm f32;
     /* out[k, c] = rows[c][k] in words, for c below `count`. Rows of `out` are `stride` apart. */
     void (*transpose)(void *out, int64_t stride, const void *const *rows, int64_t count,
                       int64_t depth);
@@ -82,7 +82,7 @@ typedef struct df_cpu_kernels {
     void (*attend)(const df_attention_panel *panel, const df_attention_tile *tile);
     int64_t fast_queries; /* divides 64 */
     df_fast_fn *attend_float, *attend_sage;
-    /* How these and attend_int8 want their codes, as in df_gemm. */
+    /* How these and attend_int8 want their codes, as in df_cpu_gemm. */
     int64_t int8_per_word;
     void (*pack_int8_row)(void *words, const int8_t *codes, int64_t n);
     int32_t (*pack_int8_weights)(void *words, const int8_t *codes, int64_t n);
@@ -126,10 +126,10 @@ typedef struct df_cpu_kernels {
 extern const df_cpu_kernels df_kernels_portable, df_kernels_avx2, df_kernels_avx512,
     df_kernels_avx512_vnni, df_kernels_avx512_bf16, df_kernels_amx;
 
-static inline const df_gemm *df_gemm_of(const df_cpu_kernels *kernels, df_product product)
+static inline const df_cpu_gemm *df_gemm_of(const df_cpu_kernels *kernels, df_product product)
 {
-    const df_gemm *const gemms[] = {&kernels->f32, &kernels->products->bf16,
-                                    &kernels->products->int8};
+    const df_cpu_gemm *const gemms[] = {&kernels->f32, &kernels->products->bf16,
+                                        &kernels->products->int8};
     return gemms[product];
 }
 

@@ -18,7 +18,7 @@
 static int64_t carve(df_linear_block *b, void *base, const df_cpu *cpu, const df_node *node,
                      const df_weight *weight, int64_t cols, int64_t sums)
 {
-    const df_gemm *g = df_gemm_of(cpu->kernels, df_cpu_product(node));
+    const df_cpu_gemm *g = df_gemm_of(cpu->kernels, df_cpu_product(node));
     const int64_t requantised =
         node->attrs.requantise ? df_round_up(weight->cols, DF_CACHE_LINE) : 0;
     df_carver c = {base, 0};
@@ -93,7 +93,7 @@ static void run_pass(const df_linear_block *b, int64_t row, int64_t first, int64
                      int64_t word, int64_t column)
 {
     const df_linear_job *j = b->job;
-    const df_gemm *g = j->gemm;
+    const df_cpu_gemm *g = j->gemm;
     const df_tensor *x = &j->launch->in[0];
     const int64_t total = j->launch->weight->cols, row_bytes = b->sources->part->row_bytes;
     const int64_t depth = df_round_up(df_div_up(count, g->per_word), g->step);
@@ -119,7 +119,7 @@ static void run_pass(const df_linear_block *b, int64_t row, int64_t first, int64
 /* Runs all the block's rows past the panels of one slice. */
 static void multiply(const df_linear_block *b, int64_t first, int64_t count)
 {
-    const df_gemm *g = b->job->gemm;
+    const df_cpu_gemm *g = b->job->gemm;
     const int64_t panels = df_div_up(b->cols, g->cols), pass = g->pass * g->per_word;
     /* The last tiles fetch the weights, so that those are still in the cache when they are read. */
     int64_t column = df_min(0, b->cols - df_div_up(b->rows, g->rows) * panels);

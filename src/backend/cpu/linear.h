@@ -25,7 +25,7 @@ typedef struct df_linear_job {
     const df_cpu *cpu;
     const df_launch *launch;
     df_product product;
-    const df_gemm *gemm;
+    const df_cpu_gemm *gemm;
     df_linear_cut cut;
     int64_t rows, row_blocks;
     /* With SwiGLU a block's columns are gates followed by their ups: two for each output. */

@@ -2,6 +2,8 @@
 
 #include <string.h>
 
+#include "backend/cpu/threads.h"
+
 #define IN_ZEROS INT64_MIN
 
 /* The offset of a tap's position along one axis. */
@@ -98,6 +100,7 @@ static void unfold_rows(const void *context, int64_t item, int thread)
 void df_cpu_unfold(const df_cpu *cpu, const df_launch *launch)
 {
     const int64_t *dims = launch->out.layout.shape.dims;
-    const job j = {df_unfolder_of(launch), &launch->out, df_div_up(DF_CPU_PIECE, dims[1])};
+    const job j = {df_unfolder_of(launch), &launch->out,
+                   df_cpu_piece(&cpu->device, dims[0], dims[1])};
     df_pool_run(cpu->pool, df_div_up(dims[0], j.piece), unfold_rows, &j);
 }

@@ -10,7 +10,7 @@
 
 #define SIZE_OPTIONS "rows width height frames still text-tokens seed"
 #define MODEL_OPTIONS                                                                              \
-    "block-index sampler-step steps sampler sigmas shift-video shift-audio qkv-layout precision "  \
+    "block-index sampler-step steps sampler sigmas shift-video shift-audio qkv-layout "            \
     "dense-steps dense-blocks fusion mlp-chunk qk-layout trace"
 
 #define PIECE_VALUES (INT64_C(1) << 16) /* each piece has a random stream of its own */
