@@ -5,37 +5,41 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
+import probes
 import torch
-from harness import Bench, Contender, print_header, print_row, require_close, speedup, timed
+from forms import Workload
+from harness import Bench, Contender, print_header, print_row, require_close, speedup
+from race import Line, compare_precisions, print_results
 from safetensors.torch import load_file, save_file
 
 
-def run_rows(bench: Bench, rows: int, folder: Path) -> None:
+def run_rows(bench: Bench, rows: int, folder: Path) -> list[Line]:
     torch.manual_seed(0)
     inputs = {name: torch.randn(rows, 56, 128) for name in "qkv"}
-    source, result = folder / "qkv.safetensors", folder / "out.safetensors"
+    source = folder / "qkv.safetensors"
     save_file(inputs, source)
-    # PyTorch gets the layout that suits it, outside the timing; ditfuse reads the file's.
-    q, k, v = (t.transpose(0, 1).contiguous()[None] for t in inputs.values())
+    # PyTorch gets the layout and the type that suit it, outside the timing; ditfuse reads the file.
+    attend = torch.nn.functional.scaled_dot_product_attention
+    workload = Workload(
+        torch.nn.Module(),
+        lambda _, q, k, v: attend(q, k, v)[0].transpose(0, 1),
+        tuple(t.transpose(0, 1).contiguous()[None] for t in inputs.values()),
+    )
 
-    def theirs() -> torch.Tensor:
-        return torch.nn.functional.scaled_dot_product_attention(q, k, v)
+    def run_ours(precision: str, result: Path) -> float:
+        options = () if precision == "auto" else ("--precision", precision)
+        report = bench.ditfuse("op", "attention", "--input", source, "-o", result, *options)
+        return float(report["kernel_s"])
 
-    def ours() -> float:
-        return float(bench.ditfuse("op", "attention", "--input", source, "-o", result)["kernel_s"])
-
-    ours()
-    require_close("attention", load_file(result)["out"], theirs()[0].transpose(0, 1), 2e-5)
-    samples = bench.interleave({"torch": timed(theirs), "ditfuse": ours}, repeats=3)
-    seconds = (f"{median(samples[name]):.3f}" for name in ("torch", "ditfuse"))
-    print_row(rows, *seconds, speedup(samples["torch"], samples["ditfuse"]))
+    return compare_precisions(
+        bench, f"{rows} rows", workload, probes.ATTENTION, run_ours, f32_limit=2e-5, repeats=3
+    )
 
 
 def run(bench: Bench) -> None:
-    print_header("Rows", "PyTorch, s", "ditfuse, s", "Speed-up")
     with tempfile.TemporaryDirectory() as folder:
-        for rows in (1024, 4196):
-            run_rows(bench, rows, Path(folder))
+        lines = [line for rows in (1024, 4196) for line in run_rows(bench, rows, Path(folder))]
+    print_results(lines)
 
 
 def run_fast(bench: Bench) -> None:

@@ -1,14 +1,16 @@
-"""The audio VAE at H3's widths, in stereo, against diffusers in float32."""
+"""The audio VAE at H3's widths, in stereo, against diffusers in its fastest form."""
 
 import tempfile
-from collections.abc import Callable
 from pathlib import Path
-from statistics import median
+from typing import Any
 
+import probes
 import torch
 from diffusers import AutoencoderKLMiniMaxH3Audio
-from harness import Bench, keep_freed_memory, print_header, print_row, require_close, speedup, timed
-from safetensors.torch import load_file, save_file
+from forms import Workload
+from harness import Bench
+from race import compare_precisions, print_results, stage
+from safetensors.torch import save_file
 
 LATENTS = 207  # of a clip of 124 frames
 
@@ -29,27 +31,25 @@ def make_model(folder: Path) -> AutoencoderKLMiniMaxH3Audio:
     return model
 
 
-def compare(bench: Bench, stage: str, folder: Path, work: Callable[[], torch.Tensor]) -> None:
-    results: list[torch.Tensor] = []
-    theirs = timed(lambda: results.append(work()))
-
-    def ours() -> float:
-        return bench.stage(stage, folder / "model", folder / "in", folder / "out")
-
-    samples = bench.interleave({"diffusers": theirs, "ditfuse": ours})
-    require_close(stage, load_file(folder / "out")["out"], results[0], 5e-5)
-    seconds = (f"{median(samples[name]):.2f}" for name in ("diffusers", "ditfuse"))
-    print_row(stage, LATENTS, *seconds, speedup(samples["diffusers"], samples["ditfuse"]))
+def workloads(model: Any, latents: torch.Tensor, waveform: torch.Tensor) -> dict[str, Workload]:
+    """diffusers would load this model in float32 whatever is asked, but may have bfloat16 here."""
+    mono = waveform[:, None]
+    return {
+        "decode": Workload(model, lambda model, z: model.decode(z).sample[:, 0], (latents,)),
+        "encode": Workload(model, lambda model, x: model.encode(x).latent_dist.mode(), (mono,)),
+    }
 
 
 def run(bench: Bench) -> None:
-    keep_freed_memory()
-    print_header("Stage", "Latents", "diffusers, s", "ditfuse, s", "Speed-up")
-    with torch.inference_mode(), tempfile.TemporaryDirectory() as name:
+    lines = []
+    with tempfile.TemporaryDirectory() as name:
         folder = Path(name)
         model = make_model(folder / "model")
         latents, waveform = torch.randn(2, 32, LATENTS), 0.3 * torch.randn(2, 800 * LATENTS)
         save_file({"latents": latents, "waveform": waveform}, folder / "in")
-        compare(bench, "decode-audio", folder, lambda: model.decode(latents).sample[:, 0])
-        mono = waveform[:, None]
-        compare(bench, "encode-audio", folder, lambda: model.encode(mono).latent_dist.mode())
+        for task, workload in workloads(model, latents, waveform).items():
+            title, ours = f"{task} {LATENTS} latents", stage(bench, f"{task}-audio", folder)
+            lines += compare_precisions(
+                bench, title, workload, probes.CONVOLUTION_1D, ours, always_f32=True
+            )
+    print_results(lines)

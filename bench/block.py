@@ -1,40 +1,42 @@
-"""One real-width block: ditfuse with each weight format against diffusers in float32."""
+"""One real-width block: ditfuse against diffusers in its fastest forms."""
 
-from collections.abc import Callable
 from statistics import median
 from typing import Any
 
+import probes
 import torch
 from diffusers.models.transformers.transformer_minimax_h3 import (
     MiniMaxH3RotaryPosEmbed,
     MiniMaxH3TransformerBlock,
 )
-from harness import Bench, Contender, print_header, print_row, speedup, timed
+from forms import Arithmetic, Form, Workload
+from harness import Bench, Contender, print_header, print_row, speedup
+from race import TITLES, Line, Race, print_results, run_race
 
+ROWS = (1024, 4196)
 WIDTH = 5376
 TEXT_ROWS = 100
 # As in a pruned model. The full 2688 would charge diffusers for work that ditfuse does once a job.
 TIME_DIM = 8
-VARIANTS = [
-    ("bf16", "f32"),
-    ("int8-convrot", "f32"),
-    ("nvfp4", "f32"),
-    ("int8-convrot", "native"),
+# Of a run at the larger size, beyond which a form that lost at the smaller one gets no second try.
+RETRY_SECONDS = 10
+# The weights, the precision, and the least exact arithmetic that the peer may use.
+LINES: list[tuple[str, str, Arithmetic]] = [
+    ("bf16", "auto", "bfloat16"),
+    ("int8-convrot", "auto", "bfloat16"),
+    ("int8-convrot", "auto", "int8"),
+    ("bf16", "int8", "bfloat16"),
+    ("bf16", "int8", "int8"),
+    ("bf16", "f32", "float32"),
 ]
 
 
-def diffusers_block(rows: int) -> Callable[[], object]:
-    torch.manual_seed(0)
-    block = MiniMaxH3TransformerBlock(WIDTH, 56, 128, 14336, TIME_DIM, 1e-5, 1e-5).eval()
-    x, temb = torch.randn(1, rows, WIDTH), torch.randn(1, TIME_DIM)
+def diffusers_block(block: Any, rows: int) -> Workload:
+    # A small x leaves the result to the two branches, whose error it would otherwise hide.
+    x, temb = torch.randn(1, rows, WIDTH) / 50, torch.randn(1, TIME_DIM)
     tags = (torch.arange(rows) < TEXT_ROWS).long()
     rope = MiniMaxH3RotaryPosEmbed()(torch.rand(rows, 3) * 32)
-
-    def work() -> object:
-        with torch.inference_mode():
-            return block(x, temb, tags, rope)
-
-    return work
+    return Workload(block, lambda model, *inputs: model(*inputs, rope), (x, temb, tags))
 
 
 def ditfuse_block(bench: Bench, reports: list[dict[str, Any]], *options: str) -> Contender:
@@ -48,42 +50,63 @@ def ditfuse_block(bench: Bench, reports: list[dict[str, Any]], *options: str) ->
     return contender
 
 
-def run_rows(bench: Bench, rows: int) -> None:
-    contenders = {"diffusers": timed(diffusers_block(rows))}
+def slow_losers(race: Race, growth: float) -> dict[Form, str]:
+    winners = {race.fastest(arithmetic) for *_, arithmetic in LINES}
+    return {
+        form: f"it lost at {race.title}"
+        for form, seconds in race.theirs.items()
+        if form not in winners and growth * median(seconds) > RETRY_SECONDS
+    }
+
+
+def run_rows(
+    bench: Bench, block: Any, rows: int, left_out: dict[Form, str]
+) -> tuple[Race, list[Line]]:
+    """Returns the table's rows too."""
+
+    def name_of(weights: str, precision: str) -> str:
+        same_as_auto = precision == "f32" and not bench.auto_is_bf16
+        return f"{weights} weights, {'auto' if same_as_auto else precision}"
+
     reports: dict[str, list[dict[str, Any]]] = {}
-    for weights, precision in VARIANTS:
-        name = f"{weights}, {precision}"
-        reports[name] = []
-        options = ("--rows", str(rows), "--format", weights, "--precision", precision)
-        contenders[name] = ditfuse_block(bench, reports[name], *options, "--max-memory", "1G")
-    samples = bench.interleave(contenders)
+    contenders: dict[str, Contender] = {}
+    for weights, precision, _ in LINES:
+        if (name := name_of(weights, precision)) not in contenders:
+            reports[name] = []
+            options = ("--rows", str(rows), "--format", weights, "--precision", precision)
+            contenders[name] = ditfuse_block(bench, reports[name], *options, "--max-memory", "1G")
+    workload, probe = diffusers_block(block, rows), probes.QUANTISED_LINEAR
+    race = run_race(bench, f"{rows} rows", workload, probe, contenders, left_out=left_out)
+    if bench.peers_only:
+        return race, []
 
     every = [report for runs in reports.values() for report in runs]
     peak = max(report["ceilings"]["float_operations_per_s"] for report in every)
     operations = every[0]["timings"]["block_total"]["operations"]
-    for name, seconds in samples.items():
-        runs = reports.get(name, [])
-        memory = max((report["memory"]["observed_bytes"] for report in runs), default=0)
-        print_row(
-            rows,
-            name,
-            f"{median(seconds):.2f}",
-            speedup(samples["diffusers"], seconds) if runs else "",
-            "" if "native" in name else f"{operations / median(seconds) / peak:.0%}",
-            f"{memory / 2**20:.0f} MiB" if runs else "",
-        )
+    lines = []
+    pairs = ((name_of(w, p), race.fastest(arithmetic)) for w, p, arithmetic in LINES)
+    for name, form in dict.fromkeys(pairs):
+        in_f32 = name == name_of("bf16", "f32")
+        share = f"{operations / median(race.ours[name]) / peak:.0%}" if in_f32 else ""
+        memory = max(report["memory"]["observed_bytes"] for report in reports[name])
+        lines.append((*race.line(name, form), share, f"{memory / 2**20:.0f} MiB"))
+    return race, lines
 
 
 def run(bench: Bench) -> None:
-    print_header("Rows", "Weights, precision", "Seconds", "Speed-up", "Of FMA peak", "Memory")
-    for rows in (1024, 4196):
-        run_rows(bench, rows)
+    torch.manual_seed(0)
+    block = MiniMaxH3TransformerBlock(WIDTH, 56, 128, 14336, TIME_DIM, 1e-5, 1e-5)
+    block.eval().requires_grad_(False)
+    small, large = ROWS
+    race, first = run_rows(bench, block, small, {})
+    _, second = run_rows(bench, block, large, slow_losers(race, large / small))
+    print_results([*first, *second], (*TITLES, "Of FMA peak", "Memory"))
 
 
 def run_generated(bench: Bench) -> None:
     """The compiler's regions alone against the default, with its composite kernels."""
     print_header("Rows", "Weights, precision", "Default, s", "Generated, s", "Generated's speed")
-    for weights, precision in [("bf16", "f32"), ("nvfp4", "f32"), ("int8-convrot", "native")]:
+    for weights, precision in [("bf16", "auto"), ("nvfp4", "auto"), ("int8-convrot", "native")]:
         options = ("--rows", "1024", "--format", weights, "--precision", precision, "--fusion")
         contenders = {f: ditfuse_block(bench, [], *options, f) for f in ("on", "generated")}
         samples = bench.interleave(contenders, repeats=2)
@@ -94,8 +117,8 @@ def run_generated(bench: Bench) -> None:
 def run_stages(bench: Bench) -> None:
     """Where a block's time goes, and whether the stages add up to the block timed without hooks."""
     print_header("Rows", "Block, s", "Stages over block", "Linears", "Attention", "All else")
-    for rows in (1024, 4196):
-        options = ("--rows", str(rows), "--precision", "f32", "--iterations", "5")
+    for rows in ROWS:
+        options = ("--rows", str(rows), "--iterations", "5")
         timings = bench.ditfuse("profile", "block", *options)["timings"]
         whole = timings.pop("block_total")["p50_s"]
         stages = {name: t["p50_s"] for name, t in timings.items() if not name.startswith("linear.")}

@@ -18,11 +18,13 @@ Contender = Callable[[], float]
 
 
 class Bench:
-    def __init__(self, build: Path, rounds: int) -> None:
+    def __init__(self, build: Path, rounds: int, peers_only: bool) -> None:
         self.build = build
         self.rounds = rounds
+        self.peers_only = peers_only
         tiny = self.ditfuse("profile", "block", "--preset", "tiny", "--rows", "48")
         self.environment: dict[str, Any] = tiny["environment"]
+        self.auto_is_bf16 = "bf16_operations_per_s" in tiny["ceilings"]
         torch.set_num_threads(self.environment["threads"])
 
     def describe(self) -> str:
@@ -38,10 +40,11 @@ class Bench:
         report: dict[str, Any] = json.loads(subprocess.check_output(command))
         return report
 
-    def stage(self, name: str, model: Path, source: Path, result: Path) -> float:
+    def stage(self, name: str, model: Path, source: Path, result: Path, precision: str) -> float:
         """Runs a stage of time_stage.c in a new process, and returns its seconds."""
-        command: list[str | Path] = [self.build / "time_stage", name, model, source, result]
-        return float(json.loads(subprocess.check_output(command))["seconds"])
+        arguments: list[str | Path] = [name, model, source, result, precision]
+        output = subprocess.check_output([self.build / "time_stage", *arguments])
+        return float(json.loads(output)["seconds"])
 
     def interleave(
         self, contenders: Mapping[str, Contender], repeats: int = 1
@@ -54,16 +57,16 @@ class Bench:
         return samples
 
 
+def seconds_of(work: Callable[[], object]) -> float:
+    start = time.perf_counter()
+    work()
+    return time.perf_counter() - start
+
+
 def timed(work: Callable[[], object]) -> Contender:
     """Warms `work` up once, and returns it as a contender."""
     work()
-
-    def contender() -> float:
-        start = time.perf_counter()
-        work()
-        return time.perf_counter() - start
-
-    return contender
+    return lambda: seconds_of(work)
 
 
 def timed_briefly(work: Callable[[], object]) -> Contender:
@@ -98,10 +101,14 @@ def speedup(peer: Sequence[float], ours: Sequence[float]) -> str:
     return f"{statistics.median(ratios):.2f}x ({min(ratios):.2f}-{max(ratios):.2f})"
 
 
+def relative_error(got: Any, want: Any) -> float:
+    got, want = torch.as_tensor(got).double(), torch.as_tensor(want).double()
+    return float((got - want).norm() / want.norm())
+
+
 def require_close(what: str, got: Any, want: Any, limit: float) -> float:
     """Returns the relative L2 error. A wrong result has no speed, and NaN fails."""
-    got, want = torch.as_tensor(got).double(), torch.as_tensor(want).double()
-    error = float((got - want).norm() / want.norm())
+    error = relative_error(got, want)
     if not error <= limit:
         raise SystemExit(f"{what}: relative error {error:.3g} exceeds {limit:g}")
     return error

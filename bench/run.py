@@ -39,13 +39,18 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--build", type=Path, required=True)
     parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument(
+        "--peers-only",
+        action="store_true",
+        help="in block, attention, text, audio and video, time only the peer's forms",
+    )
     parser.add_argument("names", nargs="*", metavar="|".join(BENCHMARKS))
     args = parser.parse_args()
     for name in args.names:
         if name not in BENCHMARKS:
             parser.error(f"unknown benchmark {name}; there are {', '.join(BENCHMARKS)}, clip")
 
-    bench = Bench(args.build.resolve(), args.rounds)
+    bench = Bench(args.build.resolve(), args.rounds, args.peers_only)
     print(bench.describe(), flush=True)
     for name in (name for name in BENCHMARKS if name in args.names or not args.names):
         print(f"\n## {name}\n", flush=True)

@@ -1,12 +1,14 @@
-"""One layer of the text encoder at H3's widths, against transformers in float32."""
+"""One layer of the text encoder at H3's widths, against transformers in its fastest form."""
 
 import tempfile
 from pathlib import Path
-from statistics import median
 
+import probes
 import torch
-from harness import Bench, keep_freed_memory, print_header, print_row, require_close, speedup, timed
-from safetensors.torch import load_file, save_file
+from forms import Workload
+from harness import Bench
+from race import Line, compare_precisions, print_results, stage
+from safetensors.torch import save_file
 from transformers import Qwen3VLTextConfig, Qwen3VLTextModel
 
 VOCABULARY = 512
@@ -14,7 +16,7 @@ TOKENS = (64, 537)  # a sentence or two, and MiniMax's example prompt
 
 
 def make_model(path: Path) -> Qwen3VLTextModel:
-    """The file is BF16, as published. transformers gets it in float32, outside the timing."""
+    """The file is BF16, as published. The model that is returned has the same values in float32."""
     config = Qwen3VLTextConfig(
         vocab_size=VOCABULARY,
         hidden_size=5120,
@@ -26,7 +28,7 @@ def make_model(path: Path) -> Qwen3VLTextModel:
         rope_parameters={"rope_type": "default", "rope_theta": 5e6, "mrope_section": [24, 20, 20]},
     )
     torch.manual_seed(0)
-    model = Qwen3VLTextModel(config).eval().bfloat16()
+    model = Qwen3VLTextModel(config).eval().requires_grad_(False).bfloat16()
     model.norm = torch.nn.Identity()
     tensors = {f"model.{name}": value for name, value in model.state_dict().items()}
     save_file(tensors, path, {"ditfuse.text_layers": "1"})
@@ -34,26 +36,18 @@ def make_model(path: Path) -> Qwen3VLTextModel:
     return model.float()
 
 
-def compare(bench: Bench, model: Qwen3VLTextModel, tokens: int, folder: Path) -> None:
+def compare(bench: Bench, model: Qwen3VLTextModel, tokens: int, folder: Path) -> list[Line]:
     ids = torch.randint(VOCABULARY, (tokens,))
     save_file({"token_ids": ids.int()}, folder / "in")
-    results: dict[str, torch.Tensor] = {}
-    theirs = timed(lambda: results.update(out=model(ids[None], use_cache=False)[0][0]))
-
-    def ours() -> float:
-        return bench.stage("encode-text", folder / "model", folder / "in", folder / "out")
-
-    ours()  # builds its kernels
-    samples = bench.interleave({"transformers": theirs, "ditfuse": ours})
-    require_close("text", load_file(folder / "out")["out"], results["out"], 5e-5)
-    seconds = (f"{median(samples[name]):.2f}" for name in ("transformers", "ditfuse"))
-    print_row(tokens, *seconds, speedup(samples["transformers"], samples["ditfuse"]))
+    workload = Workload(
+        model, lambda model, ids: model(ids, use_cache=False)[0][0], (ids[None],), ("rotary_emb",)
+    )
+    ours = stage(bench, "encode-text", folder)
+    return compare_precisions(bench, f"{tokens} tokens", workload, probes.LINEAR, ours)
 
 
 def run(bench: Bench) -> None:
-    keep_freed_memory()
-    print_header("Tokens", "transformers, s", "ditfuse, s", "Speed-up")
-    with torch.inference_mode(), tempfile.TemporaryDirectory() as name:
+    with tempfile.TemporaryDirectory() as name:
         model = make_model(Path(name) / "model")
-        for tokens in TOKENS:
-            compare(bench, model, tokens, Path(name))
+        lines = [line for tokens in TOKENS for line in compare(bench, model, tokens, Path(name))]
+    print_results(lines)

@@ -150,19 +150,35 @@ static const struct {
     {"decode-video", decode_video}, {"encode-video", encode_video},
 };
 
+static df_status set_precision(bench *b, const char *name)
+{
+    static const char *const names[] = {[DF_PRECISION_AUTO] = "auto",
+                                        [DF_PRECISION_F32] = "f32",
+                                        [DF_PRECISION_NATIVE] = "native",
+                                        [DF_PRECISION_BF16] = "bf16"};
+    for (size_t i = 0; i < DF_COUNT(names); i++) {
+        if (strcmp(name, names[i]) != 0)
+            continue;
+        b->setting.engine.compile.precision = (df_precision)i;
+        return DF_OK;
+    }
+    return df_bad_input(b->setting.err, "the precision is auto, f32, native or bf16, not %s", name);
+}
+
 static df_status run(bench *b, int argc, char **argv)
 {
     df_error *err = b->setting.err;
-    for (size_t i = 0; argc == 5 && i < DF_COUNT(stages); i++) {
+    for (size_t i = 0; argc == 6 && i < DF_COUNT(stages); i++) {
         if (strcmp(argv[1], stages[i].name) != 0)
             continue;
+        DF_TRY(set_precision(b, argv[5]));
         DF_TRY(df_device_open("cpu", 0, &b->setting.device, err));
         DF_TRY(df_checkpoint_open(argv[2], NULL, &b->model, err));
         DF_TRY(df_checkpoint_open(argv[3], NULL, &b->input, err));
         DF_TRY(stages[i].run(b));
         return df_writer_save_as(&b->results, argv[4], NULL, err);
     }
-    return df_bad_input(err, "usage: time_stage STAGE MODEL INPUT OUTPUT");
+    return df_bad_input(err, "usage: time_stage STAGE MODEL INPUT OUTPUT PRECISION");
 }
 
 int main(int argc, char **argv)
