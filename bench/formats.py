@@ -15,34 +15,62 @@ from safetensors.torch import save_file
 ROWS = 1024
 SHAPES = {"attn.qkv_proj": (21504, 5376), "mlp.fc2": (5376, 14336)}  # the widest K, and a usual one
 OTHER_SHAPES = {"attn.out_proj": (5376, 7168), "mlp.fc1": (28672, 5376)}
+PRECISIONS = ("auto", "int8")  # the default, and with quantised activations as in ggml
 FORMATS = [
     *("bf16", "int8", "nvfp4", "fp8", "fp8-e5m2", "mxfp8", "w4a4", "w4a8", "w6a8", "nf4", "mlx"),
     *(name for name in ggml.TYPES if name != "nvfp4"),
 ]
 
 
-def ours(bench: Bench, name: str, folder: Path) -> Contender:
+def ours(bench: Bench, name: str, folder: Path) -> dict[str, Contender]:
+    """By precision."""
     for layer, shape in SHAPES.items():
         path = folder / f"{layer}.{name}"
         subprocess.run([bench.build / "make_layer", name, *map(str, shape), path], check=True)
 
-    def once(layer: str) -> float:
+    def once(layer: str, precision: str) -> float:
         files = ("--weights", folder / f"{layer}.{name}", "--input", folder / layer)
-        report = bench.ditfuse("op", "linear", *files, "-o", "/dev/null", "--precision", "f32")
+        report = bench.ditfuse("op", "linear", *files, "-o", "/dev/null", "--precision", precision)
         return float(report["kernel_s"])
 
-    return lambda: sum(once(layer) for layer in SHAPES)
+    def contender(precision: str) -> Contender:
+        return lambda: sum(once(layer, precision) for layer in SHAPES)
+
+    return {precision: contender(precision) for precision in PRECISIONS}
 
 
-def theirs(bench: Bench, library: Any, name: str, inputs: dict[str, Any]) -> Contender:
-    def once(layer: str) -> float:
+def theirs(bench: Bench, library: Any, name: str, inputs: dict[str, Any]) -> dict[str, Contender]:
+    """By buffer type, for each that takes the format."""
+
+    def once(layer: str, buffer_type: int) -> float:
         x, rows = inputs[layer], torch.randn(128, SHAPES[layer][1])
         outputs, threads = SHAPES[layer][0], bench.environment["threads"]
-        seconds, y = ggml.multiply(library, name, rows.numpy(), outputs, x.numpy(), threads)
+        seconds, y = ggml.multiply(
+            library, name, buffer_type, rows.numpy(), outputs, x.numpy(), threads
+        )
         require_close(f"ggml's {name}", y[:, -128:], x @ rows.T, 0.4)  # Q2_K is off by a third
         return seconds
 
-    return lambda: sum(once(layer) for layer in SHAPES)
+    def contender(buffer_type: int) -> Contender:
+        return lambda: sum(once(layer, buffer_type) for layer in SHAPES)
+
+    return {
+        label: contender(each)
+        for label, each in ggml.buffer_types(library).items()
+        if all(ggml.supports(library, name, each, ROWS, *shape) for shape in SHAPES.values())
+    }
+
+
+def print_format(name: str, samples: dict[str, list[float]], buffers: list[str]) -> None:
+    auto, int8 = (samples[f"{name} {precision}"] for precision in PRECISIONS)
+    cells = [f"{median(auto):.2f}", speedup(samples["bf16 auto"], auto), f"{median(int8):.2f}"]
+    if not buffers:
+        print_row(name, *cells, "", "", "", "")
+        return
+    fastest = min(buffers, key=lambda buffer: median(samples[f"{name} {buffer}"]))
+    peer = samples[f"{name} {fastest}"]
+    chosen = fastest + (f" (of {', '.join(buffers)})" if len(buffers) > 1 else "")
+    print_row(name, *cells, f"{median(peer):.2f}", chosen, speedup(peer, auto), speedup(peer, int8))
 
 
 def run(bench: Bench) -> None:
@@ -50,20 +78,21 @@ def run(bench: Bench) -> None:
     print(f"ggml: {ggml.describe(library)}\n", flush=True)
     torch.manual_seed(0)
     with tempfile.TemporaryDirectory() as name:
-        folder, contenders = Path(name), {}
+        folder, contenders, buffers = Path(name), {}, {}
         inputs = {layer: torch.randn(ROWS, k) for layer, (_, k) in SHAPES.items()}
         for layer, x in inputs.items():
             save_file({"x": x}, folder / layer)
         for each in FORMATS:
-            contenders[each] = ours(bench, each, folder)
-            if each in ggml.TYPES:
-                contenders[f"ggml {each}"] = theirs(bench, library, each, inputs)
+            peers = theirs(bench, library, each, inputs) if each in ggml.TYPES else {}
+            buffers[each] = list(peers)
+            for label, contender in (ours(bench, each, folder) | peers).items():
+                contenders[f"{each} {label}"] = contender
         samples = bench.interleave(contenders)
-    print_header("Format", "Seconds", "Against BF16", "Against ggml")
+    own = ("auto, s", "Against BF16 weights", "int8, s")
+    peer = ("ggml, s", "ggml's fastest buffer type", "auto against ggml", "int8 against ggml")
+    print_header("Format", *own, *peer)
     for each in FORMATS:
-        own, others = samples[each], ("bf16", f"ggml {each}")
-        against = (speedup(samples[other], own) if other in samples else "" for other in others)
-        print_row(each, f"{median(own):.2f}", *against)
+        print_format(each, samples, buffers[each])
 
 
 def run_lora(bench: Bench) -> None:
@@ -77,7 +106,7 @@ def run_lora(bench: Bench) -> None:
     print_header("Weights, precision", "Without, s", "With, s", "Time with over time without")
     with tempfile.NamedTemporaryFile() as file:
         save_file(tensors, file.name)
-        for weights, precision in [("nvfp4", "f32"), ("int8-convrot", "native")]:
+        for weights, precision in [("nvfp4", "auto"), ("int8-convrot", "native")]:
             options = ("--rows", str(ROWS), "--format", weights, "--precision", precision)
             without, adapted = bench.interleave(
                 {
