@@ -3,6 +3,7 @@
 import argparse
 from pathlib import Path
 
+import accuracy
 import attention
 import audio
 import block
@@ -32,6 +33,7 @@ BENCHMARKS = {
     "text": text.run,
     "audio": audio.run,
     "video": video.run,
+    "accuracy": accuracy.run,
 }
 
 
