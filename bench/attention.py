@@ -27,8 +27,8 @@ def run_rows(bench: Bench, rows: int, folder: Path) -> list[Line]:
     )
 
     def run_ours(precision: str, result: Path) -> float:
-        options = () if precision == "auto" else ("--precision", precision)
-        report = bench.ditfuse("op", "attention", "--input", source, "-o", result, *options)
+        files = ("--input", source, "-o", result)
+        report = bench.ditfuse("op", "attention", *files, "--precision", precision)
         return float(report["kernel_s"])
 
     return compare_precisions(
