@@ -60,6 +60,8 @@ static void check_sol_in_bf16(check *c)
 {
     static const int64_t sizes[][2] = {{1, 1}, {200, 461}, {33, 4133}};
     for (size_t i = 0; i < DF_COUNT(sizes); i++) {
+        if (!check_takes_bf16(c, i))
+            continue;
         check_case(c, "Sol in BF16, %" PRId64 " by %" PRId64, sizes[i][0], sizes[i][1]);
         fast_problem p = fast_problem_new(sizes[i][0], sizes[i][1], 1, i);
         p.method.mode = DF_ATTENTION_SOL;

@@ -21,8 +21,9 @@ static operands operands_for(check *c, df_product product, int64_t n)
     const operands o = {g, depth, check_poisoned(c, g->rows * DF_GEMM_DEPTH, 4),
                         check_poisoned(c, depth * g->cols, 4),
                         check_poisoned(c, g->cols * DF_GEMM_DEPTH, 4)};
-    require(g->rows <= g->cols && g->cols <= DF_GEMM_MOST_COLS && g->pass % g->step == 0, "%s",
-            c->name.text);
+    require(g->rows <= g->cols && g->cols <= DF_GEMM_MOST_COLS && g->pass % g->step == 0 &&
+                g->pass * DF_GEMM_MOST_PASSES >= DF_GEMM_DEPTH,
+            "%s", c->name.text);
     for (int64_t r = 0; r < g->cols; r++) {
         memset(o.rows + r % g->rows * DF_GEMM_DEPTH, 0, (size_t)depth * 4);
         memset(o.weights + r * DF_GEMM_DEPTH, 0, (size_t)depth * 4);
@@ -30,7 +31,7 @@ static operands operands_for(check *c, df_product product, int64_t n)
     return o;
 }
 
-static void multiply(const check *c, const operands *o, void *sums, bool add)
+static void multiply(check *c, const operands *o, void *sums, bool add)
 {
     const df_cpu_gemm *g = o->gemm;
     const df_gemm_ahead ahead = {{sums, sums}, sums};
@@ -39,9 +40,17 @@ static void multiply(const check *c, const operands *o, void *sums, bool add)
         columns[col] = o->weights + col * DF_GEMM_DEPTH;
     c->kernels->transpose(o->panel, g->cols, columns, g->cols, o->depth);
     float spare[DF_GEMM_MOST_COLS * DF_GEMM_MOST_COLS];
+    df_gemm_rows rows = {o->rows};
+    if (g->copies_rows && !add)
+        rows = (df_gemm_rows){check_poisoned(c, g->rows * DF_GEMM_DEPTH, 4), (const char *)o->rows,
+                              sizeof(float) * DF_GEMM_DEPTH};
     df_begin_products(c->kernels);
-    g->tile(sums, g->cols, o->rows, o->panel, o->depth, add, &ahead);
-    CHECK_BENCH(c, g->tile(spare, g->cols, o->rows, o->panel, o->depth, false, &ahead));
+    g->tile(sums, g->cols, &rows, o->panel, o->depth, add, &ahead);
+    for (int64_t r = 0; r < g->rows; r++)
+        check_same_bytes(c, rows.words + r * DF_GEMM_DEPTH, o->rows + r * DF_GEMM_DEPTH,
+                         4 * o->depth);
+    rows.source = NULL;
+    CHECK_BENCH(c, g->tile(spare, g->cols, &rows, o->panel, o->depth, false, &ahead));
     df_end_products(c->kernels);
 }
 
@@ -168,7 +177,7 @@ static void check_spin(check *c)
 int main(int argc, char **argv)
 {
     check_read_arguments(argc, argv);
-    const struct CMUnitTest tests[] = {KERNEL_TEST(check_f32), PRODUCTS_TEST(check_bf16),
+    const struct CMUnitTest tests[] = {PRODUCTS_TEST(check_f32), PRODUCTS_TEST(check_bf16),
                                        PRODUCTS_TEST(check_int8), PRODUCTS_TEST(check_rounding),
                                        PRODUCTS_TEST(check_spin)};
     return cmocka_run_group_tests(tests, NULL, NULL);

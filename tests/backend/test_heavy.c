@@ -126,9 +126,10 @@ static float *check_layer(check *c, const layer *l, df_precision precision, cons
 
 static void check_linear(check *c)
 {
-    /* Rows, columns and depth: single, ragged, deeper than a slice, wider than a block, tall. */
-    static const int64_t shapes[][3] = {
-        {1, 2, 16}, {13, 50, 48}, {9, 26, 1840}, {5, 1570, 32}, {2200, 6, 16}};
+    /* Rows, columns and depth: single, ragged, deeper than a slice, wider than a block, tall,
+     * and several of AMX's tiles each way. */
+    static const int64_t shapes[][3] = {{1, 2, 16},    {13, 50, 48},  {9, 26, 1840},
+                                        {5, 1570, 32}, {2200, 6, 16}, {67, 34, 1091}};
     for (size_t i = 0; i < DF_COUNT(shapes) * DF_FORMAT_COUNT; i++) {
         const df_weight_format *format = df_weight_formats[i % DF_FORMAT_COUNT];
         const int64_t *shape = shapes[i / DF_FORMAT_COUNT];
@@ -138,7 +139,8 @@ static void check_linear(check *c)
         const bool packed = format->id > DF_FORMAT_FP8;
         const int64_t k =
             packed ? df_round_up(shape[2], 64) : shape[2] - (format->padding == 1 ? 3 : 0);
-        if (packed && shape != shapes[2])
+        if ((packed && shape != shapes[2]) ||
+            (shape == shapes[5] && format != &df_format_bf16 && format != &df_format_int8))
             continue;
         check_case(c, "linear %s %" PRId64 "x%" PRId64 "x%" PRId64 " epilogue %d", format->name,
                    l.rows, n, k, l.epilogue);
@@ -149,12 +151,14 @@ static void check_linear(check *c)
                                         [DF_OPERAND_NVFP4] = 0.4,
                                         [DF_OPERAND_FP8] = 0.1};
         const double *want = plain_layer(c, &l, false);
-        if (c->own_vectors)
+        if (c->own_vectors && shape != shapes[5])
             check_layer(c, &l, DF_PRECISION_F32, want, 1e-5);
         if (c->own_vectors || format->operand == DF_OPERAND_INT8)
             check_layer(c, &l, DF_PRECISION_NATIVE, want, limits[format->operand]);
         /* These F32 weights are thin, and so keep their precision. */
-        check_layer(c, &l, DF_PRECISION_BF16, plain_layer(c, &l, format != &df_format_f32), 1e-5);
+        if (check_takes_bf16(c, i))
+            check_layer(c, &l, DF_PRECISION_BF16, plain_layer(c, &l, format != &df_format_f32),
+                        1e-5);
     }
 }
 
@@ -276,6 +280,8 @@ static void check_attention(check *c, df_precision precision)
         {50, 300, 1, 256, 1, 1}, {300, 300, 1, 8, 1, 1}, {9, 70, 4, 72, 2},
     };
     for (size_t i = 0; i < DF_COUNT(sizes); i++) {
+        if (precision == DF_PRECISION_BF16 && !check_takes_bf16(c, i + 3))
+            continue;
         attention a = {sizes[i][0], sizes[i][1], sizes[i][2], sizes[i][3], df_max(sizes[i][4], 1),
                        sizes[i][5]};
         const int64_t row = a.heads / a.group * a.channels, count = a.queries * row * a.group;

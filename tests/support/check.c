@@ -90,6 +90,11 @@ void check_case(check *c, const char *format, ...)
                         name.text, c->random.state);
 }
 
+bool check_takes_bf16(const check *c, size_t index)
+{
+    return !c->emulated || c->kernels->products->bf16.is_faster || in_sample((int64_t)index, 7);
+}
+
 int64_t check_range(check *c, int64_t least, int64_t most)
 {
     return least + (int64_t)(df_random_next(&c->random) % (uint64_t)(most - least + 1));

@@ -40,6 +40,10 @@ extern const df_cpu_kernels emulated_kernels_avx2, emulated_kernels_avx512,
 /* Starts a case, after checking the fences of the last one's buffers and freeing them. */
 void check_case(check *c, const char *format, ...) DF_PRINTF(2, 3);
 
+/* Whether case `index` of a sweep in BF16 is to run. Tables without instructions for it share their
+ * code with the portable one, so their slow emulations take only a sample. */
+bool check_takes_bf16(const check *c, size_t index);
+
 int64_t check_range(check *c, int64_t least, int64_t most);
 /* Aligned to `size` only, and filled with ones, which are NaN in every float type. */
 void *check_poisoned(check *c, int64_t count, int64_t size);

@@ -17,6 +17,7 @@ typedef enum df_product {
  * It takes K in slices of DF_GEMM_DEPTH words, which with K fixes the order of its sums. */
 #define DF_GEMM_DEPTH 448
 #define DF_GEMM_MOST_COLS 48
+#define DF_GEMM_MOST_PASSES 2 /* of a slice */
 
 /* Memory that later calls will need: two rows of x and one of W. For every 16 words of depth a
  * tile fetches from each and moves on by its step, in bytes. Nothing is read, so it may overrun. */
@@ -25,12 +26,20 @@ typedef struct df_gemm_ahead {
     int64_t row_step, weight_step;
 } df_gemm_ahead;
 
+/* A tile's rows of x. */
+typedef struct df_gemm_rows {
+    float *words; /* [rows, DF_GEMM_DEPTH] */
+    /* NULL, or where the words still are, for a tile that `copies_rows` as it multiplies them. */
+    const char *source;
+    int64_t source_stride; /* in bytes */
+} df_gemm_rows;
+
 /* sums[r, c] = (add ? sums[r, c] : 0) + the sum over k < depth of rows[r, k] * panel[k, c]
  *
- * rows is [rows, DF_GEMM_DEPTH], panel is [depth, cols], and rows of sums are `stride` words
- * apart. */
-typedef void df_gemm_tile_fn(void *sums, int64_t stride, const void *rows, const void *panel,
-                             int64_t depth, bool add, const df_gemm_ahead *ahead);
+ * panel is [depth, cols], and rows of sums are `stride` words apart. */
+typedef void df_gemm_tile_fn(void *sums, int64_t stride, const df_gemm_rows *rows,
+                             const void *panel, int64_t depth, bool add,
+                             const df_gemm_ahead *ahead);
 
 /* One kind of product, and how its operands are packed. */
 typedef struct df_cpu_gemm {
@@ -45,7 +54,8 @@ typedef struct df_cpu_gemm {
     int32_t (*pack_weights)(void *words, const int8_t *codes, int64_t n);
     /* Runs `rounds` of products on registers alone and returns how many operations that was. */
     double (*spin)(int64_t rounds);
-    bool is_faster; /* than the same table's F32 */
+    bool is_faster;   /* than the same table's F32 */
+    bool copies_rows; /* vector tiles gain nothing by that */
 } df_cpu_gemm;
 
 #endif

@@ -39,10 +39,10 @@ typedef struct df_snake_rows {
     int64_t first, count;
 } df_snake_rows;
 
-/* The kernels that multiply narrow values. Tables that share their vector instructions differ only
- * in these. */
+/* The GEMMs, and attention on narrow values. Tables that share their vector instructions differ
+ * only in these. */
 typedef struct df_cpu_products {
-    df_cpu_gemm bf16, int8;
+    df_cpu_gemm f32, bf16, int8;
     /* Rounds to the nearest BF16, and zeroes the rest of the last word. */
     void (*round_bf16)(void *words, const float *values, int64_t n);
     /* words[i] = the BF16 nearest to low[i], then that nearest to high[i] */
@@ -64,7 +64,6 @@ typedef struct df_cpu_kernels {
     const df_cpu_products *products;
     const char *compiler_flags; /* that give generated C this instruction set */
 
-    df_cpu_gemm f32;
     /* out[k, c] = rows[c][k] in words, for c below `count`. Rows of `out` are `stride` apart. */
     void (*transpose)(void *out, int64_t stride, const void *const *rows, int64_t count,
                       int64_t depth);
@@ -128,7 +127,7 @@ extern const df_cpu_kernels df_kernels_portable, df_kernels_avx2, df_kernels_avx
 
 static inline const df_cpu_gemm *df_gemm_of(const df_cpu_kernels *kernels, df_product product)
 {
-    const df_cpu_gemm *const gemms[] = {&kernels->f32, &kernels->products->bf16,
+    const df_cpu_gemm *const gemms[] = {&kernels->products->f32, &kernels->products->bf16,
                                         &kernels->products->int8};
     return gemms[product];
 }

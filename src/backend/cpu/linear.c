@@ -86,33 +86,62 @@ static void finish_row(const df_linear_block *b, int64_t row)
     }
 }
 
-/* Runs a tile's rows past all the panels, on elements [first, first + count) of K, which start at
- * word `word` of the slice. Meanwhile the tiles fetch the same elements of the next rows of x, and
- * of the next slice of W from the block's column `column` on. */
-static void run_pass(const df_linear_block *b, int64_t row, int64_t first, int64_t count,
-                     int64_t word, int64_t column)
+/* Elements [first, first + count) of K, which a tile takes in one call. */
+typedef struct pass {
+    int64_t first, count, depth;
+    bool tile_copies;    /* the rows by itself, if they are a whole tile */
+    const float *panels; /* from its first word on */
+    /* What tiles fetch meanwhile: the same elements of the rows of x to come, and of the next slice
+     * of W. A convolution has no such rows, and the last slice no such columns. */
+    const char *x;
+    int64_t x_stride, x_rows, weight_byte, weight_cols;
+    df_gemm_ahead steps;
+} pass;
+
+static pass pass_of(const df_linear_block *b, int64_t first, int64_t count, int64_t word)
 {
     const df_linear_job *j = b->job;
     const df_cpu_gemm *g = j->gemm;
     const df_tensor *x = &j->launch->in[0];
     const int64_t total = j->launch->weight->cols, row_bytes = b->sources->part->row_bytes;
-    const int64_t depth = df_round_up(df_div_up(count, g->per_word), g->step);
-    const int64_t next_byte = (first + j->slice) * row_bytes / total;
-    const int64_t last_column = first + j->slice < total ? b->cols : 0;
-    const int64_t end = j->unfolder ? 0 : df_min(row + 2 * g->rows, b->rows);
-    const char *nothing = (const char *)b->tile_rows;
-    df_gemm_ahead ahead = {.row_step = 16 * g->per_word * df_dtype_size(x->layout.dtype),
-                           .weight_step = 16 * g->per_word * row_bytes / total};
+    const int64_t size = df_dtype_size(x->layout.dtype);
+    return (pass){
+        .first = first,
+        .count = count,
+        .depth = df_round_up(df_div_up(count, g->per_word), g->step),
+        .tile_copies = g->copies_rows && !j->unfolder && count % (g->step * g->per_word) == 0,
+        .panels = b->panels + word * g->cols,
+        .x = j->unfolder ? NULL : df_matrix_at(x, b->first_row, first),
+        .x_stride = x->layout.strides[0] * size,
+        .x_rows = j->unfolder ? 0 : b->rows,
+        .weight_byte = (first + j->slice) * row_bytes / total,
+        .weight_cols = first + j->slice < total ? b->cols : 0,
+        .steps = {.row_step = 16 * g->per_word * size,
+                  .weight_step = 16 * g->per_word * row_bytes / total},
+    };
+}
 
-    df_linear_pack_rows(b, row, first, count);
+/* Runs a tile's rows past all the panels. The tiles fetch W from the block's `column` on. */
+static void run_pass(const df_linear_block *b, const pass *p, int64_t row, int64_t column)
+{
+    const df_cpu_gemm *g = b->job->gemm;
+    const int64_t stride = b->job->cut.cols, end = df_min(row + 2 * g->rows, p->x_rows);
+    const char *nothing = (const char *)b->tile_rows;
+    df_gemm_ahead ahead = p->steps;
+    df_gemm_rows rows = {b->tile_rows, NULL, p->x_stride};
+    if (p->tile_copies && row + g->rows <= b->rows)
+        rows.source = p->x + row * p->x_stride;
+    else
+        df_linear_pack_rows(b, row, p->first, p->count);
     for (int64_t panel = 0, coming = row + g->rows; panel < b->cols; panel += g->cols, column++) {
         for (int i = 0; i < 2; i++, coming++)
-            ahead.rows[i] = coming < end ? df_matrix_at(x, b->first_row + coming, first) : nothing;
+            ahead.rows[i] = coming < end ? p->x + coming * p->x_stride : nothing;
         ahead.weights = nothing;
-        if (column >= 0 && column < last_column)
-            ahead.weights = (const char *)df_weight_row_codes(b->sources[column]) + next_byte;
-        g->tile(b->sums + row * j->cut.cols + panel, j->cut.cols, b->tile_rows,
-                b->panels + panel * DF_GEMM_DEPTH + word * g->cols, depth, first > 0, &ahead);
+        if (column >= 0 && column < p->weight_cols)
+            ahead.weights = (const char *)df_weight_row_codes(b->sources[column]) + p->weight_byte;
+        g->tile(b->sums + row * stride + panel, stride, &rows, p->panels + panel * DF_GEMM_DEPTH,
+                p->depth, p->first > 0, &ahead);
+        rows.source = NULL;
     }
 }
 
@@ -120,12 +149,15 @@ static void run_pass(const df_linear_block *b, int64_t row, int64_t first, int64
 static void multiply(const df_linear_block *b, int64_t first, int64_t count)
 {
     const df_cpu_gemm *g = b->job->gemm;
-    const int64_t panels = df_div_up(b->cols, g->cols), pass = g->pass * g->per_word;
+    const int64_t panels = df_div_up(b->cols, g->cols), most = g->pass * g->per_word;
+    pass passes[DF_GEMM_MOST_PASSES], *end = passes;
+    for (int64_t at = 0; at < count; at += most)
+        *end++ = pass_of(b, first + at, df_min(most, count - at), at / g->per_word);
     /* The last tiles fetch the weights, so that those are still in the cache when they are read. */
     int64_t column = df_min(0, b->cols - df_div_up(b->rows, g->rows) * panels);
     for (int64_t row = 0; row < b->rows; row += g->rows, column += panels) {
-        for (int64_t at = 0; at < count; at += pass)
-            run_pass(b, row, first + at, df_min(pass, count - at), at / g->per_word, column);
+        for (const pass *p = passes; p < end; p++)
+            run_pass(b, p, row, column);
         if (first + count == b->job->launch->weight->cols)
             for (int64_t r = row; r < df_min(row + g->rows, b->rows); r++)
                 finish_row(b, r);

@@ -18,7 +18,8 @@ DF_INLINE void product_beside(bf16_softmax *s, int64_t pace, int64_t due, float 
 {
     start_square(out, BF16_QUERIES, add);
     for (int64_t k = 0; k < depth; k += TILE_SIDE) {
-        square_step(SQUARE_BF16, STREAM_LEFT, a + k, depth, b + k * BF16_QUERIES, BF16_QUERIES);
+        square_step(SQUARE_BF16, STREAM_LEFT, a + k, 4 * depth, b + k * BF16_QUERIES,
+                    4 * BF16_QUERIES);
         weigh_until(s, s->next + pace);
     }
     weigh_until(s, due);
@@ -56,8 +57,8 @@ DF_INLINE void integer_strip(float *out, const float *a, const float *b, int64_t
     for (int64_t lane = 0; lane < FAST_QUERIES; lane += SQUARE) {
         start_square(out, FAST_QUERIES, false);
         for (int64_t k = 0; k < depth; k += TILE_SIDE)
-            square_step(SQUARE_SIGNED_BY_UNSIGNED, STREAM_NEITHER, a + k, depth,
-                        b + k * FAST_QUERIES + lane, FAST_QUERIES);
+            square_step(SQUARE_SIGNED_BY_UNSIGNED, 0, a + k, 4 * depth, b + k * FAST_QUERIES + lane,
+                        4 * FAST_QUERIES);
         store_square(out + lane, FAST_QUERIES);
     }
 }

@@ -14,7 +14,8 @@
 #define SQUARE (2 * TILE_SIDE)
 
 typedef enum square_kind { SQUARE_BF16, SQUARE_INT8, SQUARE_SIGNED_BY_UNSIGNED } square_kind;
-typedef enum square_stream { STREAM_LEFT, STREAM_RIGHT, STREAM_NEITHER } square_stream;
+/* Operands that are read once, and should not stay in the first-level cache. */
+enum { STREAM_LEFT = 1, STREAM_RIGHT = 2 };
 
 /* A thread's tiles are set up for each work item and released after it, so another library in the
  * process may configure them differently, and a sleeping thread has no tiles to be saved. */
@@ -31,7 +32,7 @@ static void release_tiles(void)
     TILE_RELEASE();
 }
 
-/* Strides count words, here and below. */
+/* The stride of the sums counts words. */
 DF_INLINE void start_square(const float *sums, int64_t stride, bool add)
 {
     if (add) {
@@ -58,9 +59,9 @@ DF_INLINE void store_square(float *sums, int64_t stride)
 #define SQUARE_LOAD(once, tile, from, stride)                                                      \
     do {                                                                                           \
         if (once)                                                                                  \
-            TILE_LOAD_ONCE(tile, from, 4 * (stride));                                              \
+            TILE_LOAD_ONCE(tile, from, stride);                                                    \
         else                                                                                       \
-            TILE_LOAD(tile, from, 4 * (stride));                                                   \
+            TILE_LOAD(tile, from, stride);                                                         \
     } while (0)
 
 #define SQUARE_DOT(kind, sums, a, b)                                                               \
@@ -73,19 +74,26 @@ DF_INLINE void store_square(float *sums, int64_t stride)
             TILE_DOT(tdpbsud, sums, a, b);                                                         \
     } while (0)
 
-/* Adds a [32, 16] times b [16, 32]. A load must wait for the products that read its tile, so each
- * comes just before the first product that needs it. */
-DF_INLINE void square_step(square_kind kind, square_stream stream, const float *a, int64_t a_stride,
+/* Adds a [32, 16] times b [16, 32], whose strides count bytes. A load must wait for the products
+ * that read its tile, so each comes just before the first product that needs it. */
+DF_INLINE void square_step(square_kind kind, unsigned streams, const void *a, int64_t a_stride,
                            const float *b, int64_t b_stride)
 {
-    SQUARE_LOAD(stream == STREAM_LEFT, 4, a, a_stride);
-    SQUARE_LOAD(stream == STREAM_RIGHT, 6, b, b_stride);
+    SQUARE_LOAD(streams & STREAM_LEFT, 4, a, a_stride);
+    SQUARE_LOAD(streams & STREAM_RIGHT, 6, b, b_stride);
     SQUARE_DOT(kind, 0, 4, 6);
-    SQUARE_LOAD(stream == STREAM_RIGHT, 7, b + TILE_SIDE, b_stride);
+    SQUARE_LOAD(streams & STREAM_RIGHT, 7, b + TILE_SIDE, b_stride);
     SQUARE_DOT(kind, 1, 4, 7);
-    SQUARE_LOAD(stream == STREAM_LEFT, 5, a + TILE_SIDE * a_stride, a_stride);
+    SQUARE_LOAD(streams & STREAM_LEFT, 5, (const char *)a + TILE_SIDE * a_stride, a_stride);
     SQUARE_DOT(kind, 2, 5, 6);
     SQUARE_DOT(kind, 3, 5, 7);
+}
+
+/* Writes the left operand of the latest step; `stride` counts words. */
+DF_INLINE void keep_left(float *to, int64_t stride)
+{
+    TILE_STORE(4, to, 4 * stride);
+    TILE_STORE(5, to + TILE_SIDE * stride, 4 * stride);
 }
 
 #endif

@@ -7,6 +7,8 @@
 #define GEMM_ROWS 6
 #define GEMM_VECTORS 2
 #define BF16_ROWS 4
+#define FLOAT_UNROLL 8
+#define INT8_UNROLL 16
 #define ATTENTION_ROWS 4
 #define FAST_VECTORS 2
 #define INT8_PER_WORD 2

@@ -1,4 +1,5 @@
 /* AVX-512 F, BW, DQ and VL. */
+#define DF_FOR_INTEL
 #include "backend/cpu/kernels/avx512.h"
 
 #include "backend/cpu/kernels/table.h"

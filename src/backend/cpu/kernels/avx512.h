@@ -20,9 +20,8 @@
 #define COMPILER_FLAGS "-mavx512f -mavx512bw -mavx512dq -mavx512vl -mfma -mprefer-vector-width=512"
 #define GEMM_ROWS 8
 #define GEMM_VECTORS 3
-/* A tile reads 16 bytes a cycle of its panel, and Intel's first-level prefetcher runs only a line
- * or two ahead. So the tile asks for each row of the panel this many rows early. */
-#define PANEL_LEAD 8
+#define FLOAT_UNROLL 2
+#define INT8_UNROLL 2
 #define ATTENTION_ROWS 8
 #define FAST_VECTORS 4
 #define INT8_IS_FASTER true

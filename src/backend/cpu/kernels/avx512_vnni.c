@@ -1,5 +1,6 @@
 /* AVX-512 with VNNI. Every CPU that has more has this, so their tables differ only in products. */
 #define DF_WITH_VNNI
+#define DF_FOR_INTEL /* all of AMD's that have it take the BF16 table */
 #include "backend/cpu/kernels/avx512.h"
 
 #include "backend/cpu/kernels/table.h"

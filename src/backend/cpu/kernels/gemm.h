@@ -6,6 +6,10 @@
 #include "backend/cpu/kernels/bf16.h"
 
 #define GEMM_COLS ((int64_t)GEMM_VECTORS * DF_LANES)
+/* A tile of AVX-512 reads 16 bytes a cycle of its panel, and Intel's first-level prefetcher runs
+ * only a line or two ahead. With DF_FOR_INTEL the tile asks for each row of the panel so many rows
+ * early. On AMD's CPUs that costs time. */
+#define PANEL_LEAD 8
 
 /* Without instructions for BF16, its words take registers to be unpacked in. */
 DF_INLINE int64_t gemm_rows(df_product kind)
@@ -24,7 +28,7 @@ DF_INLINE void gemm_step(df_product kind, gemm_sums *tile, const float *rows, co
     df_vf weights[GEMM_VECTORS];
     EACH_OF (v, GEMM_VECTORS) {
         weights[v] = load(panel + v * DF_LANES);
-#ifdef PANEL_LEAD
+#ifdef DF_FOR_INTEL
         __builtin_prefetch(panel + PANEL_LEAD * GEMM_COLS + v * DF_LANES, 0, 3);
 #endif
     }
@@ -52,16 +56,24 @@ DF_INLINE void gemm_tile(df_product kind, float *sums, int64_t stride, const flo
             tile.integers[r][v] = (df_vi){0};
         }
 
-    int64_t k = 0;
-    for (int64_t line = 0; k + 16 <= depth; line++) {
-        fetch_ahead(ahead, line);
+    df_gemm_ahead next = *ahead;
+    /* GCC 12 drops the requests to unroll if a branch comes before them, which costs 8%. */
+    for (int64_t line = 0; depth >= 16; line++, depth -= 16) {
+        fetch_ahead(&next);
         /* The sums are far away by now, and are needed only at the end. */
-        __builtin_prefetch(sums + line % height * stride + line / height * 16, 1, 3);
-        _Pragma("GCC unroll 2") for (const int64_t end = k + 16; k < end; k++)
-            gemm_step(kind, &tile, rows + k, panel + k * GEMM_COLS);
+        EACH_OF (i, (GEMM_COLS + 15) / 16)
+            fetch(sums + df_min(line, height - 1) * stride + 16 * i);
+        if (int8)
+            UNROLL_BY(INT8_UNROLL)
+            for (int k = 0; k < 16; k++, rows++, panel += GEMM_COLS)
+                gemm_step(kind, &tile, rows, panel);
+        else
+            UNROLL_BY(FLOAT_UNROLL)
+            for (int k = 0; k < 16; k++, rows++, panel += GEMM_COLS)
+                gemm_step(kind, &tile, rows, panel);
     }
-    for (; k < depth; k++)
-        gemm_step(kind, &tile, rows + k, panel + k * GEMM_COLS);
+    for (; depth > 0; depth--, rows++, panel += GEMM_COLS)
+        gemm_step(kind, &tile, rows, panel);
 
     EACH_OF (r, height)
         EACH_OF (v, GEMM_VECTORS) {
@@ -106,5 +118,21 @@ DF_INLINE double spin_on(df_product kind, int64_t rounds)
         seed = (float)all[i];
     return 2.0 * (double)rounds * CHAINS * DF_LANES * per_word[kind];
 }
+
+static void gemm_f32(void *sums, int64_t stride, const df_gemm_rows *rows, const void *panel,
+                     int64_t depth, bool add, const df_gemm_ahead *ahead)
+{
+    gemm_tile(DF_PRODUCT_F32, sums, stride, rows->words, panel, depth, add, ahead);
+}
+
+static double spin_f32(int64_t rounds)
+{
+    return spin_on(DF_PRODUCT_F32, rounds);
+}
+
+#define F32_GEMM                                                                                   \
+    {                                                                                              \
+        GEMM_ROWS, GEMM_COLS, 1, 1, DF_GEMM_DEPTH, gemm_f32, .spin = spin_f32                      \
+    }
 
 #endif

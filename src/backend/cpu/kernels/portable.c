@@ -12,6 +12,8 @@
 #define GEMM_ROWS 4
 #define GEMM_VECTORS 3
 #define BF16_ROWS 2
+#define FLOAT_UNROLL 2
+#define INT8_UNROLL 2
 #define ATTENTION_ROWS 4
 #define FAST_VECTORS 2
 #define INT8_PER_WORD 2

@@ -1,4 +1,4 @@
-/* The products of narrow values in vector registers. VECTOR_PRODUCTS is their df_cpu_products. */
+/* The products in vector registers. VECTOR_PRODUCTS is their df_cpu_products. */
 #ifndef DF_BACKEND_CPU_KERNELS_PRODUCTS_H
 #define DF_BACKEND_CPU_KERNELS_PRODUCTS_H
 
@@ -7,16 +7,16 @@
 #include "backend/cpu/kernels/fast_attention.h"
 #include "backend/cpu/kernels/gemm.h"
 
-static void gemm_bf16(void *sums, int64_t stride, const void *rows, const void *panel,
+static void gemm_bf16(void *sums, int64_t stride, const df_gemm_rows *rows, const void *panel,
                       int64_t depth, bool add, const df_gemm_ahead *ahead)
 {
-    gemm_tile(DF_PRODUCT_BF16, sums, stride, rows, panel, depth, add, ahead);
+    gemm_tile(DF_PRODUCT_BF16, sums, stride, rows->words, panel, depth, add, ahead);
 }
 
-static void gemm_int8(void *sums, int64_t stride, const void *rows, const void *panel,
+static void gemm_int8(void *sums, int64_t stride, const df_gemm_rows *rows, const void *panel,
                       int64_t depth, bool add, const df_gemm_ahead *ahead)
 {
-    gemm_tile(DF_PRODUCT_INT8, sums, stride, rows, panel, depth, add, ahead);
+    gemm_tile(DF_PRODUCT_INT8, sums, stride, rows->words, panel, depth, add, ahead);
 }
 
 static double spin_bf16(int64_t rounds)
@@ -68,6 +68,7 @@ static void attend_int8(const df_fast_panel *panel, const df_fast_tile *tile)
 
 /* clang-format off */
 #define VECTOR_PRODUCTS {                                                                          \
+    .f32 = F32_GEMM,                                                                               \
     .bf16 = {BF16_ROWS, GEMM_COLS, 2, 1, DF_GEMM_DEPTH, gemm_bf16, NULL, NULL, spin_bf16,          \
              BF16_IS_FASTER},                                                                      \
     .int8 = {GEMM_ROWS, GEMM_COLS, INT8_PER_WORD, 1, DF_GEMM_DEPTH, gemm_int8, pack_int8_row,      \

@@ -11,10 +11,12 @@
 
 #define DF_INLINE static inline __attribute__((always_inline))
 #ifdef DF_EMULATE_X86 /* unrolled copies of SIMDe's loops take a minute to compile */
-#define UNROLL
+#define UNROLL_BY(count)
 #else
-#define UNROLL _Pragma("GCC unroll 16")
+#define PRAGMA(text) _Pragma(#text)
+#define UNROLL_BY(count) PRAGMA(GCC unroll count)
 #endif
+#define UNROLL UNROLL_BY(16)
 #define EACH_OF(index, count) UNROLL for (int64_t index = 0; (index) < (count); (index)++)
 
 /* The name of a table. Tests link an emulated copy beside the real one. */
@@ -168,11 +170,14 @@ DF_INLINE void fetch(const void *p)
 }
 
 /* What a GEMM tile fetches for each 16 words of its depth. */
-DF_INLINE void fetch_ahead(const df_gemm_ahead *ahead, int64_t line)
+DF_INLINE void fetch_ahead(df_gemm_ahead *next)
 {
-    fetch(ahead->rows[0] + line * ahead->row_step);
-    fetch(ahead->rows[1] + line * ahead->row_step);
-    fetch(ahead->weights + line * ahead->weight_step);
+    fetch(next->rows[0]);
+    fetch(next->rows[1]);
+    fetch(next->weights);
+    next->rows[0] += next->row_step;
+    next->rows[1] += next->row_step;
+    next->weights += next->weight_step;
 }
 
 #endif

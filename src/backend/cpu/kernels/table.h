@@ -3,7 +3,6 @@
 #include "backend/cpu/kernels/attention.h"
 #include "backend/cpu/kernels/elementwise.h"
 #include "backend/cpu/kernels/fast_attention.h"
-#include "backend/cpu/kernels/gemm.h"
 #include "backend/cpu/kernels/packed_weights.h"
 #include "backend/cpu/kernels/products.h"
 #include "backend/cpu/kernels/quantise.h"
@@ -20,23 +19,11 @@
 
 static const df_cpu_products products = VECTOR_PRODUCTS;
 
-static void gemm_f32(void *sums, int64_t stride, const void *rows, const void *panel, int64_t depth,
-                     bool add, const df_gemm_ahead *ahead)
-{
-    gemm_tile(DF_PRODUCT_F32, sums, stride, rows, panel, depth, add, ahead);
-}
-
-static double spin_f32(int64_t rounds)
-{
-    return spin_on(DF_PRODUCT_F32, rounds);
-}
-
 /* clang-format off */
 #define TABLE(table_name, table_products) {                                                        \
     .name = (table_name),                                                                          \
     .products = (table_products),                                                                  \
     .compiler_flags = GENERATED_FLAGS,                                                             \
-    .f32 = {GEMM_ROWS, GEMM_COLS, 1, 1, DF_GEMM_DEPTH, gemm_f32, .spin = spin_f32},                \
     .transpose = transpose,                                                                        \
     .decode = {[DF_FORMAT_F32] = decode_f32,                                                       \
                [DF_FORMAT_F16] = decode_f16,                                                       \
