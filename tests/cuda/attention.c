@@ -75,9 +75,10 @@ attention_result attend_on(df_device *device, const attention_problem *p)
         r.k_centroids = keep(&g, loop.inputs[DF_FAST_K_CENTROIDS], NULL, outputs);
         r.v_centroids = keep(&g, loop.inputs[DF_FAST_V_CENTROIDS], NULL, outputs);
     }
-    const df_engine_options options = {.compile = {DF_PRECISION_AUTO},
-                                       .fixed_chunks[DF_CHUNK_QUERIES] = p->chunk_rows,
-                                       .spot_checks = p->checked};
+    const df_engine_options options = {
+        .compile = {dtype == DF_BF16 ? DF_PRECISION_AUTO : DF_PRECISION_F32},
+        .fixed_chunks[DF_CHUNK_QUERIES] = p->chunk_rows,
+        .spot_checks = p->checked};
     assert_ok(df_evaluate(device, options, &g, BUFFERS(projection, (void *)p->routes), outputs,
                           &test_error));
     for (int64_t i = count - 1; i >= 0 && device->multiplies_bf16; i--) {

@@ -65,12 +65,10 @@ DF_INLINE void gemm_tile(df_product kind, float *sums, int64_t stride, const flo
             fetch(sums + df_min(line, height - 1) * stride + 16 * i);
         if (int8)
             UNROLL_BY(INT8_UNROLL)
-            for (int k = 0; k < 16; k++, rows++, panel += GEMM_COLS)
-                gemm_step(kind, &tile, rows, panel);
-        else
-            UNROLL_BY(FLOAT_UNROLL)
-            for (int k = 0; k < 16; k++, rows++, panel += GEMM_COLS)
-                gemm_step(kind, &tile, rows, panel);
+        for (int k = 0; k < 16; k++, rows++, panel += GEMM_COLS)
+            gemm_step(kind, &tile, rows, panel);
+        else UNROLL_BY(FLOAT_UNROLL) for (int k = 0; k < 16; k++, rows++, panel += GEMM_COLS)
+            gemm_step(kind, &tile, rows, panel);
     }
     for (; depth > 0; depth--, rows++, panel += GEMM_COLS)
         gemm_step(kind, &tile, rows, panel);
