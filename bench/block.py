@@ -1,5 +1,6 @@
 """One real-width block: ditfuse against diffusers in its fastest forms."""
 
+import math
 from statistics import median
 from typing import Any
 
@@ -18,8 +19,11 @@ WIDTH = 5376
 TEXT_ROWS = 100
 # As in a pruned model. The full 2688 would charge diffusers for work that ditfuse does once a job.
 TIME_DIM = 8
-# Of a run at the larger size, beyond which a form that lost at the smaller one gets no second try.
+# A form gets no second try at the larger size if it lost by more than this factor at the smaller
+# one, and a run would take more than so many seconds.
+CLEAR_LOSS = 1.25
 RETRY_SECONDS = 10
+THREADS_A_GIB = 32  # of ditfuse's budget, which holds each thread's scratch
 # The weights, the precision, and the least exact arithmetic that the peer may use.
 LINES: list[tuple[str, str, Arithmetic]] = [
     ("bf16", "auto", "bfloat16"),
@@ -51,12 +55,11 @@ def ditfuse_block(bench: Bench, reports: list[dict[str, Any]], *options: str) ->
 
 
 def slow_losers(race: Race, growth: float) -> dict[Form, str]:
-    winners = {race.fastest(arithmetic) for *_, arithmetic in LINES}
-    return {
-        form: f"it lost at {race.title}"
-        for form, seconds in race.theirs.items()
-        if form not in winners and growth * median(seconds) > RETRY_SECONDS
-    }
+    def lost(form: Form) -> bool:
+        seconds, best = (median(race.theirs[f]) for f in (form, race.fastest(form.arithmetic)))
+        return seconds > CLEAR_LOSS * best and growth * seconds > RETRY_SECONDS
+
+    return {form: f"it lost at {race.title}" for form in race.theirs if lost(form)}
 
 
 def run_rows(
@@ -68,13 +71,14 @@ def run_rows(
         same_as_auto = precision == "f32" and not bench.auto_is_bf16
         return f"{weights} weights, {'auto' if same_as_auto else precision}"
 
+    budget = f"{math.ceil(bench.environment['threads'] / THREADS_A_GIB)}G"
     reports: dict[str, list[dict[str, Any]]] = {}
     contenders: dict[str, Contender] = {}
     for weights, precision, _ in LINES:
         if (name := name_of(weights, precision)) not in contenders:
             reports[name] = []
             options = ("--rows", str(rows), "--format", weights, "--precision", precision)
-            contenders[name] = ditfuse_block(bench, reports[name], *options, "--max-memory", "1G")
+            contenders[name] = ditfuse_block(bench, reports[name], *options, "--max-memory", budget)
     workload, probe = diffusers_block(block, rows), probes.QUANTISED_LINEAR
     race = run_race(bench, f"{rows} rows", workload, probe, contenders, left_out=left_out)
     if bench.peers_only:

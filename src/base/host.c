@@ -85,6 +85,12 @@ int64_t df_host_l2_bytes(void)
 #endif
 }
 
+bool df_host_shares_cores(int threads)
+{
+    return read_number("/sys/devices/system/cpu/smt/active", "") == 1 &&
+           threads > sysconf(_SC_NPROCESSORS_ONLN) / 2;
+}
+
 int64_t df_host_available_memory(void)
 {
     int64_t bytes = read_number("/proc/meminfo", "MemAvailable") * DF_KIB;

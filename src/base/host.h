@@ -18,6 +18,8 @@ void df_host_sleep(double seconds);
 int df_host_cores(void);
 /* Of one core's L2 cache; 0 if unknown. */
 int64_t df_host_l2_bytes(void);
+/* Whether so many threads must run two to a core, as hyperthreads that share its caches. */
+bool df_host_shares_cores(int threads);
 /* Bytes that can be allocated without swapping, within the control groups' limits. */
 int64_t df_host_available_memory(void);
 /* The process's own resident memory (RssAnon), which leaves out mapped files; 0 if unknown. */

@@ -120,6 +120,9 @@ df_status df_ranks_connect(df_pipeline *p, const df_checkpoint *input)
     json_t *facts =
         json_pack("{s:s, s:s, s:s}", "its version of ditfuse", df_version(), "its command",
                   df_task_name(o->task), "its kind of device", p->device->backend->name);
+    json_object_set_new(facts,
+                        "whether its CPU multiplies BF16, which --precision f32 or bf16 settles",
+                        json_boolean(df_rounds_products(p->device, (df_precision)o->precision)));
     json_object_update_new(facts, df_options_shared_by_ranks(o));
     const df_status status = add_files(p, input, facts);
     if (status != DF_OK) {

@@ -37,7 +37,7 @@ static df_status choose_target(const df_device *device, const df_compile_options
     if (device->requantises & out->quantised)
         return DF_OK;
     if (!df_device_is_cuda(device))
-        return df_bad_input(err, "--precision fp8 needs a GPU; on the CPU use int8");
+        return df_bad_input(err, "--precision fp8 needs a GPU; the others all run on the CPU");
     return df_bad_input(err,
                         "--precision %s cannot run on %s (%s); `ditfuse doctor` says which kernels "
                         "it has",

@@ -62,6 +62,15 @@ static void check_cuts_fit_their_room(check *c)
     }
 }
 
+static void check_requantising_holds_a_weight_about_once(check *c)
+{
+    const df_cpu cpu = server(c, THREADS, 2 * DF_MIB);
+    const df_weight fc1 = {.rows = 28672, .cols = 5376};
+    const int64_t more = df_cpu_linear_scratch(&cpu, &linears[3], &fc1, 1024) -
+                         df_cpu_linear_scratch(&cpu, &linears[2], &fc1, 1024);
+    assert_true(more <= fc1.rows * fc1.cols * 5 / 4);
+}
+
 static void check_attention(check *c)
 {
     /* Queries, heads and channels: the DiT, a short prompt and the video decoder. */
@@ -84,6 +93,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {PRODUCTS_TEST(check_linears),
                                        PRODUCTS_TEST(check_cuts_fit_their_room),
+                                       PRODUCTS_TEST(check_requantising_holds_a_weight_about_once),
                                        PRODUCTS_TEST(check_attention)};
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

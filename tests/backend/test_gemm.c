@@ -21,8 +21,8 @@ static operands operands_for(check *c, df_product product, int64_t n)
     const operands o = {g, depth, check_poisoned(c, g->rows * DF_GEMM_DEPTH, 4),
                         check_poisoned(c, depth * g->cols, 4),
                         check_poisoned(c, g->cols * DF_GEMM_DEPTH, 4)};
-    require(g->rows <= g->cols && g->cols <= DF_GEMM_MOST_COLS && g->pass % g->step == 0 &&
-                g->pass * DF_GEMM_MOST_PASSES >= DF_GEMM_DEPTH,
+    require(g->rows <= g->cols && g->cols <= DF_GEMM_MOST_COLS && g->pass / 2 % g->step == 0 &&
+                g->pass / 2 * DF_GEMM_MOST_PASSES >= DF_GEMM_DEPTH,
             "%s", c->name.text);
     for (int64_t r = 0; r < g->cols; r++) {
         memset(o.rows + r % g->rows * DF_GEMM_DEPTH, 0, (size_t)depth * 4);

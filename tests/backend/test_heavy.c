@@ -360,6 +360,13 @@ static void check_drifting_logits(check *c, df_precision precision)
     run_attention(&a, (evaluation){c->kernels, 2, {precision}}, got);
     /* A logit of 1,800 has lost 1e-4 in its float. */
     check_close(c, got, plain_attention(c, &a, bf16), a.queries * 8, bf16 ? 0x1p-8 : 5e-4);
+
+    /* However the weights are rounded, they add up to 1. */
+    double *ones = check_poisoned(c, a.keys * 8, 8);
+    for (int64_t i = 0; i < a.keys * 8; i++)
+        ones[i] = a.v[i] = 1;
+    run_attention(&a, (evaluation){c->kernels, 2, {precision}}, got);
+    check_close(c, got, ones, a.queries * 8, 1e-5);
 }
 
 static void check_attention_in(check *c, df_precision precision)

@@ -26,8 +26,8 @@ static void a_rank_with_another_job_stops_all(void **state)
     static const char *const cases[][3] = {
         {"--steps 2", "--steps 3", "rank 2: it differs from rank 0 in --steps"},
         {"-o out", "-o out --attention int8", "rank 2: it differs from rank 0 in --attention"},
-        {"-o out", "-o out --fast --precision auto",
-         "rank 2: it differs from rank 0 in --attention"},
+        {"-o out", "-o out --fast", "rank 2: it differs from rank 0 in --attention"},
+        {"--precision f32", "--precision bf16", "in whether its CPU multiplies BF16"},
         {MODEL, "other", "rank 2: it differs from rank 0 in its diffusion model"},
         {"first.request", "last.request", "in its request"},
         {MODEL, "absent", "rank 2: "},
@@ -37,7 +37,7 @@ static void a_rank_with_another_job_stops_all(void **state)
     rewrite(MODEL, "other", EDITS(SET("blocks.1.mlp.fc2.weight", 0.5f)));
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         vary_last_rank(cases[i][0], cases[i][1]);
-        assert_one_error(run_refused(cases[i][2], DENOISE "--steps 2 -o out"));
+        assert_one_error(run_refused(cases[i][2], DENOISE "--steps 2 --precision f32 -o out"));
     }
     const char *models = lay_out_comfyui("fixtures");
     vary_last_rank("fox", "dog");

@@ -3,6 +3,7 @@
 #include <string.h>
 #include <sys/mman.h>
 
+#include "backend/cpu/drivers.h"
 #include "runtime/device.h"
 #include "support/unit.h"
 
@@ -16,6 +17,7 @@ int64_t evaluate(evaluation how, df_graph *graph, void *const *inputs, void *con
         assert_ok(df_cpu_choose_kernels(&how.kernels, &test_error));
     assert_ok(df_cpu_open(how.kernels, how.threads ? how.threads : 2, &device, &test_error));
     device->fast_bf16 = false;
+    ((df_cpu *)device)->shares_cores = how.threads > 2;
     assert_ok(df_program_compile(device, graph, how.options, &program, &test_error));
     const int64_t rows = how.chunk_rows;
     const df_chunking chunking = {device->preferred_rows, {0, rows, rows, rows}};

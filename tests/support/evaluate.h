@@ -10,7 +10,8 @@
 #define BUFFERS(...) ((void *const[]){__VA_ARGS__})
 
 /* Zeroed, it means the best table, two threads, no fusion and the planner's chunks. Its `auto` is
- * `native` for INT8 weights and else `f32` on every table, so that no test depends on the CPU. */
+ * `native` for INT8 weights and else `f32` on every table, so that no test depends on the CPU. More
+ * than two threads count as hyperthreads. */
 typedef struct evaluation {
     const df_cpu_kernels *kernels;
     int threads;

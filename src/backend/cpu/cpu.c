@@ -171,9 +171,9 @@ static const df_backend cpu_backend = {
     .measure = df_cpu_measure,
 };
 
-static int64_t cache_bytes(void)
+static int64_t cache_bytes(bool shared)
 {
-    const int64_t bytes = df_host_l2_bytes();
+    const int64_t bytes = df_host_l2_bytes() / (shared ? 2 : 1);
     return bytes ? df_max(256 * DF_KIB, df_min(bytes, 2 * DF_MIB)) : 512 * DF_KIB;
 }
 
@@ -186,7 +186,8 @@ df_status df_cpu_open(const df_cpu_kernels *kernels, int threads, df_device **ou
         threads = (int)df_min(df_host_cores(), DF_MAX_THREADS);
     const df_cpu_products *products = kernels->products;
     cpu->kernels = kernels;
-    cpu->cache_bytes = cache_bytes();
+    cpu->shares_cores = df_host_shares_cores(threads);
+    cpu->cache_bytes = cache_bytes(cpu->shares_cores);
     cpu->block_rows = BLOCK_ROWS;
     cpu->device = (df_device){
         .backend = &cpu_backend,

@@ -42,6 +42,9 @@ df_linear_room df_linear_room_for(const df_cpu *cpu, const df_node *node, const 
     const int64_t fitting = cpu->cache_bytes * 5 / 8 / (INT64_C(4) * DF_GEMM_DEPTH);
     df_linear_room room = {df_min(rows, df_round_up(cpu->block_rows, g->rows)),
                            df_min(cols, df_max(fitting / g->cols, 1) * g->cols)};
+    /* Whole rows of W are held then, so all threads together hold it only once. */
+    if (node->attrs.requantise)
+        room.cols = df_min(room.cols, df_round_up(df_div_up(cols, cpu->device.threads), g->cols));
     /* No block needs to be more than twice a thread's share. */
     room.sums = df_min(room.rows * room.cols,
                        df_max(2 * rows * cols / cpu->device.threads, g->rows * g->cols));

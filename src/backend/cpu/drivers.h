@@ -11,8 +11,9 @@ typedef struct df_cpu {
     df_device device;
     const df_cpu_kernels *kernels;
     df_pool *pool;
-    int64_t cache_bytes; /* of one core's second level; sizes blocks, never changes results */
+    int64_t cache_bytes; /* a thread's share of the second level; never changes results */
     int64_t block_rows;  /* the most of a linear's block; likewise */
+    bool shares_cores;   /* two threads run on each, and halve its caches; likewise */
     double events[DF_EVENT_COUNT];
     df_attention_schedule schedule;     /* of the latest attention */
     struct df_cpu_generated *generated; /* the kernels loaded so far */

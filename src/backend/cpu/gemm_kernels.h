@@ -17,7 +17,7 @@ typedef enum df_product {
  * It takes K in slices of DF_GEMM_DEPTH words, which with K fixes the order of its sums. */
 #define DF_GEMM_DEPTH 448
 #define DF_GEMM_MOST_COLS 48
-#define DF_GEMM_MOST_PASSES 2 /* of a slice */
+#define DF_GEMM_MOST_PASSES 4 /* of a slice */
 
 /* Memory that later calls will need: two rows of x and one of W. For every 16 words of depth a
  * tile fetches from each and moves on by its step, in bytes. Nothing is read, so it may overrun. */
@@ -46,7 +46,9 @@ typedef struct df_cpu_gemm {
     int64_t rows, cols; /* of a tile; there are no more rows than columns */
     int64_t per_word;
     int64_t step; /* a depth is padded with zeros to a multiple of this */
-    int64_t pass; /* the most words of a tile's rows that stay in the first-level cache */
+    /* The most words of a tile's rows that stay in the first-level cache. Where that is less than a
+     * slice, sums go on from call to call, so that half of it gives the same bits. */
+    int64_t pass;
     df_gemm_tile_fn *tile;
     /* Put n codes into words, zeroing the rest of the last. Packing a weight row returns what must
      * be added to each of its sums to make them exact. NULL where values are taken as they lie. */

@@ -149,7 +149,8 @@ static void run_pass(const df_linear_block *b, const pass *p, int64_t row, int64
 static void multiply(const df_linear_block *b, int64_t first, int64_t count)
 {
     const df_cpu_gemm *g = b->job->gemm;
-    const int64_t panels = df_div_up(b->cols, g->cols), most = g->pass * g->per_word;
+    const bool halves = b->job->cpu->shares_cores && g->pass < DF_GEMM_DEPTH;
+    const int64_t panels = df_div_up(b->cols, g->cols), most = g->pass * g->per_word / (1 + halves);
     pass passes[DF_GEMM_MOST_PASSES], *end = passes;
     for (int64_t at = 0; at < count; at += most)
         *end++ = pass_of(b, first + at, df_min(most, count - at), at / g->per_word);

@@ -29,7 +29,9 @@ static double assumed_seconds(const df_estimate *e, const df_program *program, c
         return df_node_bytes(&program->graph, node) / (COPY_SHARE * e->peak.copy_bytes);
     const bool bytes = node->op == DF_OP_LINEAR && node->attrs.operand != DF_OPERAND_FLOAT &&
                        device->fast_operands >> node->attrs.operand & 1;
-    if (node->attrs.bf16_products && device->fast_bf16)
+    const bool like_bf16 = device->softmax_bound && node->op == DF_OP_FAST_ATTENTION &&
+                           df_attention_rotates(node->attrs.attention.mode);
+    if ((node->attrs.bf16_products || like_bf16) && device->fast_bf16)
         return operations / (NARROW_SHARE * e->peak.bf16_operations);
     return operations / (bytes ? NARROW_SHARE * e->peak.int8_operations
                                : FLOAT_SHARE * e->peak.float_operations);

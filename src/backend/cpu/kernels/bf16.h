@@ -31,16 +31,11 @@ DF_INLINE df_vf float_step(df_product kind, df_vf a, df_vf b, df_vf sums)
     return kind == DF_PRODUCT_BF16 ? dot_bf16(a, b, sums) : multiply_add(a, b, sums);
 }
 
-/* The nearest BF16, in each lane's high half; df_pack_bf16 on vectors. */
+/* The nearest BF16, as a float's bits; df_pack_bf16 on vectors. */
 DF_INLINE df_vu nearest_bf16(df_vf x)
 {
     const df_vu bits = (df_vu)x, nan = (df_vu)((df_vi)(bits & 0x7fffffff) > 0x7f800000);
-    return (nan & (bits | 0x400000)) | (~nan & (bits + 0x7fff + (bits >> 16 & 1)));
-}
-
-DF_INLINE df_vf pair_of(df_vu low, df_vu high)
-{
-    return (df_vf)(low >> 16 | (high & HIGH_HALF));
+    return ((nan & (bits | 0x400000)) | (~nan & (bits + 0x7fff + (bits >> 16 & 1)))) & HIGH_HALF;
 }
 
 static void round_bf16(void *words, const float *values, int64_t n)
@@ -60,9 +55,10 @@ static void round_bf16(void *words, const float *values, int64_t n)
 
 static void pair_bf16(void *words, const float *low, const float *high, int64_t n)
 {
-    EACH_VECTOR(n, put((float *)words + i,
-                       pair_of(nearest_bf16(get(low + i, len)), nearest_bf16(get(high + i, len))),
-                       len));
+    EACH_VECTOR(
+        n, put((float *)words + i,
+               (df_vf)(nearest_bf16(get(low + i, len)) >> 16 | nearest_bf16(get(high + i, len))),
+               len));
 }
 
 #endif

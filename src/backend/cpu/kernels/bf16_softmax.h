@@ -93,7 +93,7 @@ DF_INLINE void start_softmax(bf16_softmax *s, const df_bf16_panel *panel, float 
     s->weights = weights;
 }
 
-/* 2^(x * scale) to 1e-4, a twentieth of what BF16 then rounds off; a NaN survives. `least` is
+/* 2^(x * scale) to 1e-4, far less than BF16 then loses; a NaN survives. `least` is
  * -127 / scale, where the power's bits are 0, so that a hidden key weighs exactly nothing. */
 DF_INLINE df_vf coarse_exp2(df_vf x, df_vf scale, df_vf least)
 {
@@ -132,10 +132,11 @@ DF_INLINE void weigh_until(bf16_softmax *s, int64_t end)
             const float *scores = s->tile.scores + s->next * BF16_QUERIES + v * DF_LANES;
             const df_vf low = coarse_exp2(load(scores) - s->peak[v], scale, least);
             const df_vf high = coarse_exp2(load(scores + BF16_QUERIES) - s->peak[v], scale, least);
-            s->total[v] += low + high;
-            /* Ties go up. A NaN may be lost here, but not from the total. */
+            /* They are cut to BF16, not rounded. The total is of what is left, so that cancels. */
+            const df_vu cut_low = (df_vu)low & HIGH_HALF, cut_high = (df_vu)high & HIGH_HALF;
+            s->total[v] += (df_vf)cut_low + (df_vf)cut_high;
             store(s->weights + s->next / 2 * BF16_QUERIES + v * DF_LANES,
-                  pair_of((df_vu)low + 0x8000, (df_vu)high + 0x8000));
+                  (df_vf)(cut_low >> 16 | cut_high));
         }
     }
 }
