@@ -2,6 +2,7 @@
 #include "support/lab.h"
 #include "support/tensors.h"
 
+#define IN_F32 LAB_DENOISE "--precision f32 "
 #define PROFILE "profile block --preset tiny --heads 1 --rows 8 --threads 1 --iterations 1 "
 
 static int enter(void **state)
@@ -13,12 +14,12 @@ static int enter(void **state)
 static void the_example_runs_in_denoise_and_profile(void **state)
 {
     (void)state;
-    run_ok(LAB_DENOISE "-o own");
-    assert_holds(run_ok(LAB_DENOISE "-o plugged --kernel-plugin example.so --threads 1").err,
+    run_ok(IN_F32 "-o own");
+    assert_holds(run_ok(IN_F32 "-o plugged --kernel-plugin example.so --threads 1").err,
                  "plug-in: example Q/K norm + RoPE (example.so) runs qk_norm_rope");
     require_close_latents("plugged", "own", 1e-5, "the example");
     assert_false(same_bytes("plugged", "own"));
-    run_ok(LAB_DENOISE "-o again --kernel-plugin example.so --threads 3 --qk-layout token");
+    run_ok(IN_F32 "-o again --kernel-plugin example.so --threads 3 --qk-layout token");
     assert_true(same_bytes("again", "plugged"));
     const json_t *report = run_report(PROFILE "--kernel-plugin example.so");
     assert_string_equal(report_text(report, "environment/kernels/kernel_plugin/ops"),
@@ -47,9 +48,9 @@ static void the_other_ops_follow_the_headers_contracts(void **state)
 {
     (void)state;
     setenv("RIGGED", "others", 1);
-    run_ok(LAB_DENOISE "-o own");
-    assert_holds(run_ok(LAB_DENOISE "-o plugged --kernel-plugin rigged.so --fusion on,-epilogue "
-                                    "--threads 2 --query-chunk 7 --mlp-chunk 5")
+    run_ok(IN_F32 "-o own");
+    assert_holds(run_ok(IN_F32 "-o plugged --kernel-plugin rigged.so --fusion on,-epilogue "
+                               "--threads 2 --query-chunk 7 --mlp-chunk 5")
                      .err,
                  "runs attention, ada_norm, gated_residual, swiglu");
     require_close_latents("plugged", "own", 1e-5, "the other ops");

@@ -23,9 +23,8 @@ static int enter(void **state)
     assert_ok(df_device_open("cpu", 1, &cpu, &test_error));
     assert_ok(df_tuning_path(cpu, path, &test_error));
     rows = report_integer(run_report(DENOISE "-o plain"), "rows");
-    kernels = report_at(
-        run_report(TUNE "--precision f32 --diffusion-model " LAB_MODEL " --rows %ld", rows),
-        "kernels");
+    kernels =
+        report_at(run_report(TUNE "--diffusion-model " LAB_MODEL " --rows %ld", rows), "kernels");
     return 0;
 }
 
@@ -91,7 +90,7 @@ static void later_runs_use_stored_plans_and_say_so(void **state)
                         "qkv cache-50, fc2 cache-50");
     const json_t *report =
         run_report("compare linear --diffusion-model " LAB_MODEL " --rows %ld --threads 1 "
-                   "--precision f32 --repeats 2 --a=--tuned=off --b=--tuned=on",
+                   "--repeats 2 --a=--tuned=off --b=--tuned=on",
                    rows);
     assert_lacks(report_dump(report, "sides/a"), "tuned_plans");
     assert_string_equal(report_text(report, "sides/b/environment/kernels/tuned_plans"),

@@ -94,7 +94,9 @@ static void fast_on_amx_is_sol_in_bf16_with_int8_linears(void **state)
 static void require_bf16_error(double error, const char *stage)
 {
     print_message("%s: %.1e\n", stage, error);
-    require(error >= 1e-4 && error <= BF16_LIMIT, "that is not the error of BF16");
+    /* Other cases may have only thin F32 layers, which are not rounded. */
+    require((error >= 1e-4 || has_larger_cases()) && error <= BF16_LIMIT,
+            "that is not the error of BF16");
 }
 
 static void the_encoders_and_the_decoder_run_on_amx(void **state)

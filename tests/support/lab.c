@@ -31,7 +31,6 @@ void denoise_halfway(const char *name, const char *value)
     df_options *options = NULL;
     assert_ok(df_options_new(DF_TASK_DENOISE, &options, &test_error));
     assert_ok(df_options_set(options, "steps", "2", &test_error));
-    assert_ok(df_options_set(options, "precision", "f32", &test_error));
     assert_ok(df_options_set(options, "overwrite", NULL, &test_error));
     if (name)
         assert_ok(df_options_set(options, name, value, &test_error));

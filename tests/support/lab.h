@@ -7,8 +7,7 @@
 #define LAB_MODEL "fixtures/dit/comfy_pruned.safetensors"
 #define LAB_REQUEST "fixtures/dit/tiny.request.safetensors"
 #define LAB_DENOISE                                                                                \
-    "denoise --overwrite --diffusion-model " LAB_MODEL " --request " LAB_REQUEST                   \
-    " --steps 2 --precision f32 "
+    "denoise --overwrite --diffusion-model " LAB_MODEL " --request " LAB_REQUEST " --steps 2 "
 
 /* Puts `example.so` and `rigged.so` in the scratch folder. False if this build's are not here. */
 bool copy_plugins(void);
