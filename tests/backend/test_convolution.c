@@ -23,9 +23,11 @@ static df_text run(const check *c, size_t i, df_compile_options how, int threads
 
 static void check_convolutions(check *c)
 {
-    for (size_t n = c->own_vectors ? 0 : convolution_count; n < 2 * convolution_count; n++) {
-        const size_t i = n % convolution_count;
-        const df_precision p = n < convolution_count ? DF_PRECISION_F32 : DF_PRECISION_BF16;
+    for (size_t n = 0; n < 2 * convolution_count; n++) {
+        const size_t i = n / 2;
+        const df_precision p = n % 2 ? DF_PRECISION_BF16 : DF_PRECISION_F32;
+        if (p == DF_PRECISION_F32 && !c->own_vectors)
+            continue;
         const df_text whole = run(c, i, (df_compile_options){p}, 1, 0);
         assert_string_equal(run(c, i, (df_compile_options){p}, 2, 7).text, whole.text);
         assert_string_equal(run(c, i, (df_compile_options){p, DF_FUSE_ALL}, 2, 7).text, whole.text);

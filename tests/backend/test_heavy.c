@@ -87,10 +87,11 @@ static double *plain_layer(check *c, const layer *l, bool bf16)
             y[row * n + col] = sum;
         }
     }
-    for (int64_t i = 0; l->epilogue == DF_EPILOGUE_SWIGLU && i < l->rows * n / 2; i++) {
-        const double *gate = y + i / (n / 2) * n + i % (n / 2);
-        y[i] = *gate / (1 + exp(-*gate)) * gate[n / 2];
-    }
+    for (int64_t row = 0; l->epilogue == DF_EPILOGUE_SWIGLU && row < l->rows; row++)
+        for (int64_t col = 0; col < n / 2; col++) {
+            const double *gate = y + row * n + col;
+            y[row * n / 2 + col] = *gate / (1 + exp(-*gate)) * gate[n / 2];
+        }
     return y;
 }
 
@@ -210,7 +211,8 @@ static void check_linear_keeps_nan(check *c)
         check_case(c, "a NaN weight in precision %d", p);
         layer l = {.rows = 1};
         fill_layer(c, &l, &df_format_f32, 129, 128);
-        memcpy((uint8_t *)l.weight.parts[0].codes + 4 * (7 * 128 + 5), &(float){NAN}, 4);
+        memcpy((uint8_t *)l.weight.parts[0].codes + sizeof(float) * (7 * 128 + 5), &(float){NAN},
+               4);
         float *got = check_floats(c, 129, 1);
         run_layer(&l, (evaluation){c->kernels, 1, {p}}, got);
         for (int i = 0; i < 129; i++)

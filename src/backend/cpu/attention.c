@@ -64,7 +64,7 @@ static scratch carve(geometry g, void *base, int64_t rows)
     s.keys = df_carve_words(&c, DF_ATTENTION_KEYS * g.channels);
     s.values = df_carve_words(&c, DF_ATTENTION_KEYS * g.channels);
     s.scores = df_carve_words(&c, DF_ATTENTION_KEYS * g.width);
-    s.weights = df_carve_words(&c, g.bf16 * DF_ATTENTION_KEYS * g.width);
+    s.weights = df_carve_words(&c, g.bf16 ? DF_ATTENTION_KEYS * g.width : 0);
     s.queries = df_carve_words(&c, rows * g.words);
     s.out = df_carve_words(&c, rows * g.channels);
     s.peak = df_carve_words(&c, rows);

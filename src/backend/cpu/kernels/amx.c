@@ -22,8 +22,8 @@ DF_INLINE void gemm_square(square_kind kind, float *sums, int64_t stride, const 
                         panel + k * SQUARE, 4 * SQUARE);
             keep_left(rows.words + k, DF_GEMM_DEPTH);
         } else {
-            square_step(kind, STREAM_RIGHT, rows.words + k, 4 * DF_GEMM_DEPTH, panel + k * SQUARE,
-                        4 * SQUARE);
+            square_step(kind, STREAM_RIGHT, rows.words + k, INT64_C(4) * DF_GEMM_DEPTH,
+                        panel + k * SQUARE, 4 * SQUARE);
         }
         fetch_ahead(&ahead);
         /* The next call starts by loading the sums to the right of these. */

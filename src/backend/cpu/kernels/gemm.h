@@ -14,7 +14,8 @@
 /* Without instructions for BF16, its words take registers to be unpacked in. */
 DF_INLINE int64_t gemm_rows(df_product kind)
 {
-    return kind == DF_PRODUCT_BF16 ? BF16_ROWS : GEMM_ROWS;
+    const int64_t rows[] = {GEMM_ROWS, BF16_ROWS, GEMM_ROWS};
+    return rows[kind];
 }
 
 /* Integer sums have variables of their own, or GCC copies each at every step. */
