@@ -55,7 +55,7 @@ struct df_options {
     int64_t mlp_chunk, query_chunk, prefix_rows, max_depth, max_arrays;
     int64_t steps;
     int64_t dense_steps, dense_blocks; /* the first is -1 for a fifth of the steps */
-    double sparse_tau;
+    double sparse_tau, vsa_sparsity;
     int64_t tail_iterations;
     double shift_video, shift_audio, sigmas[DF_MAX_STEPS + 1];
 
@@ -84,8 +84,10 @@ struct df_options {
     int reference_count;
 
     df_lora_choice loras[DF_MAX_LORAS];
-    double lora_alpha; /* for those without their own */
+    double lora_alpha;          /* for those without their own */
+    const char *time_embedding; /* the file that has a pruned model's full one */
     int lora_count;
+    int lora_qkv_layout; /* df_qkv_order, for those without their own */
 
     df_task task;
     unsigned fusions;   /* df_fusion bits */

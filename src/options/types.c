@@ -314,6 +314,14 @@ static df_status parse_lora_alpha(const df_option *option, const char *text, df_
                           count ? &options->loras[count - 1].alpha : field, err);
 }
 
+static df_status parse_lora_qkv_layout(const df_option *option, const char *text,
+                                       df_options *options, void *field, df_error *err)
+{
+    const int count = options->lora_count;
+    return parse_word(option, text, options, count ? &options->loras[count - 1].qkv_layout : field,
+                      err);
+}
+
 static json_t *describe_flag(const df_option *option, const df_options *options, const void *field)
 {
     return json_boolean(*(const bool *)field);
@@ -412,3 +420,4 @@ const df_option_type df_tuned_type = {parse_tuned};
 const df_option_type df_reference_type = {parse_reference};
 const df_option_type df_lora_type = {parse_lora, describe_lora};
 const df_option_type df_lora_alpha_type = {parse_lora_alpha};
+const df_option_type df_lora_qkv_layout_type = {parse_lora_qkv_layout};

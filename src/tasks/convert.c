@@ -83,7 +83,7 @@ static df_status list_layers(conversion *c, const df_dit *dit)
         const bool refiner = b < size->refiner_blocks;
         const int index = refiner ? b : b - size->refiner_blocks;
         const df_text stem = df_format("%s%d.", df_block_stem(refiner, false), index);
-        for (int i = 0; i < DF_BLOCK_LAYERS; i++)
+        for (int i = 0; i < df_block_layer_count(refiner); i++)
             DF_TRY(add_layer(c, stem.text, df_block_layer(size, i),
                              &(refiner ? dit->refiner : dit->blocks)[index].layers[i], !refiner));
     }

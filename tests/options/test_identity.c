@@ -24,6 +24,7 @@ static const char *const trials[][3] = {
     {"sigmas", "", "1,0.5,0.1,0"},
     {"lora", "", "fixtures/dit/quantised/lora.safetensors"},
     {"lora-alpha", "--lora fixtures/dit/quantised/lora.safetensors ", "3"},
+    {"lora-qkv-layout", "--lora fixtures/dit/quantised/lora.safetensors ", "interleaved"},
     {"lora-allow-unused", "--lora fixtures/dit/quantised/lora.safetensors ", ""},
     {"trace-step", "--save-trace trace ", "1"},
     {"trace-block", "--save-trace trace --trace-step 1 ", "1"},

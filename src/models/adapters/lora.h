@@ -9,7 +9,9 @@
 typedef struct df_lora_choice {
     const char *path;
     double strength;
-    double alpha; /* in place of the file's; 0 if not given */
+    double alpha;        /* in place of the file's; 0 if not given */
+    double recipe_alpha; /* for modules of which the file gives none; 0 if no recipe does */
+    int qkv_layout;      /* df_qkv_order of a fused qkv_proj's B, as the user states it */
 } df_lora_choice;
 
 typedef struct df_lora_result {

@@ -13,9 +13,6 @@ df_status df_dit_check_supported(const df_dit *dit, df_error *err)
         return df_bad_input(err, "it is %s, but the model must be %s",
                             df_part_description(dit->identity.part),
                             df_part_description(DF_PART_DIT));
-    if (df_checkpoint_search(c, "attn.to_gate_compress"))
-        return df_bad_input(err, "it has attn.to_gate_compress: FastH3 is trained for a sparse "
-                                 "attention that ditfuse does not have");
     return DF_OK;
 }
 

@@ -83,7 +83,7 @@ static df_status bind_block(const loader *l, bool refiner, int index, df_dit_blo
 {
     const df_dit *dit = l->dit;
     const df_text block = block_name(dit, refiner, index);
-    for (int i = 0; i < (refiner ? DF_BLOCK_ADALN : DF_BLOCK_LAYERS); i++) {
+    for (int i = 0; i < df_block_layer_count(refiner); i++) {
         const df_layer layer = df_block_layer(&dit->size, i);
         DF_TRY(i == DF_BLOCK_QKV && dit->identity.diffusers
                    ? bind_separate_qkv(l, block.text, layer, &out->layers[i])
@@ -175,6 +175,7 @@ static df_status read_sizes(const loader *l, df_dit_options options)
     size->heads = df_div_up(w.rows, dit->identity.diffusers ? DF_HEAD_SIZE : 3 * DF_HEAD_SIZE);
     DF_TRY(peek(l, block.text, df_block_layer(size, DF_BLOCK_FC1), &w));
     size->ffn = df_div_up(w.rows, 2);
+    size->gated = df_checkpoint_search(dit->checkpoint, df_block_layer(size, DF_BLOCK_GATE).native);
     size->blocks = count_blocks(dit, false);
     size->refiner_blocks = (int)df_max(count_blocks(dit, true), options.refiner_optional ? 0 : 1);
     DF_TRY(read_head_sizes(l));

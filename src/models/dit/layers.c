@@ -14,6 +14,8 @@ df_layer df_block_layer(const df_dit_size *size, int layer)
         [DF_BLOCK_NORM2] = {"norm2", "norm2", DF_LAYER_NORM, 1, d, DF_BF16},
         [DF_BLOCK_FC1] = {"mlp.fc1", "ff.net.0.proj", DF_LAYER_LINEAR, 2 * m, d, DF_BF16},
         [DF_BLOCK_FC2] = {"mlp.fc2", "ff.net.2", DF_LAYER_LINEAR, d, m, DF_BF16},
+        [DF_BLOCK_GATE] = {"attn.to_gate_compress", "attn.to_gate_compress", DF_LAYER_LINEAR,
+                           size->gated ? inner : 0, d, DF_BF16},
         [DF_BLOCK_ADALN] = {"adaln_proj.linear", "adaln_proj.linear", DF_LAYER_BIASED_LINEAR,
                             d * DF_TAG_COUNT * DF_BLOCK_VECTORS, size->time_dim,
                             size->table_rows ? DF_F16 : DF_BF16},

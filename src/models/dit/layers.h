@@ -12,13 +12,14 @@ typedef struct df_dit_size {
     int64_t table_rows;  /* of a pruned model's adaln_t_table; else 0 */
     int blocks, refiner_blocks;
     bool silent;       /* it has no audio layers */
+    bool gated;        /* its blocks have VSA's gate, as FastH3's sparse models do */
     int64_t head_rows; /* of a bank of video heads; else 0 */
 } df_dit_size;
 
 #define DF_AFTER(linear) ((linear) + DF_ADAPTED_SLOTS)
 
 /* The layers of a block, with room for a LoRA after each linear. A refiner block has those before
- * DF_BLOCK_ADALN. */
+ * DF_BLOCK_GATE. */
 enum {
     DF_BLOCK_NORM1,
     DF_BLOCK_QKV,
@@ -28,9 +29,15 @@ enum {
     DF_BLOCK_NORM2 = DF_AFTER(DF_BLOCK_OUT),
     DF_BLOCK_FC1,
     DF_BLOCK_FC2 = DF_AFTER(DF_BLOCK_FC1),
-    DF_BLOCK_ADALN = DF_AFTER(DF_BLOCK_FC2),
+    DF_BLOCK_GATE = DF_AFTER(DF_BLOCK_FC2),
+    DF_BLOCK_ADALN = DF_AFTER(DF_BLOCK_GATE),
     DF_BLOCK_LAYERS = DF_AFTER(DF_BLOCK_ADALN)
 };
+
+static inline int df_block_layer_count(bool refiner)
+{
+    return refiner ? DF_BLOCK_GATE : DF_BLOCK_LAYERS;
+}
 
 /* The layers outside the blocks, likewise. */
 enum {

@@ -77,7 +77,7 @@ void df_dit_synthesise(df_writer *writer, const df_dit_size *size, const df_weig
     for (int i = 0; i < DF_DIT_LAYERS; i++)
         add_layer(writer, "", df_outer_layer(size, i), NULL, &seeds);
     for (int block = 0; block < size->refiner_blocks; block++)
-        for (int i = 0; i < DF_BLOCK_ADALN; i++)
+        for (int i = 0; i < df_block_layer_count(true); i++)
             add_layer(writer, df_format("%s%d.", df_block_stem(true, false), block).text,
                       df_block_layer(size, i), !df_format_is_plain(format) ? NULL : format, &seeds);
     for (int block = 0; block < size->blocks; block++)
