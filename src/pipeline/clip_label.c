@@ -36,7 +36,7 @@ static json_t *references_json(const df_options *o)
 static json_t *loras_json(const df_opened_dit *dit)
 {
     json_t *list = json_array();
-    for (const struct df_opened_lora *l = dit->loras; l < dit->loras + dit->lora_count; l++)
+    for (const df_opened_lora *l = dit->loras.each; l < dit->loras.each + dit->loras.count; l++)
         json_array_append_new(list,
                               json_pack("{s:o*, s:f, s:o*}", "name", name_of(l->choice.path),
                                         "strength", l->choice.strength, "alpha",

@@ -39,45 +39,6 @@ static df_text formats_text(const df_dit *dit)
     return list;
 }
 
-df_status df_attach_lora(df_dit *dit, struct df_opened_lora *lora, const df_options *options,
-                         const df_observer *observer, df_arena *arena, df_error *err)
-{
-    const df_lora_choice choice = lora->choice;
-    const df_lora_result *r = &lora->result;
-    DF_TRY(df_lora_attach(dit, &lora->file, choice, arena, &lora->result, err));
-    if (r->unused && !options->lora_allow_unused)
-        return df_bad_input(err,
-                            "%s: %" PRId64 " of its tensors cannot be applied: %.600s. "
-                            "--lora-allow-unused goes on without them",
-                            choice.path, r->unused, r->first_unused.message);
-    if (r->unused)
-        df_note(observer, DF_NOTE_WARNING, "%s: leaving out %" PRId64 " tensors: %.600s",
-                choice.path, r->unused, r->first_unused.message);
-    df_note(observer, DF_NOTE_INFO, "LoRA: %s: %d module%s bound, at scale %g%s (strength %g)",
-            choice.path, r->modules, r->modules == 1 ? "" : "s", r->least_scale,
-            r->most_scale > r->least_scale ? df_format(" to %g", r->most_scale).text : "",
-            choice.strength);
-    return DF_OK;
-}
-
-static df_status open_loras(df_opened_dit *d, const df_options *o, const df_observer *observer,
-                            df_error *err)
-{
-    if (o->lora_count == 0) /* A transformer may get its adapters later. */
-        return df_options_refuse(
-            o, o->task == DF_TASK_TRANSFORMER ? "lora-alpha" : "lora-alpha lora-allow-unused",
-            "without --lora", err);
-    while (d->lora_count < o->lora_count) {
-        struct df_opened_lora *lora = &d->loras[d->lora_count];
-        lora->choice = o->loras[d->lora_count++];
-        lora->choice.alpha = lora->choice.alpha != 0 ? lora->choice.alpha : o->lora_alpha;
-        DF_TRY(df_checkpoint_open(lora->choice.path, observer, &lora->file, err));
-        DF_TRY(df_attach_lora(&d->dit, lora, o, observer, &d->arena, err));
-        DF_TRY(df_admit_weights(&lora->file, o, err));
-    }
-    return DF_OK;
-}
-
 /* The other order, if block 0's values point to it; else DF_QKV_AUTO. */
 static df_qkv_order contradicting_order(const df_dit *dit)
 {
@@ -119,16 +80,15 @@ df_status df_opened_dit_open(const char *path, const df_options *options, bool r
             dit->layout, dit->size.table_rows ? ", pruned" : "", dit->size.blocks, dit->size.width,
             df_qkv_order_name(dit->qkv.order), dit->qkv.reason,
             dit->identity.diffusers ? "up then gate" : "gate then up", formats_text(dit).text);
-    return open_loras(out, options, observer, err);
+    DF_TRY(df_opened_loras_open(&out->loras, options, observer, err));
+    return df_opened_loras_attach(&out->loras, &out->dit, options, observer, &out->arena, err);
 }
 
 void df_opened_dit_close(df_opened_dit *d)
 {
-    for (int i = 0; i < d->lora_count; i++)
-        df_checkpoint_close(&d->loras[i].file);
+    df_opened_loras_close(&d->loras);
     df_checkpoint_close(&d->file);
     df_arena_free(&d->arena);
-    d->lora_count = 0;
 }
 
 df_status df_opened_dit_rebind(const df_opened_dit *d, df_qkv_order order,
@@ -136,12 +96,10 @@ df_status df_opened_dit_rebind(const df_opened_dit *d, df_qkv_order order,
                                df_error *err)
 {
     df_dit *dit = df_arena_new(arena, df_dit, 1);
-    df_lora_result result;
     if (!dit)
         return df_out_of_memory(err);
     DF_TRY(df_dit_bind(&d->file, (df_dit_options){order, true}, observer, arena, dit, err));
-    for (int i = 0; i < d->lora_count; i++)
-        DF_TRY(df_lora_attach(dit, &d->loras[i].file, d->loras[i].choice, arena, &result, err));
+    DF_TRY(df_opened_loras_attach_again(&d->loras, dit, arena, err));
     *out = dit;
     return DF_OK;
 }
@@ -167,56 +125,27 @@ df_status df_opened_dit_follow(const df_opened_dit *opened, df_options *o, df_er
 df_status df_opened_dit_protect(const df_opened_dit *d, const df_options *options,
                                 const char *output, df_error *err)
 {
-    for (int i = 0; i < d->lora_count; i++)
-        DF_TRY(df_options_protect_checkpoint(options, output, &d->loras[i].file, err));
+    DF_TRY(df_opened_loras_protect(&d->loras, options, output, err));
     DF_TRY(df_options_protect(options, output, d->dit.heads.file, err));
     return df_options_protect_checkpoint(options, output, &d->file, err);
 }
 
 df_status df_opened_dit_check_unchanged(const df_opened_dit *d, df_error *err)
 {
-    for (int i = 0; i < d->lora_count; i++)
-        DF_TRY(df_checkpoint_check_unchanged(&d->loras[i].file, err));
+    DF_TRY(df_opened_loras_check_unchanged(&d->loras, err));
     return df_checkpoint_check_unchanged(&d->file, err);
 }
 
 void df_opened_dit_report(const df_opened_dit *d, json_t *report)
 {
     df_json_set(report, "model", df_dit_json(&d->dit));
-    if (d->lora_count == 0)
-        return;
-    json_t *list = json_array();
-    for (const struct df_opened_lora *l = d->loras; l < d->loras + d->lora_count; l++)
-        json_array_append_new(
-            list, json_pack("{s:o, s:f, s:i, s:f, s:f, s:I}", "path", df_json_text(l->choice.path),
-                            "strength", l->choice.strength, "modules", l->result.modules,
-                            "least_scale", l->result.least_scale, "most_scale",
-                            l->result.most_scale, "unused_tensors", (json_int_t)l->result.unused));
-    df_json_set(report, "loras", list);
-}
-
-json_t *df_opened_dit_lora_digest(const df_opened_dit *d)
-{
-    df_digest digest = {{0}};
-    for (int i = 0; i < d->lora_count; i++) {
-        const df_lora_choice choice = d->loras[i].choice;
-        const df_digest file = df_checkpoint_fingerprint(&d->loras[i].file);
-        const char *alpha = df_checkpoint_metadata(&d->loras[i].file, "alpha");
-        if (!alpha)
-            alpha = df_checkpoint_metadata(&d->loras[i].file, "lora_adapter_metadata");
-        const double factors[] = {choice.strength, choice.alpha};
-        digest = df_digest_add(df_digest_add(digest, &file, sizeof file), factors, sizeof factors);
-        digest = df_digest_add_text(digest, alpha ? alpha : "");
-    }
-    return df_json_digest(digest);
+    df_opened_loras_report(&d->loras, report);
 }
 
 int64_t df_opened_dit_heap_bytes(const df_opened_dit *d)
 {
-    int64_t bytes = d->arena.bytes + df_checkpoint_heap_bytes(&d->file);
-    for (int i = 0; i < d->lora_count; i++)
-        bytes += df_checkpoint_heap_bytes(&d->loras[i].file);
-    return bytes;
+    return d->arena.bytes + df_checkpoint_heap_bytes(&d->file) +
+           df_opened_loras_heap_bytes(&d->loras);
 }
 
 json_t *df_dit_json(const df_dit *dit)

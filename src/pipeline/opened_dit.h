@@ -2,19 +2,14 @@
 #ifndef DF_PIPELINE_OPENED_DIT_H
 #define DF_PIPELINE_OPENED_DIT_H
 
-#include "options/options.h"
+#include "pipeline/opened_loras.h"
 
 /* Zeroed, it is closed. It must not move. */
 typedef struct df_opened_dit {
     df_arena arena;
     df_checkpoint file;
     df_dit dit;
-    int lora_count;
-    struct df_opened_lora {
-        df_checkpoint file;
-        df_lora_choice choice;
-        df_lora_result result;
-    } loras[DF_MAX_LORAS];
+    df_opened_loras loras;
 } df_opened_dit;
 
 /* For every file of weights, once it is open: refuses an unfinished download, and takes the
@@ -29,9 +24,6 @@ void df_opened_dit_close(df_opened_dit *opened);
 df_status df_opened_dit_rebind(const df_opened_dit *opened, df_qkv_order order,
                                const df_observer *observer, df_arena *arena, df_dit **out,
                                df_error *err);
-/* Attaches one more LoRA, whose `file` and `choice` are set, as the options allow. */
-df_status df_attach_lora(df_dit *dit, struct df_opened_lora *lora, const df_options *options,
-                         const df_observer *observer, df_arena *arena, df_error *err);
 
 /* A model with a head for each step sets the options of its schedule, and refuses others. */
 df_status df_opened_dit_follow(const df_opened_dit *opened, df_options *options, df_error *err);
@@ -41,8 +33,6 @@ df_status df_opened_dit_protect(const df_opened_dit *opened, const df_options *o
 df_status df_opened_dit_check_unchanged(const df_opened_dit *opened, df_error *err);
 /* Adds `model`, and any `loras`. */
 void df_opened_dit_report(const df_opened_dit *opened, json_t *report);
-/* What tells its LoRAs and their scales from others. */
-json_t *df_opened_dit_lora_digest(const df_opened_dit *opened);
 int64_t df_opened_dit_heap_bytes(const df_opened_dit *opened);
 
 /* The layout, QKV order, sizes and formats. */

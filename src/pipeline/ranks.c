@@ -102,7 +102,7 @@ static df_status add_files(const df_pipeline *p, const df_checkpoint *input, jso
     const df_opened_dit *dit = p->call.options->reference_count ? m->reference_dit : m->dit;
     if (dit) {
         DF_TRY(add_file(p, "its diffusion model", &dit->file, facts));
-        json_object_set_new(facts, "its LoRAs", df_opened_dit_lora_digest(dit));
+        json_object_set_new(facts, "its LoRAs", df_opened_loras_digest(&dit->loras));
     }
     if (input) { /* whose zeros may be meant, and whose metadata may differ */
         const df_digest digest = df_checkpoint_fingerprint(input);

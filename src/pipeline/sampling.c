@@ -37,8 +37,8 @@ json_t *df_sampling_settings(const df_pipeline *p, const df_opened_dit *opened)
         json_decref(settings);
         return NULL;
     }
-    if (opened->lora_count)
-        json_object_set_new(settings, "lora", df_opened_dit_lora_digest(opened));
+    if (opened->loras.count)
+        json_object_set_new(settings, "lora", df_opened_loras_digest(&opened->loras));
     if (dit->heads.count)
         json_object_set_new(settings, "heads", df_json_digest(dit->heads.digest));
     df_chosen_describe(&p->kernels, p->device, true, settings);
@@ -49,15 +49,11 @@ df_status df_sampling_add_digests(const df_pipeline *p, const df_opened_dit *ope
                                   json_t *digests)
 {
     df_error *err = p->call.err;
-    df_digest model, loras = {{0}};
+    df_digest model, loras;
     DF_TRY(df_checkpoint_contents(&opened->file, df_pipeline_reading(p), &model, err));
-    for (int i = 0; i < opened->lora_count; i++) {
-        df_digest lora;
-        DF_TRY(df_checkpoint_contents(&opened->loras[i].file, df_pipeline_reading(p), &lora, err));
-        loras = df_digest_add(loras, &lora, sizeof lora);
-    }
+    DF_TRY(df_opened_loras_contents(&opened->loras, df_pipeline_reading(p), &loras, err));
     json_t *both = json_pack("{s:s, s:s*}", "diffusion_model", df_digest_text(&model).text, "lora",
-                             opened->lora_count ? df_digest_text(&loras).text : NULL);
+                             opened->loras.count ? df_digest_text(&loras).text : NULL);
     return json_object_update_new(digests, both) == 0 ? DF_OK : df_out_of_memory(err);
 }
 

@@ -13,7 +13,7 @@
 typedef struct adapted {
     df_arena arena;
     df_dit *dit;
-    struct df_opened_lora *loras;
+    df_opened_lora *loras;
     int count;
 } adapted;
 
@@ -184,16 +184,16 @@ static df_status adapt(df_pipeline *p, const adapter_list *list, adapted *out)
 {
     const df_opened_dit *opened = p->models.dit;
     df_error *err = p->call.err;
-    if (list->count < 0 || list->count > DF_MAX_LORAS - opened->lora_count ||
+    if (list->count < 0 || list->count > DF_MAX_LORAS - opened->loras.count ||
         (list->count > 0 && !list->adapters))
         return df_bad_input(
             err, "the adapters must match their count; the limit is %d LoRAs in all", DF_MAX_LORAS);
-    out->loras = df_arena_new(&out->arena, struct df_opened_lora, list->count);
+    out->loras = df_arena_new(&out->arena, df_opened_lora, list->count);
     if (!out->loras)
         return df_out_of_memory(err);
     DF_TRY(df_opened_dit_rebind(opened, opened->dit.qkv.order, NULL, &out->arena, &out->dit, err));
     for (const df_adapter *a = list->adapters; out->count < list->count; a++) {
-        struct df_opened_lora *lora = &out->loras[out->count++];
+        df_opened_lora *lora = &out->loras[out->count++];
         lora->choice = (df_lora_choice){df_arena_printf(&out->arena, "adapter %d", out->count),
                                         a->strength, a->alpha};
         if (!lora->choice.path)
