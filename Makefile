@@ -35,7 +35,9 @@ test:
 # The reference tests, on another folder of cases laid out like tests/fixtures.
 test-cases:
 	@test -d "$(CASES)" || { echo "usage: make test-cases CASES=FOLDER" >&2; exit 2; }
-	DITFUSE_TEST_CASES="$$(realpath "$(CASES)")" $(MAKE) test CTEST_FLAGS='-C cases -R _cases$$'
+	scripts/wild-forms "$(CASES)" $(BUILD)
+	DITFUSE_TEST_CASES="$$(realpath "$(CASES)")" DITFUSE_TEST_FORMS=$(abspath $(BUILD))/forms \
+		$(MAKE) test CTEST_FLAGS='-C cases -R _cases$$'
 
 test-references:
 	$(MAKE) test TEST_TARGET=test_pipeline_references CTEST_FLAGS='-C references -R ^pipeline_references$$'

@@ -53,6 +53,7 @@ endif()
 set(configuration_of_gpusim_layout_cases cases) # the fixtures lack its tables
 set(configuration_of_gpusim_libraries_real whole_matrix) # the real cuDNN takes a minute to plan
 set(configuration_of_pipeline_references references)
+set(configuration_of_pipeline_wild_cases cases)
 
 set(test_names)
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)

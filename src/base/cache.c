@@ -242,7 +242,7 @@ static df_digest key_of(const char *const *strings)
     return df_sha256(parts, count);
 }
 
-df_status df_cache_get(const df_recipe *recipe, df_cached *out, df_error *err)
+df_status df_cache_get(const df_cache_recipe *recipe, df_cached *out, df_error *err)
 {
     const df_cache_entry entry = {recipe->kind, key_of(recipe->key)};
     *out = (df_cached){0};

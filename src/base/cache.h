@@ -56,12 +56,12 @@ void df_cache_lock_release(df_cache_lock *lock);
 
 typedef df_status df_build_fn(const void *context, df_buffer *binary, df_error *err);
 
-typedef struct df_recipe {
+typedef struct df_cache_recipe {
     df_cache_kind kind;
     const char *const *key; /* everything that the binary depends on: up to 8 strings, then NULL */
     df_build_fn *build;
     const void *context;
-} df_recipe;
+} df_cache_recipe;
 
 typedef struct df_cached {
     df_buffer binary;
@@ -71,6 +71,6 @@ typedef struct df_cached {
 } df_cached;
 
 /* Loads or builds. A cache that cannot be used is no failure, and a failed build leaves nothing. */
-df_status df_cache_get(const df_recipe *recipe, df_cached *out, df_error *err);
+df_status df_cache_get(const df_cache_recipe *recipe, df_cached *out, df_error *err);
 
 #endif

@@ -18,6 +18,17 @@ const char *df_path_name(const char *path)
     return slash ? slash + 1 : path;
 }
 
+df_text df_path_pop(char *path)
+{
+    size_t end = strlen(path);
+    while (end > 0 && path[end - 1] == '/')
+        path[--end] = '\0';
+    char *slash = strrchr(path, '/'), *start = slash ? slash + 1 : path;
+    const df_text name = df_format("%s", start);
+    *start = '\0';
+    return name;
+}
+
 bool df_path_is_folder(const char *path)
 {
     struct stat info;

@@ -7,9 +7,12 @@
 
 #include "base/mapping.h"
 #include "base/output.h"
+#include "base/text.h"
 
 /* What follows its last slash. */
 const char *df_path_name(const char *path);
+/* Takes the last name off the path. It is empty when none is left. */
+df_text df_path_pop(char *path);
 bool df_path_is_folder(const char *path);
 bool df_path_exists(const char *path);
 /* Whether something other than a regular file is there, such as a device or a pipe. */

@@ -55,6 +55,12 @@ static float torch_uniform(df_torch_random *random)
     return (float)(y & 0xffffff) * 0x1p-24f;
 }
 
+void df_torch_skip(df_torch_random *random, int64_t count)
+{
+    for (int64_t i = 0; i < count; i++)
+        (void)torch_uniform(random);
+}
+
 void df_torch_randn(df_torch_random *random, float *out, int64_t count)
 {
     assert(count % 16 == 0);

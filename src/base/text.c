@@ -1,6 +1,7 @@
 #include "base/text.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -51,6 +52,14 @@ double df_read_number(const char *text, char **end)
     if (entered)
         df_c_locale_leave(&locale);
     return value;
+}
+
+bool df_read_seed(const char *text, uint64_t *out)
+{
+    char *end = NULL;
+    errno = 0;
+    *out = strtoull(text, &end, 10);
+    return isdigit((unsigned char)text[0]) && !*end && !errno;
 }
 
 bool df_starts_with(const char *text, const char *prefix)

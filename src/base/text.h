@@ -23,6 +23,9 @@ df_text df_shell_word(const char *text);
 /* strtod with a decimal point, whatever locale the application has set. */
 double df_read_number(const char *text, char **end);
 
+/* Whether all of the text is a whole number from 0 to 2^64 - 1. */
+bool df_read_seed(const char *text, uint64_t *out);
+
 bool df_starts_with(const char *text, const char *prefix);
 bool df_ends_with(const char *text, const char *suffix);
 /* Whether at most two insertions, deletions or substitutions, ignoring case, make `a` into `b`. */

@@ -71,6 +71,17 @@ static void print_fast(FILE *out, const json_t *chosen, const json_t *plan)
             cli_text(chosen, "precision"));
 }
 
+static void print_references(FILE *out, const json_t *references)
+{
+    if (references)
+        fprintf(
+            out,
+            "  The references dominate: with --ref-size match, a step has %.0f rows in place of "
+            "%.0f, and about %.0f%% less arithmetic.\n",
+            cli_number(references, "rows_with_match"), cli_number(references, "rows"),
+            100 * cli_number(references, "saving"));
+}
+
 static void print_stages(FILE *out, const json_t *report, const json_t *plan)
 {
     const json_t *stages = json_object_get(plan, "stages"),
@@ -91,6 +102,7 @@ static void print_stages(FILE *out, const json_t *report, const json_t *plan)
                 cli_number(plan, "disk_bytes") / cli_number(plan, "disk_s") / 1e9);
     fputs(".\n", out);
     print_fast(out, json_object_get(report, "fast"), plan);
+    print_references(out, json_object_get(plan, "references"));
     if (clips > 1)
         fprintf(out, "  All %zu clips take up to %s.\n", clips,
                 duration((double)clips * cli_number(plan, "estimated_s")).text);

@@ -108,7 +108,7 @@ df_status df_c_build(const char *kernel, const char *flags, df_cached *out, df_e
     df_status status = df_buffer_finish(&b.source, DF_OK, err);
     const char *const key[] = {b.source.data, identity.text, (FLAGS), flags, NULL};
     if (status == DF_OK)
-        status = df_cache_get(&(df_recipe){DF_CACHE_C_KERNEL, key, compile, &b}, out, err);
+        status = df_cache_get(&(df_cache_recipe){DF_CACHE_C_KERNEL, key, compile, &b}, out, err);
     df_buffer_free(&b.source);
     return status;
 }

@@ -163,6 +163,6 @@ df_status df_nvrtc_build(const char *source, const char *architecture, df_cached
                                version.text,
                                NULL};
     return df_cache_get(
-        &(df_recipe){DF_CACHE_CUDA_KERNEL, key, compile, &(compilation){key, &out->remark}}, out,
-        err);
+        &(df_cache_recipe){DF_CACHE_CUDA_KERNEL, key, compile, &(compilation){key, &out->remark}},
+        out, err);
 }

@@ -5,18 +5,6 @@
 #include "base/file.h"
 #include "base/text.h"
 
-/* Takes the last name off the path. It is empty when none is left. */
-static df_text pop(char *path)
-{
-    size_t end = strlen(path);
-    while (end > 0 && path[end - 1] == '/')
-        path[--end] = '\0';
-    char *slash = strrchr(path, '/'), *start = slash ? slash + 1 : path;
-    const df_text name = df_format("%s", start);
-    *start = '\0';
-    return name;
-}
-
 static bool holds(const char *folder, const char *name)
 {
     char path[2 * PATH_MAX];
@@ -50,7 +38,7 @@ static df_weights_task task_in(const char *path, bool with_folders)
     snprintf(rest, sizeof rest, "%s", path);
     bool in_diffusers = false;
     for (int level = 0;; level++) {
-        const df_text name = pop(rest);
+        const df_text name = df_path_pop(rest);
         const df_weights_task task = task_of(rest, name.text);
         if (task != DF_WEIGHTS_UNKNOWN || !with_folders)
             return task;

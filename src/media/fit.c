@@ -34,12 +34,22 @@ static df_status check_aspect(df_fitter f, int64_t width, int64_t height)
     return DF_OK;
 }
 
+df_pictures df_scale_reference(int64_t width, int64_t height, df_reference_size size,
+                               int64_t clip_area)
+{
+    double factor = size == DF_REFERENCE_SIZE_MATCH
+                        ? sqrt((double)clip_area / (double)(width * height))
+                        : REFERENCE_SHORT_SIDE / (double)df_min(width, height);
+    if (size >= DF_REFERENCE_SIZE_MAX)
+        factor = fmin(factor, 1);
+    return (df_pictures){1, 32 * df_max(llrint((double)height * factor / 32), 1),
+                         32 * df_max(llrint((double)width * factor / 32), 1)};
+}
+
 df_status df_image_reference_size(df_fitter f, int64_t width, int64_t height, df_pictures *out)
 {
     DF_TRY(check_aspect(f, width, height));
-    const double factor = REFERENCE_SHORT_SIDE / (double)df_min(width, height);
-    *out = (df_pictures){1, 32 * llrint((double)height * factor / 32),
-                         32 * llrint((double)width * factor / 32)};
+    *out = df_scale_reference(width, height, DF_REFERENCE_SIZE_FULL, 0);
     return DF_OK;
 }
 

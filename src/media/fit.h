@@ -20,7 +20,18 @@ typedef struct df_fitter {
 
 /* Says how a still that is shown at `width` by `height` was brought to its size. */
 void df_note_scaling(df_fitter fitter, int64_t width, int64_t height, df_scaling to);
-/* One picture with a short side of 2048, without its pixels. */
+/* How a picture that is a reference is scaled. Only the first two enlarge it. */
+typedef enum df_reference_size {
+    DF_REFERENCE_SIZE_AUTO,
+    DF_REFERENCE_SIZE_FULL, /* to a short side of 2048, as H3's makers do */
+    DF_REFERENCE_SIZE_MAX,  /* to at most that */
+    DF_REFERENCE_SIZE_MATCH /* to at most `clip_area` */
+} df_reference_size;
+
+/* One picture, without its pixels. */
+df_pictures df_scale_reference(int64_t width, int64_t height, df_reference_size size,
+                               int64_t clip_area);
+/* That at its full size. Refuses an aspect ratio that the model does not take. */
 df_status df_image_reference_size(df_fitter fitter, int64_t width, int64_t height,
                                   df_pictures *out);
 

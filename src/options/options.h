@@ -7,8 +7,9 @@
 #include "discovery/discovery.h"
 #include "ditfuse/media.h"
 #include "ditfuse/options.h"
+#include "media/fit.h"
 #include "models/adapters/lora.h"
-#include "models/dit/sampler.h"
+#include "models/dit/recipes.h"
 #include "runtime/engine.h"
 
 #define DF_MAX_OPTIONS 128
@@ -97,6 +98,8 @@ struct df_options {
     int precision;      /* df_precision */
     int qkv_layout;     /* df_qkv_order */
     int sampler;        /* df_sampler */
+    int recipe;         /* df_recipe_id */
+    int reference_size; /* df_reference_size */
     int preset;         /* df_preset */
     int qk_layout;      /* token, head */
     int adaln;          /* pruned, full */

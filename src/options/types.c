@@ -3,7 +3,6 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 #include <ctype.h>
-#include <errno.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -77,15 +76,12 @@ static df_status parse_integer(const df_option *option, const char *text, df_opt
 static df_status parse_seed(const df_option *option, const char *text, df_options *options,
                             void *field, df_error *err)
 {
-    char *end = NULL;
     options->random_seed = strcmp(text, "random") == 0;
     if (options->random_seed)
         return df_option_applies("first-frame", options->task)
                    ? DF_OK
                    : df_bad_input(err, "only a clip can have a random seed");
-    errno = 0;
-    *(uint64_t *)field = strtoull(text, &end, 10);
-    if (!isdigit((unsigned char)text[0]) || *end || errno)
+    if (!df_read_seed(text, field))
         return df_bad_input(err, "it must be a whole number from 0 to 2^64 - 1");
     return DF_OK;
 }

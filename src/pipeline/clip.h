@@ -71,8 +71,8 @@ df_status df_clip_make(df_pipeline *pipeline, const char *folder, const char *pr
 
 /* Refuses an output that could not be written, or that is needed and missing. */
 df_status df_clip_check_output(const df_pipeline *pipeline, bool has_callbacks);
-/* Probes the scene, which keeps `arena`, opens the models unless they are open, and takes the
- * device. */
+/* Probes the scene, which keeps `arena`, opens the models unless they are open, follows their
+ * recipe, and takes the device. */
 df_status df_clip_set_up(df_pipeline *pipeline, const char *folder, const char *prompt,
                          df_arena *arena, df_scene *out);
 /* Chooses the DiT, and tokenizes the scene. */

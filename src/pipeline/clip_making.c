@@ -6,6 +6,7 @@
 #include "media/clip_writer.h"
 #include "pipeline/plan/plan.h"
 #include "pipeline/ranks.h"
+#include "pipeline/recipe.h"
 #include "pipeline/seed.h"
 
 /* Generous, for the check that the disk has room. */
@@ -27,6 +28,15 @@ df_status df_clip_check_output(const df_pipeline *p, bool has_callbacks)
                                        : "a clip needs a sink, with a path or a callback");
 }
 
+static df_status choose_dit(const df_pipeline *p, const df_opened_dit **out)
+{
+    *out = p->call.options->reference_count ? p->models.reference_dit : p->models.dit;
+    if (*out)
+        return DF_OK;
+    df_error_copy(p->call.err, &p->models.reference_problem);
+    return DF_BAD_INPUT;
+}
+
 df_status df_clip_set_up(df_pipeline *p, const char *folder, const char *prompt, df_arena *arena,
                          df_scene *out)
 {
@@ -36,6 +46,11 @@ df_status df_clip_set_up(df_pipeline *p, const char *folder, const char *prompt,
     DF_TRY(df_scene_load(call->options, prompt, &p->observer, arena, out, call->err));
     if (!p->models.dit)
         DF_TRY(df_models_open(&p->models, folder, wanted, call->options, &p->observer, call->err));
+    const df_opened_dit *dit = NULL;
+    DF_TRY(choose_dit(p, &dit));
+    DF_TRY(df_recipe_follow(dit, call->options, &p->observer, call->report, call->err));
+    df_recipe_check_task(dit, out->count, call->options->reference_count > 0, &p->observer);
+    df_scene_size_references(out, (df_reference_size)call->options->reference_size);
     return df_pipeline_use_device(p, NULL);
 }
 
@@ -44,11 +59,7 @@ df_status df_clip_begin(df_clip *c)
     df_pipeline *p = c->pipeline;
     const df_call *call = &p->call;
     const bool references = call->options->reference_count > 0;
-    c->dit = references ? p->models.reference_dit : p->models.dit;
-    if (!c->dit) {
-        df_error_copy(call->err, &p->models.reference_problem);
-        return DF_BAD_INPUT;
-    }
+    DF_TRY(choose_dit(p, &c->dit));
     if (!call->options->ignore_model_name)
         DF_TRY(df_check_dit_task(c->dit->file.path, references, call->err));
     DF_TRY(df_pipeline_check_files(p));

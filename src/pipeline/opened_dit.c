@@ -7,6 +7,7 @@
 #include "formats/gaps.h"
 #include "models/text/encoder.h"
 #include "options/files.h"
+#include "pipeline/recipe.h"
 
 df_status df_admit_weights(const df_checkpoint *file, const df_options *options, df_error *err)
 {
@@ -39,27 +40,6 @@ static df_text formats_text(const df_dit *dit)
     return list;
 }
 
-/* The other order, if block 0's values point to it; else DF_QKV_AUTO. */
-static df_qkv_order contradicting_order(const df_dit *dit)
-{
-    if (df_checkpoint_metadata(dit->checkpoint, "ditfuse.synthetic"))
-        return DF_QKV_AUTO;
-    const df_qkv_order seen = df_qkv_order_from_values(&dit->blocks[0].layers[DF_BLOCK_QKV]);
-    return seen == dit->qkv.order ? DF_QKV_AUTO : seen;
-}
-
-static df_status check_guessed_order(const df_dit *dit, df_error *err)
-{
-    const df_qkv_order seen = dit->qkv.is_guess ? contradicting_order(dit) : DF_QKV_AUTO;
-    if (seen == DF_QKV_AUTO)
-        return DF_OK;
-    return df_bad_input(err,
-                        "%s: qkv_proj would be read as %s (%s), but its values look %s, and the "
-                        "wrong order gives noise; pass --qkv-layout %s",
-                        dit->checkpoint->path, df_qkv_order_name(dit->qkv.order), dit->qkv.reason,
-                        df_qkv_order_name(seen), df_qkv_order_name(seen));
-}
-
 df_status df_opened_dit_open(const char *path, const df_options *options, bool refiner_optional,
                              const df_observer *observer, df_opened_dit *out, df_error *err)
 {
@@ -74,18 +54,21 @@ df_status df_opened_dit_open(const char *path, const df_options *options, bool r
     if (dit->heads.file)
         DF_TRY(admit_heads(dit->heads.file, options, err));
     if (!options->trace) /* a replay reads no other block */
-        DF_TRY(check_guessed_order(dit, err));
+        DF_TRY(df_dit_settle_qkv(&out->dit, err));
     df_note(observer, DF_NOTE_INFO,
             "model: %s layout%s, %d blocks of width %" PRId64 "; QKV %s (%s); fc1 %s; linears: %s",
             dit->layout, dit->size.table_rows ? ", pruned" : "", dit->size.blocks, dit->size.width,
             df_qkv_order_name(dit->qkv.order), dit->qkv.reason,
             dit->identity.diffusers ? "up then gate" : "gate then up", formats_text(dit).text);
     DF_TRY(df_opened_loras_open(&out->loras, options, observer, err));
+    DF_TRY(df_recipe_choose(out, options, err));
     return df_opened_loras_attach(&out->loras, &out->dit, options, observer, &out->arena, err);
 }
 
 void df_opened_dit_close(df_opened_dit *d)
 {
+    json_decref(d->few_step.manifest);
+    d->few_step.manifest = NULL;
     df_opened_loras_close(&d->loras);
     df_checkpoint_close(&d->file);
     df_arena_free(&d->arena);
@@ -101,24 +84,6 @@ df_status df_opened_dit_rebind(const df_opened_dit *d, df_qkv_order order,
     DF_TRY(df_dit_bind(&d->file, (df_dit_options){order, true}, observer, arena, dit, err));
     DF_TRY(df_opened_loras_attach_again(&d->loras, dit, arena, err));
     *out = dit;
-    return DF_OK;
-}
-
-df_status df_opened_dit_follow(const df_opened_dit *opened, df_options *o, df_error *err)
-{
-    const df_dit *dit = &opened->dit;
-    const int steps = dit->heads.count;
-    const df_text when =
-        df_format("to MiniMax-H3-Image, whose heads are made for its own %d steps of Euler", steps);
-    if (steps == 0)
-        return DF_OK;
-    DF_TRY(df_options_refuse(o, "sigmas shift-video shift-audio", when.text, err));
-    DF_TRY(df_options_refuse(o, o->steps != steps ? "steps" : "", when.text, err));
-    DF_TRY(df_options_refuse(o, o->sampler ? "sampler" : "", when.text, err));
-    o->steps = steps;
-    o->sigma_count = steps + 1;
-    o->shift_video = o->shift_audio = 1;
-    memcpy(o->sigmas, dit->heads.sigmas, (size_t)o->sigma_count * sizeof *o->sigmas);
     return DF_OK;
 }
 
@@ -166,8 +131,8 @@ json_t *df_dit_json(const df_dit *dit)
 
 void df_check_qkv_order(const df_dit *dit, const df_observer *observer)
 {
-    const df_qkv_order seen = dit->qkv.is_guess ? DF_QKV_AUTO : contradicting_order(dit);
-    if (seen != DF_QKV_AUTO)
+    const df_qkv_order seen = df_qkv_other_order(dit->qkv.order);
+    if (!dit->qkv.is_guess && df_dit_judge_qkv(dit) != DF_QKV_STANDS)
         df_note(observer, DF_NOTE_WARNING,
                 "qkv_proj is read as %s, but its values look %s; if the result is noise, pass "
                 "--qkv-layout %s",

@@ -1,7 +1,8 @@
-/* A DiT with its files and its LoRAs, and whatever it dictates about sampling. */
+/* A DiT with its files and its LoRAs. */
 #ifndef DF_PIPELINE_OPENED_DIT_H
 #define DF_PIPELINE_OPENED_DIT_H
 
+#include "discovery/few_step.h"
 #include "pipeline/opened_loras.h"
 
 /* Zeroed, it is closed. It must not move. */
@@ -9,6 +10,7 @@ typedef struct df_opened_dit {
     df_arena arena;
     df_checkpoint file;
     df_dit dit;
+    df_few_step few_step; /* of the model and its adapters together */
     df_opened_loras loras;
 } df_opened_dit;
 
@@ -25,8 +27,6 @@ df_status df_opened_dit_rebind(const df_opened_dit *opened, df_qkv_order order,
                                const df_observer *observer, df_arena *arena, df_dit **out,
                                df_error *err);
 
-/* A model with a head for each step sets the options of its schedule, and refuses others. */
-df_status df_opened_dit_follow(const df_opened_dit *opened, df_options *options, df_error *err);
 /* Refuses if an output would replace one of its files. */
 df_status df_opened_dit_protect(const df_opened_dit *opened, const df_options *options,
                                 const char *output, df_error *err);
@@ -37,8 +37,8 @@ int64_t df_opened_dit_heap_bytes(const df_opened_dit *opened);
 
 /* The layout, QKV order, sizes and formats. */
 json_t *df_dit_json(const df_dit *dit);
-/* Warns if block 0's values contradict a QKV order that the user or the file stated. A guess that
- * they contradict is refused on opening. */
+/* Warns if the values contradict a QKV order that the user or the file stated. A guess is
+ * tested on opening. */
 void df_check_qkv_order(const df_dit *dit, const df_observer *observer);
 
 #endif

@@ -71,7 +71,7 @@ static int64_t target_values(const df_denoiser *d, df_stream stream)
 
 static bool keeps_history(const df_denoiser *d)
 {
-    return d->setup.options->sampler != DF_SAMPLER_EULER;
+    return d->setup.options->sampler == DF_SAMPLER_RES_MULTISTEP;
 }
 
 static df_status restore(df_denoiser *d, df_request *request, const df_saved_state *state)

@@ -155,6 +155,15 @@ df_status df_scene_load(const df_options *o, const char *prompt, const df_observ
     return DF_OK;
 }
 
+void df_scene_size_references(df_scene *s, df_reference_size size)
+{
+    s->reference_size = size;
+    for (int i = 0; i < s->count; i++)
+        if (s->kinds[i] == DF_CONDITION_IMAGE)
+            s->shown[i].pictures = df_scale_reference(
+                s->sources[i].info.width, s->sources[i].info.height, size, s->width * s->height);
+}
+
 /* The first keyframe is stretched, and a second one cropped. */
 static df_fitted fitted_item(const df_scene *s, int i)
 {
@@ -203,6 +212,7 @@ void df_scene_resize(df_scene *scene, int64_t width, int64_t height, int64_t fra
         scene->sounds[i].samples =
             df_min(scene->sounds[i].samples, frames * DF_SAMPLE_RATE / DF_FRAME_RATE);
     }
+    df_scene_size_references(scene, scene->reference_size);
 }
 
 df_pictures df_scene_encoded_pictures(const df_scene *scene, int index)

@@ -13,6 +13,7 @@ typedef struct df_scene {
     int64_t width, height, frames;
     /* Keyframes or references, in packed order. */
     int count;
+    df_reference_size reference_size;
     df_condition_kind kinds[DF_MAX_REFERENCES];
     df_shown shown[DF_MAX_REFERENCES];
     df_sound sounds[DF_MAX_REFERENCES];
@@ -31,6 +32,9 @@ df_status df_scene_load_prompt(const df_options *options, const char *given,
 /* Follows the options, and probes their pictures and sounds. It keeps `arena`. */
 df_status df_scene_load(const df_options *options, const char *prompt, const df_observer *observer,
                         df_arena *arena, df_scene *out, df_error *err);
+/* Of the pictures among the references, which start at their full size. After df_scene_read it is
+ * for planning alone. */
+void df_scene_size_references(df_scene *scene, df_reference_size size);
 /* Decodes them and fits them to the model, in that arena. Counts of frames and samples may change
  * slightly. */
 df_status df_scene_read(df_scene *scene, const df_observer *observer, df_error *err);

@@ -1,4 +1,5 @@
 /* A DiT in any layout and format to one file in ComfyUI's. */
+#include <stdlib.h>
 #include <string.h>
 
 #include "backend/recode.h"
@@ -95,14 +96,29 @@ static df_text descriptor_of(const df_recoded *layer)
     return df_recoded_descriptor(layer, df_ends_with(layer->name, "fc2"));
 }
 
+/* The new file has neither the name nor the folder that told a few-step model. */
+static df_status keep_manifest(const conversion *c)
+{
+    const json_t *manifest = c->job->pipeline.models.dit->few_step.manifest;
+    if (!manifest)
+        return DF_OK;
+    char *text = json_dumps(manifest, JSON_COMPACT);
+    if (!text)
+        return df_out_of_memory(c->job->err);
+    df_writer_metadata(&c->job->writer, DF_MANIFEST_KEY, text);
+    free(text);
+    return DF_OK;
+}
+
 /* Descriptors come last, so that their odd lengths misalign nothing. */
-static void declare(const conversion *c, const df_checkpoint *source)
+static df_status declare(const conversion *c, const df_checkpoint *source)
 {
     static const char *const kept[] = {"config", "license", "ditfuse.synthetic"};
     df_writer *writer = &c->job->writer;
     for (size_t i = 0; i < DF_COUNT(kept); i++)
         if (df_checkpoint_metadata(source, kept[i]))
             df_writer_metadata(writer, kept[i], df_checkpoint_metadata(source, kept[i]));
+    DF_TRY(keep_manifest(c));
     df_writer_metadata(writer, "qkv_layout", "global-qkv-slabs");
     df_writer_metadata(writer, "ditfuse.format", "dit");
     df_writer_metadata(writer, "ditfuse.format_version", df_format("%d", CONVERTED_VERSION).text);
@@ -113,6 +129,7 @@ static void declare(const conversion *c, const df_checkpoint *source)
         if (descriptor_of(l).text[0])
             df_writer_add_text(writer, df_format("%s.comfy_quant", l->name).text,
                                descriptor_of(l).text);
+    return DF_OK;
 }
 
 static df_status write_file(conversion *c)
@@ -170,7 +187,7 @@ static df_status run(conversion *c)
         .threads = (int)o->threads, .output = &c->file, .observer = job->observer, .err = job->err};
     DF_TRY(df_recoder_open(r));
     DF_TRY(list_layers(c, dit));
-    declare(c, dit->checkpoint);
+    DF_TRY(declare(c, dit->checkpoint));
     DF_TRY(write_file(c));
     report(c);
     return DF_OK;

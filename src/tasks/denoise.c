@@ -1,13 +1,30 @@
 /* A checkpoint and a request in, latents out. */
+#include <inttypes.h>
+
 #include "base/hash.h"
 #include "base/host.h"
 #include "ditfuse/tasks.h"
+#include "pipeline/recipe.h"
 #include "pipeline/sampling.h"
 #include "tasks/job.h"
 
 enum { REQUEST = 1 }; /* among the job's paths */
 
-static json_t *settings(const df_job *job)
+/* With no seed of its own, a request's noise cannot be continued, and any other will do. */
+static df_status read_seed(const df_job *job, df_request *request)
+{
+    const char *seed = df_checkpoint_metadata(&job->inputs[REQUEST], "noise_seed");
+    if (job->options.sampler != DF_SAMPLER_RENOISE)
+        return DF_OK;
+    if (!seed)
+        df_note(job->observer, DF_NOTE_INFO, "the request has no noise_seed, so renoise takes 0");
+    else if (!df_read_seed(seed, &request->seed))
+        return df_bad_input(job->err, "request %s: its noise_seed is no whole number below 2^64",
+                            job->paths[REQUEST]);
+    return DF_OK;
+}
+
+static json_t *settings(const df_job *job, uint64_t seed)
 {
     const df_checkpoint *file = &job->inputs[REQUEST];
     df_digest request = {{0}};
@@ -17,12 +34,14 @@ static json_t *settings(const df_job *job)
     }
     json_t *all = df_sampling_settings(&job->pipeline, job->pipeline.models.dit);
     json_object_set_new(all, "request", df_json_digest(request));
+    if (job->options.sampler == DF_SAMPLER_RENOISE)
+        json_object_set_new(all, "noise_seed", json_string(df_format("%" PRIu64, seed).text));
     return all;
 }
 
-static df_status settle(df_job *job, df_saved_state *state)
+static df_status settle(df_job *job, df_saved_state *state, uint64_t seed)
 {
-    DF_TRY(df_state_set_settings(state, settings(job)));
+    DF_TRY(df_state_set_settings(state, settings(job, seed)));
     DF_TRY(df_state_check(state, job->err)); /* what needs no reading of the whole model, first */
     json_t *digests = json_object();
     const df_status status =
@@ -42,7 +61,7 @@ static df_status sample_and_save(df_job *job, df_sampling *sampling, df_request 
     df_latents result = {0};
     DF_TRY(df_state_open(&job->pipeline, state));
     if (df_pipeline_leads(&job->pipeline))
-        DF_TRY(settle(job, state));
+        DF_TRY(settle(job, state, request->seed));
     DF_TRY(df_state_check_room(state, bytes, bytes / 2));
     DF_TRY(df_sample(&job->pipeline, sampling, request, &result.media));
 
@@ -68,6 +87,9 @@ static df_status denoise(df_job *job)
     DF_TRY(df_job_open_dit(job, false, &dit));
     DF_TRY(df_job_open(job, REQUEST));
     DF_TRY(df_request_read(&job->inputs[REQUEST], job->observer, request, job->err));
+    DF_TRY(read_seed(job, request));
+    df_recipe_check_task(job->pipeline.models.dit, request->condition_count,
+                         request->conditions[0].kind > DF_CONDITION_LAST_FRAME, job->observer);
     DF_TRY(df_job_use_device(job));
     DF_TRY(df_sampling_plan(&job->pipeline, dit, request, sampling));
     DF_TRY(df_job_allocate_denoiser(job, &sampling->denoiser));

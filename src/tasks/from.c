@@ -7,6 +7,7 @@
 #include "pipeline/origin.h"
 
 #define REFERENCES "ref-image ref-video ref-audio"
+#define SIZES "width height frames seconds ref-size"
 #define INPUTS "first-frame last-frame " REFERENCES
 
 typedef struct taker {
@@ -52,6 +53,11 @@ static bool is_overridden(const taker *t, const df_option *option)
         {"attention", "fast"}, {"precision", "fast"}};
     for (size_t i = 0; i < DF_COUNT(rivals); i++)
         if (strcmp(option->info.name, rivals[i][0]) == 0 && gave_any(t, rivals[i][1]))
+            return true;
+    static const char *const of_recipes[] = {"steps", "sigmas", "sampler", "shift-video",
+                                             "shift-audio"};
+    for (size_t i = 0; i < DF_COUNT(of_recipes); i++)
+        if (strcmp(option->info.name, of_recipes[i]) == 0 && t->given->recipe > DF_RECIPE_NONE)
             return true;
     if (option->flags & DF_ONLY_SPARSE && gave_any(t, "attention"))
         return !df_attention_is_sparse((df_attention_mode)t->given->attention);
@@ -174,13 +180,13 @@ static json_t *expected_digests(const taker *t, const json_t *record, bool has_o
         {"llm", "llm"},
         {"vae", "vae"},
         {"audio_vae", "audio-vae " REFERENCES},
-        {"lora", "lora lora-alpha"},
+        {"lora", "lora lora-alpha recipe"},
         {"kernel_plugin", "kernel-plugin"},
         {"first_frame", "first-frame"},
         {"last_frame", "last-frame"},
         {"references", REFERENCES},
         {DF_SETTINGS_INPUTS, INPUTS},
-        {"tokens", "tokenizer width height frames seconds " INPUTS},
+        {"tokens", "tokenizer " SIZES " " INPUTS},
     };
     json_t *expected = json_array();
     for (size_t i = 0; i < DF_COUNT(digests); i++) {
@@ -188,8 +194,7 @@ static json_t *expected_digests(const taker *t, const json_t *record, bool has_o
         if (gave_any(t, digests[i][1]) || (has_own_prompt && strcmp(key, "tokens") == 0))
             continue;
         /* Pixels that are fitted to another size have another digest, but must still be there. */
-        const bool only_present =
-            strcmp(key, DF_SETTINGS_INPUTS) == 0 && gave_any(t, "width height frames seconds");
+        const bool only_present = strcmp(key, DF_SETTINGS_INPUTS) == 0 && gave_any(t, SIZES);
         for (size_t s = 0; s < DF_COUNT(sections); s++) {
             json_t *value = json_object_get(df_origin_section(record, sections[s]), key);
             if (value)

@@ -124,6 +124,9 @@ static df_status inspect(df_job *job)
     df_dit dit;
     const df_dit_options options = {.qkv = (df_qkv_order)job->options.qkv_layout};
     DF_TRY(df_dit_bind(c, options, job->observer, &job->arena, &dit, job->err));
+    df_error doubt;
+    if (df_dit_settle_qkv(&dit, &doubt) != DF_OK)
+        df_note(job->observer, DF_NOTE_WARNING, "%s", doubt.message);
     df_job_report(job, "model", df_dit_json(&dit));
     df_job_report(job, "layers", df_dit_list_formats(&dit));
     return DF_OK;

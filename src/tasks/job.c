@@ -4,6 +4,7 @@
 
 #include "options/files.h"
 #include "pipeline/ranks.h"
+#include "pipeline/recipe.h"
 
 static df_status check_call(const df_task_call *call)
 {
@@ -95,7 +96,7 @@ df_status df_job_open_dit(df_job *job, bool refiner_optional, const df_dit **out
     DF_TRY(df_models_open_dit(models, job->paths[0], &job->options, refiner_optional, job->observer,
                               job->err));
     DF_TRY(df_opened_dit_protect(models->dit, &job->options, job->pipeline.call.output, job->err));
-    DF_TRY(df_opened_dit_follow(models->dit, &job->options, job->err));
+    DF_TRY(df_recipe_follow(models->dit, &job->options, job->observer, job->report, job->err));
     df_opened_dit_report(models->dit, job->report);
     *out = &models->dit->dit;
     return DF_OK;

@@ -28,8 +28,8 @@ static df_cached fetch(const char *first, const char *second, const char *text)
 {
     df_cached got;
     const char *const key[] = {first, second, NULL};
-    assert_ok(
-        df_cache_get(&(df_recipe){DF_CACHE_C_KERNEL, key, copy_text, text}, &got, &test_error));
+    assert_ok(df_cache_get(&(df_cache_recipe){DF_CACHE_C_KERNEL, key, copy_text, text}, &got,
+                           &test_error));
     assert_int_equal(got.binary.size, strlen(text));
     assert_string_equal(got.binary.data, text);
     df_buffer_free(&got.binary);
@@ -119,9 +119,9 @@ static void a_failed_build_leaves_nothing(void **state)
     (void)state;
     df_cached got;
     const char *const key[] = {"key", NULL};
-    check_status(
-        df_cache_get(&(df_recipe){DF_CACHE_C_KERNEL, key, copy_text, NULL}, &got, &test_error),
-        DF_FAILED, "no good", __FILE__, __LINE__);
+    check_status(df_cache_get(&(df_cache_recipe){DF_CACHE_C_KERNEL, key, copy_text, NULL}, &got,
+                              &test_error),
+                 DF_FAILED, "no good", __FILE__, __LINE__);
     assert_null(got.binary.data);
     assert_string_equal(list_folder("home/cache/kernels"), "");
 }
@@ -150,8 +150,8 @@ static void racing_processes_see_whole_entries(void **state)
             const char *const key[] = {"key", "", NULL};
             df_cached got;
             struct stat info;
-            if (df_cache_get(&(df_recipe){DF_CACHE_C_KERNEL, key, copy_text, text}, &got, NULL) !=
-                    DF_OK ||
+            if (df_cache_get(&(df_cache_recipe){DF_CACHE_C_KERNEL, key, copy_text, text}, &got,
+                             NULL) != DF_OK ||
                 got.problem.message[0] || strcmp(got.binary.data, text) != 0 ||
                 (stat(path, &info) == 0 && info.st_size <= SIZE))
                 _exit(1);

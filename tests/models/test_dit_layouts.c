@@ -42,6 +42,31 @@ static void plain_tensors_may_have_any_float_type(void **state)
     }
 }
 
+static void a_pruned_model_may_have_diffusers_names(void **state)
+{
+    (void)state;
+    static const char *const modulations[][2] = {
+        {"blocks.0.adaln_proj", "transformer_blocks.0.adaln_proj"},
+        {"blocks.1.adaln_proj", "transformer_blocks.1.adaln_proj"},
+        {"final_layer.adaln_proj", "norm_out"}};
+    tensor_file *model = tensors_load("fixtures/dit/diffusers"), *pruned = tensors_load(PRUNED);
+    tensors_drop(model, "time_embedder.*");
+    tensors_drop(model, "*.linear.*");
+    for (size_t i = 0; i <= 2 * DF_COUNT(modulations); i++) {
+        const char *const *names = i ? modulations[(i - 1) / 2] : NULL;
+        const tensor *from = tensors_get(
+            pruned, i ? scratch_printf("%s.linear.%s", names[0], i % 2 ? "weight" : "bias")
+                      : "adaln_t_table");
+        const char *name =
+            i ? scratch_printf("%s.%s", names[1], i % 2 ? "linear.weight" : "folded_bias")
+              : "time_embedder.table";
+        tensors_put(model, name, from->dtype, from->shape)->data = from->data;
+    }
+    require_same_result(model, PRUNED);
+    rewrite("changed", "both", EDITS(PUT("norm_out.linear.bias", DF_F32, 64)));
+    run_refused("norm_out.folded_bias", DENOISE "--diffusion-model both -o out");
+}
+
 static void tensors_may_start_at_odd_addresses(void **state)
 {
     (void)state;
@@ -145,6 +170,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(plain_tensors_may_have_any_float_type),
+        cmocka_unit_test(a_pruned_model_may_have_diffusers_names),
         cmocka_unit_test(tensors_may_start_at_odd_addresses),
         cmocka_unit_test(names_may_have_a_prefix),
         cmocka_unit_test(descriptors_in_the_metadata_need_not_have_the_prefix),

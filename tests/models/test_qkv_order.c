@@ -28,6 +28,7 @@ static void the_first_rule_that_applies_decides(void **state)
         {"", "planar", "qkv_layout", {slabs, repo}},
         {"", "interleaved", "repo_id", {repo}},
         {"", "interleaved", "partition", {METADATA("partition", "FL2VA")}},
+        {"", "planar", "Wan2GP", {repo, METADATA("quantization_format", "int8_convrot")}},
         {"--qkv-layout auto", "planar", "default"},
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
@@ -92,21 +93,68 @@ static const char *warnings(const char *options)
     return run_ok(DENOISE "--diffusion-model m -o out -q %s", options).err;
 }
 
-/* Trained q, k and v rows differ in size, which shows their order. */
+enum { HEADS = 7 };
+
+/* Trained q, k and v rows differ in size, which shows their order. `looks` has a letter for each
+ * block and then for the refiner's: p for planar, i for interleaved, and - for rows of one size. */
+static tensor_file *model_that_looks(const char *looks)
+{
+    const int blocks = (int)strlen(looks) - 1;
+    remove("m");
+    run_ok("synth -o m --blocks %d --heads %d", blocks, HEADS);
+    tensor_file *model = tensors_load("m");
+    json_object_clear(model->metadata);
+    for (int b = 0; b <= blocks; b++) {
+        tensor *qkv =
+            tensors_get(model, scratch_printf("%sblocks.%d.attn.qkv_proj.weight",
+                                              b < blocks ? "" : "token_refiner.", b % blocks));
+        const float *values = tensor_floats(qkv);
+        for (int64_t i = 0; i < qkv->count; i++) {
+            const int64_t group = i / (qkv->count / 3 / HEADS), head = group % HEADS;
+            const int64_t part = looks[b] == 'p' ? group / HEADS : looks[b] == 'i' ? group % 3 : 0;
+            tensor_set(qkv, i, values[i] * (1 + 0.25f * (float)part + (head ? 0 : 0.02f)));
+        }
+    }
+    return model;
+}
+
+static void blocks_that_agree_overturn_a_guess_and_others_leave_doubt(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"----", "planar"}, {"p---", "planar"}, {"iiii", "interleaved"}, {"ii--", "interleaved"},
+        {"i---", NULL},     {"pi--", NULL},     {"iiip", NULL},          {"---i", NULL},
+    };
+    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        tensors_save(model_that_looks(cases[i][0]), "m");
+        if (!cases[i][1]) {
+            run_refused("--qkv-layout interleaved or planar", DENOISE "--diffusion-model m -o out");
+            assert_holds(run_ok("inspect m").err, "--qkv-layout interleaved or planar");
+            continue;
+        }
+        const outcome result = run_ok(DENOISE "--diffusion-model m -o guessed");
+        assert_holds(result.err, cases[i][0][0] == 'i' ? "(by its values)" : "(the default");
+        assert_string_equal(report_text(run_report("inspect m"), "model/qkv_order"), cases[i][1]);
+        run_ok(DENOISE "--diffusion-model m -o stated --qkv-layout %s", cases[i][1]);
+        assert_true(same_bytes("guessed", "stated"));
+    }
+}
+
+static void nf4_is_planar_only_if_it_is_pruned(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {{"pruned", "planar"}, {"full", "interleaved"}};
+    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        run_ok("synth -o nf4-%s --format nf4 --blocks 1 --adaln %s", cases[i][0], cases[i][0]);
+        rewrite(scratch_printf("nf4-%s", cases[i][0]), "m", EDITS(METADATA("qkv_layout", NULL)));
+        assert_string_equal(report_text(run_report("inspect m"), "model/qkv_order"), cases[i][1]);
+    }
+}
+
 static void a_guess_that_the_values_contradict_is_refused(void **state)
 {
     (void)state;
-    enum { HEADS = 7 };
-    remove("m");
-    run_ok("synth -o m --blocks 1 --heads %d", HEADS);
-    tensor_file *model = tensors_load("m");
-    json_object_clear(model->metadata);
-    tensor *qkv = tensors_get(model, "blocks.0.attn.qkv_proj.weight");
-    const float *values = tensor_floats(qkv);
-    for (int64_t i = 0; i < qkv->count; i++) {
-        const int64_t third = 3 * i / qkv->count;
-        tensor_set(qkv, i, values[i] * (1 + 0.25f * (float)third));
-    }
+    tensor_file *model = model_that_looks("p-");
     tensors_save(model, "m");
     assert_string_equal(warnings(""), "");
     assert_holds(warnings("--qkv-layout interleaved"), "pass --qkv-layout planar");
@@ -126,7 +174,7 @@ static void a_guess_that_the_values_contradict_is_refused(void **state)
     };
     run_ok("synth --part all -o tiny");
     for (size_t i = 0; i < DF_COUNT(commands); i++)
-        run_refused("gives noise; pass --qkv-layout interleaved", "%s", commands[i]);
+        run_refused("gives noise; pass --qkv-layout interleaved or planar", "%s", commands[i]);
 
     json_object_set_new(model->metadata, "qkv_layout", json_string("global-qkv-slabs"));
     tensors_save(model, "m");
@@ -139,6 +187,8 @@ int main(void)
         cmocka_unit_test(the_first_rule_that_applies_decides),
         cmocka_unit_test(the_override_beats_an_index_but_not_separate_layers),
         cmocka_unit_test(scales_move_with_their_rows),
+        cmocka_unit_test(blocks_that_agree_overturn_a_guess_and_others_leave_doubt),
+        cmocka_unit_test(nf4_is_planar_only_if_it_is_pruned),
         cmocka_unit_test(a_guess_that_the_values_contradict_is_refused),
     };
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);

@@ -17,6 +17,7 @@ static const char *const trials[][3] = {
     {"restart", "", ""},
     {"resume", "", ""},
     {"allow-zeros", "", ""},
+    {"recipe", "", "dmad"},
     {"steps", "", "2"},
     {"sampler", "", "res_multistep"},
     {"shift-video", "", "5"},

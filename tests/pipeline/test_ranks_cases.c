@@ -46,7 +46,7 @@ static void formats_and_options_match(void **state)
         "--fusion off",
         "--diffusion-model cases/dit/quantised/pruned_int8_convrot.safetensors --precision native",
         "--diffusion-model cases/dit/official --sampler res_multistep --qk-layout token",
-        "--diffusion-model cases/dit/diffusers --fusion generated",
+        "--diffusion-model cases/dit/diffusers --fusion generated --sampler renoise",
         COMFY "--fusion off --mlp-chunk 7 --query-chunk 16",
     };
     const json_t *reports[2];

@@ -61,7 +61,7 @@ static void sparse_settings_must_be_the_same(void **state)
 static void a_run_killed_after_any_step_ends_as_an_unbroken_one(void **state)
 {
     (void)state;
-    static const char *const samplers[] = {"euler", "res_multistep"};
+    static const char *const samplers[] = {"euler", "res_multistep", "renoise"};
     for (size_t i = 0; i < DF_COUNT(samplers); i++) {
         run_ok(DENOISE "-o whole --sampler %s", samplers[i]);
         /* The least memory tabulates the modulation a step at a time. */

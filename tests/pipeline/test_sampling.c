@@ -67,6 +67,23 @@ static void a_constant_velocity_moves_both_streams_by_one(void **state)
     }
 }
 
+/* The request has a keyframe, whose noise the generator drew first. */
+static void renoise_goes_on_with_the_request_s_generator(void **state)
+{
+    (void)state;
+    const char *request = "fixtures/dit/first.request.safetensors";
+    const char *job = "denoise " ANEW "--precision f32 --steps 4 --sampler renoise "
+                      "--diffusion-model fixtures/dit/comfy.safetensors --request";
+    run_ok("%s %s -o out", job, request);
+    require_close_latents("out", "fixtures/dit/first.renoise.expected.safetensors", 2e-5,
+                          "renoise");
+    rewrite(request, "r", EDITS(METADATA("noise_seed", NULL)));
+    assert_holds(run_ok("%s r -o unseeded", job).err, "no noise_seed");
+    assert_false(same_bytes("out", "unseeded"));
+    rewrite(request, "r", EDITS(METADATA("noise_seed", "-1")));
+    run_refused("noise_seed", "%s r -o out", job);
+}
+
 /* Quantisers must not turn a NaN into an ordinary code. */
 static void a_non_finite_value_stops_the_run_and_is_located(void **state)
 {
@@ -126,6 +143,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(options_set_the_schedule),
         cmocka_unit_test(a_constant_velocity_moves_both_streams_by_one),
+        cmocka_unit_test(renoise_goes_on_with_the_request_s_generator),
         cmocka_unit_test(a_non_finite_value_stops_the_run_and_is_located),
         cmocka_unit_test(the_step_that_fails_is_the_one_named),
     };

@@ -4,6 +4,21 @@
 #include <math.h>
 #include <string.h>
 
+static bool has_tensor(const df_dit *dit, const char *name)
+{
+    return df_checkpoint_find(dit->checkpoint, "%s%s", dit->identity.prefix.text, name);
+}
+
+/* MiniMax-H3-Image has a bank of heads too, but no audio. */
+static bool has_audio_heads(const df_dit *dit)
+{
+    const df_layer head = df_outer_layer(&dit->size, DF_DIT_AUDIO_OUT);
+    const df_stored *bias =
+        df_checkpoint_find(dit->checkpoint, "%s%s.bias", dit->identity.prefix.text,
+                           dit->identity.diffusers ? head.diffusers : head.native);
+    return bias && bias->array.count > head.rows && bias->array.count % head.rows == 0;
+}
+
 df_status df_dit_check_supported(const df_dit *dit, df_error *err)
 {
     const df_checkpoint *c = dit->checkpoint;
@@ -13,6 +28,13 @@ df_status df_dit_check_supported(const df_dit *dit, df_error *err)
         return df_bad_input(err, "it is %s, but the model must be %s",
                             df_part_description(dit->identity.part),
                             df_part_description(DF_PART_DIT));
+    if (has_audio_heads(dit))
+        return df_bad_input(err, "it has several output heads for each stream, as FastH3 OmniRef "
+                                 "does, which is not supported; for few steps with references, "
+                                 "use Ref2VA with a Turbo or PDD adapter");
+    if (has_tensor(dit, "adaln_basis.weight"))
+        return df_bad_input(err, "it has adaln_basis.weight, as FastH3 Trim does, which is not "
+                                 "supported; use FastH3 v1 or V2");
     return DF_OK;
 }
 
@@ -49,7 +71,8 @@ df_status df_dit_check_leftovers(const df_dit *dit, const bool *used, const df_o
     return DF_OK;
 }
 
-df_status df_dit_check_config(const df_dit *dit, df_error *err)
+static df_status check_facts(const df_dit *dit, const json_t *config, const char *whose,
+                             df_error *err)
 {
     const struct {
         const char *key;
@@ -65,7 +88,33 @@ df_status df_dit_check_config(const df_dit *dit, df_error *err)
         {"rope_freq_dim", DF_ROPE_PAIRS / 3.0},
         {"rope_inv_freq_len", DF_ROPE_PAIRS / 3.0},
     };
+    for (size_t i = 0; i < DF_COUNT(facts); i++) {
+        const json_t *given = json_object_get(config, facts[i].key);
+        if (json_is_number(given) &&
+            !(fabs(json_number_value(given) - facts[i].value) <= 1e-6 * facts[i].value))
+            return df_bad_input(err, "%s says %s is %g, but this model would run with %g", whose,
+                                facts[i].key, json_number_value(given), facts[i].value);
+    }
+    return DF_OK;
+}
+
+/* ComfyUI keeps it there. Other tools may use the key for any text. */
+static df_status check_config_in_metadata(const df_dit *dit, df_error *err)
+{
+    const char *text = df_checkpoint_metadata(dit->checkpoint, "config");
+    json_t *config = NULL;
+    if (!text || df_json_parse(text, (int64_t)strlen(text), &config, NULL) != DF_OK)
+        return DF_OK;
+    const df_status status =
+        check_facts(dit, json_object_get(config, "transformer"), "the config in its metadata", err);
+    json_decref(config);
+    return status;
+}
+
+df_status df_dit_check_config(const df_dit *dit, df_error *err)
+{
     const char *folder = dit->checkpoint->folder;
+    DF_TRY(check_config_in_metadata(dit, err));
     if (!folder)
         return DF_OK;
     df_arena arena = {0};
@@ -74,14 +123,8 @@ df_status df_dit_check_config(const df_dit *dit, df_error *err)
     df_status status = path ? DF_OK : df_out_of_memory(err);
     if (path && df_path_exists(path))
         status = df_json_load(path, &config, err);
-    for (size_t i = 0; i < DF_COUNT(facts) && status == DF_OK; i++) {
-        const json_t *given = json_object_get(config, facts[i].key);
-        if (json_is_number(given) &&
-            !(fabs(json_number_value(given) - facts[i].value) <= 1e-6 * facts[i].value))
-            status =
-                df_bad_input(err, "config.json says %s is %g, but this model would run with %g",
-                             facts[i].key, json_number_value(given), facts[i].value);
-    }
+    if (status == DF_OK)
+        status = check_facts(dit, config, "config.json", err);
     json_decref(config);
     df_arena_free(&arena);
     return status;

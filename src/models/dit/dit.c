@@ -8,12 +8,31 @@
 #include "models/dit/step_heads.h"
 
 #define MAX_BLOCKS 4096
+#define JUDGED_QKV_LAYERS 4
 
 typedef struct loader {
     df_dit *dit;
     bool *used; /* by tensor of the checkpoint */
     df_error *err;
 } loader;
+
+/* What pruned models in diffusers' layout call a tensor, by the end of its usual name. */
+static const char *const pruned_spellings[][2] = {
+    {"adaln_t_table", "time_embedder.table"},
+    {"adaln_proj.linear.bias", "adaln_proj.folded_bias"},
+    {"norm_out.linear.bias", "norm_out.folded_bias"},
+};
+
+static const df_stored *find_tensor(const df_dit *dit, const char *name)
+{
+    const df_stored *found = df_checkpoint_find(dit->checkpoint, "%s", name);
+    for (size_t i = 0; !found && dit->identity.diffusers && i < DF_COUNT(pruned_spellings); i++)
+        if (df_ends_with(name, pruned_spellings[i][0]))
+            found = df_checkpoint_find(dit->checkpoint, "%.*s%s",
+                                       (int)(strlen(name) - strlen(pruned_spellings[i][0])), name,
+                                       pruned_spellings[i][1]);
+    return found;
+}
 
 static df_text full_name(const df_dit *dit, const char *block, df_layer layer)
 {
@@ -32,6 +51,20 @@ static void mark_used(const loader *l, const df_stored *tensor)
         l->used[tensor - l->dit->checkpoint->tensors] = true;
 }
 
+static df_status bind_bias(const loader *l, const char *layer, df_weight *weight)
+{
+    const df_stored *bias = find_tensor(l->dit, df_format("%s.bias", layer).text);
+    if (!bias)
+        return df_bad_input(l->err, "the tensor %s.bias is missing", layer);
+    if (!df_dtype_is_plain_float(bias->array.dtype) ||
+        !df_shape_equal(&bias->shape, &DF_SHAPE(weight->rows)))
+        return df_bad_input(l->err, "%s is %s, but must be F32, F16 or BF16 [%" PRId64 "]",
+                            bias->name, df_stored_text(bias).text, weight->rows);
+    mark_used(l, bias);
+    weight->parts[0].bias = bias->array;
+    return DF_OK;
+}
+
 /* Binds a layer as it is stored, whatever its shape. */
 static df_status bind_stored(const loader *l, const char *name, df_layer_kind kind, df_weight *out)
 {
@@ -40,11 +73,11 @@ static df_status bind_stored(const loader *l, const char *name, df_layer_kind ki
         df_weight_mark_tensors(c, name, l->used);
         DF_TRY(df_weight_bind(c, name, out, l->err));
         if (kind == DF_LAYER_BIASED_LINEAR && !out->parts[0].bias.data)
-            return df_bad_input(l->err, "the tensor %s.bias is missing", name);
+            return bind_bias(l, name, out);
         return DF_OK;
     }
     const char *suffix = kind == DF_LAYER_NORM ? ".weight" : "";
-    const df_stored *tensor = df_checkpoint_find(c, "%s%s", name, suffix);
+    const df_stored *tensor = find_tensor(l->dit, df_format("%s%s", name, suffix).text);
     if (!tensor)
         return df_bad_input(l->err, "the tensor %s%s is missing", name, suffix);
     mark_used(l, tensor);
@@ -89,11 +122,24 @@ static df_status bind_block(const loader *l, bool refiner, int index, df_dit_blo
                    ? bind_separate_qkv(l, block.text, layer, &out->layers[i])
                    : bind_layer(l, block.text, layer, &out->layers[i]));
     }
-    if (dit->qkv.order == DF_QKV_INTERLEAVED)
-        out->layers[DF_BLOCK_QKV].order = DF_ROWS_INTERLEAVED_QKV;
     if (dit->identity.diffusers)
         out->layers[DF_BLOCK_FC1].order = DF_ROWS_SWAPPED_HALVES;
     return DF_OK;
+}
+
+/* The blocks' and then the refiner's. */
+static df_weight *qkv_layer(const df_dit *dit, int index)
+{
+    const int blocks = dit->size.blocks;
+    return &(index < blocks ? dit->blocks + index : dit->refiner + (index - blocks))
+                ->layers[DF_BLOCK_QKV];
+}
+
+static void order_qkv_rows(const df_dit *dit)
+{
+    for (int i = 0; i < dit->size.blocks + dit->size.refiner_blocks; i++)
+        qkv_layer(dit, i)->order =
+            dit->qkv.order == DF_QKV_INTERLEAVED ? DF_ROWS_INTERLEAVED_QKV : DF_ROWS_IN_ORDER;
 }
 
 /* One more than the highest block number, so that a missing block is an error. */
@@ -122,7 +168,7 @@ static df_status read_time_sizes(const loader *l)
     const df_layer table = df_outer_layer(size, DF_DIT_TIME_TABLE);
     const df_layer time_in = df_outer_layer(size, DF_DIT_TIME_IN);
     df_weight w = {0};
-    if (df_checkpoint_find(c, "%s", full_name(l->dit, "", table).text)) {
+    if (find_tensor(l->dit, full_name(l->dit, "", table).text)) {
         DF_TRY(peek(l, "", table, &w));
         if (w.rows < 2)
             return df_bad_input(l->err, "adaln_t_table needs at least two rows");
@@ -204,6 +250,7 @@ static df_status bind_all(df_dit *dit, df_dit_options options, const df_observer
         DF_TRY(bind_block(&l, true, i, &dit->refiner[i]));
     for (int i = 0; i < dit->size.blocks; i++)
         DF_TRY(bind_block(&l, false, i, &dit->blocks[i]));
+    order_qkv_rows(dit);
     if (dit->heads.file || dit->size.head_rows)
         DF_TRY(df_step_heads_read(dit, dit->heads.file, arena, err));
     DF_TRY(df_dit_check_leftovers(dit, l.used, observer, err));
@@ -220,6 +267,35 @@ df_status df_dit_bind(const df_checkpoint *checkpoint, df_dit_options options,
     if (out->identity.diffusers)
         out->layout = "diffusers";
     DF_TRY_IN(bind_all(out, options, observer, arena, err), err, "%s", checkpoint->path);
+    return DF_OK;
+}
+
+df_qkv_verdict df_dit_judge_qkv(const df_dit *dit)
+{
+    const df_weight *layers[JUDGED_QKV_LAYERS];
+    const int count = (int)df_min(JUDGED_QKV_LAYERS, dit->size.blocks + dit->size.refiner_blocks);
+    if (df_checkpoint_metadata(dit->checkpoint, "ditfuse.synthetic"))
+        return DF_QKV_STANDS;
+    for (int i = 0; i < count; i++)
+        layers[i] = qkv_layer(dit, i);
+    return df_qkv_judge(layers, count, dit->qkv.order);
+}
+
+df_status df_dit_settle_qkv(df_dit *dit, df_error *err)
+{
+    const df_qkv_verdict verdict = dit->qkv.is_guess ? df_dit_judge_qkv(dit) : DF_QKV_STANDS;
+    const df_qkv_order other = df_qkv_other_order(dit->qkv.order);
+    if (verdict == DF_QKV_DOUBTED)
+        return df_bad_input(err,
+                            "%s: qkv_proj would be read as %s (%s), but the values of some blocks "
+                            "look %s, and the wrong order gives noise; pass --qkv-layout %s or %s",
+                            dit->checkpoint->path, df_qkv_order_name(dit->qkv.order),
+                            dit->qkv.reason, df_qkv_order_name(other), df_qkv_order_name(other),
+                            df_qkv_order_name(dit->qkv.order));
+    if (verdict == DF_QKV_OVERTURNED) {
+        dit->qkv = (df_qkv_choice){other, "by its values", true};
+        order_qkv_rows(dit);
+    }
     return DF_OK;
 }
 

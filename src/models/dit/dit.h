@@ -43,6 +43,12 @@ typedef struct df_dit_options {
 df_status df_dit_bind(const df_checkpoint *checkpoint, df_dit_options options,
                       const df_observer *observer, df_arena *arena, df_dit *out, df_error *err);
 
+/* What the values of its first few blocks say of its QKV order. */
+df_qkv_verdict df_dit_judge_qkv(const df_dit *dit);
+/* Tests a guessed order by the values, before any adapter is attached. Takes the other order if
+ * they agree on it, and refuses if they leave doubt. */
+df_status df_dit_settle_qkv(df_dit *dit, df_error *err);
+
 /* How many linear layers have each format: {"bf16": 6, "nvfp4": 200}. */
 json_t *df_dit_count_formats(const df_dit *dit);
 /* Each linear layer's format, by its native name. */

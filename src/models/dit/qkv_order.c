@@ -3,10 +3,54 @@
 #include <math.h>
 #include <string.h>
 
+/* Of a real model's layers, every few rows tell as much as all. */
+#define MOST_VALUES_READ_WHOLE (INT64_C(1) << 24)
+#define SAMPLING_STRIDE 4
+#define CONVINCING_EVIDENCE 10.0
+
 const char *df_qkv_order_name(df_qkv_order order)
 {
     static const char *const names[] = {"auto", "planar", "interleaved", "separate"};
     return names[order];
+}
+
+/* The tools that are known to write one order. The first row that fits a file decides. */
+static const struct producer {
+    const char *metadata_key, *tensor_fragments[2];
+    bool sharded;
+    df_qkv_order order;
+    const char *reason;
+} producers[] = {
+    /* Its converter reorders the rows, but keeps the next two keys of its source. */
+    {"quantization_format", {NULL}, false, DF_QKV_PLANAR, "as in Wan2GP's INT8 files"},
+    {NULL,
+     {"qkv_proj.weight.absmax", "adaln_t_table"},
+     false,
+     DF_QKV_PLANAR,
+     "as in DiffSynth's pruned NF4"},
+    {NULL, {"qkv_proj.weight.absmax"}, false, DF_QKV_INTERLEAVED, "as in DiffSynth's full NF4"},
+    {"repo_id", {NULL}, false, DF_QKV_INTERLEAVED, "repo_id or partition in the metadata"},
+    {"partition", {NULL}, false, DF_QKV_INTERLEAVED, "repo_id or partition in the metadata"},
+    {NULL, {NULL}, true, DF_QKV_INTERLEAVED, "official shards"},
+    {NULL, {"qkv_proj.scales"}, false, DF_QKV_INTERLEAVED, "the default for MLX"},
+    {NULL, {NULL}, false, DF_QKV_PLANAR, "the default for a single file"},
+};
+
+static bool wrote(const struct producer *p, const df_checkpoint *c)
+{
+    for (size_t i = 0; i < DF_COUNT(p->tensor_fragments); i++)
+        if (p->tensor_fragments[i] && !df_checkpoint_search(c, p->tensor_fragments[i]))
+            return false;
+    return (!p->metadata_key || df_checkpoint_metadata(c, p->metadata_key)) &&
+           (!p->sharded || c->index_path);
+}
+
+static df_qkv_choice guess(const df_checkpoint *c)
+{
+    const struct producer *p = producers;
+    while (!wrote(p, c))
+        p++;
+    return (df_qkv_choice){p->order, p->reason, true};
 }
 
 df_status df_qkv_choose(const df_checkpoint *checkpoint, bool diffusers, df_qkv_order override,
@@ -19,26 +63,17 @@ df_status df_qkv_choose(const df_checkpoint *checkpoint, bool diffusers, df_qkv_
         *out = (df_qkv_choice){DF_QKV_SEPARATE, "diffusers names"};
     else if (override != DF_QKV_AUTO)
         *out = (df_qkv_choice){override, "--qkv-layout"};
-    else if (stated && strcmp(stated, "per-head-interleaved") == 0)
+    else if (!stated)
+        *out = guess(checkpoint);
+    else if (strcmp(stated, "per-head-interleaved") == 0)
         *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "qkv_layout in the metadata"};
-    else if (stated && strcmp(stated, "global-qkv-slabs") == 0)
+    else if (strcmp(stated, "global-qkv-slabs") == 0)
         *out = (df_qkv_choice){DF_QKV_PLANAR, "qkv_layout in the metadata"};
-    else if (stated)
+    else
         return df_bad_input(err,
                             "its metadata gives the unknown qkv_layout %s; pass --qkv-layout "
                             "planar or interleaved",
                             stated);
-    else if (df_checkpoint_metadata(checkpoint, "repo_id") ||
-             df_checkpoint_metadata(checkpoint, "partition"))
-        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "repo_id or partition in the metadata", true};
-    else if (checkpoint->index_path)
-        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "official shards", true};
-    else if (df_checkpoint_search(checkpoint, "qkv_proj.scales"))
-        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "the default for MLX", true};
-    else if (df_checkpoint_search(checkpoint, "qkv_proj.weight.absmax"))
-        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "the default for DiffSynth's NF4", true};
-    else
-        *out = (df_qkv_choice){DF_QKV_PLANAR, "the default for a single file", true};
     return DF_OK;
 }
 
@@ -61,27 +96,63 @@ static double separation(const double sums[3], double squares, double count)
 {
     const double total = sums[0] + sums[1] + sums[2];
     const double classes = (sums[0] * sums[0] + sums[1] * sums[1] + sums[2] * sums[2]) / count;
-    return (classes - total * total / (3 * count)) / (squares - classes);
+    return (classes - total * total / (3 * count)) / fmax(squares - classes, 1e-12 * squares);
 }
 
-df_qkv_order df_qkv_order_from_values(const df_weight *qkv)
+/* The separation if the rows are in `order`, and if they are in the other. */
+static void score(const df_weight *qkv, df_qkv_order order, double *own, double *other)
 {
     const int64_t heads = qkv->rows / 3 / DF_QKV_HEAD_ROWS;
-    if (qkv->part_count != 1 || heads < 2)
-        return DF_QKV_AUTO;
+    const int64_t stride = qkv->rows * qkv->cols > MOST_VALUES_READ_WHOLE ? SAMPLING_STRIDE : 1;
     double as_planar[3] = {0}, as_interleaved[3] = {0}, squares = 0;
     for (int64_t group = 0; group < 3 * heads; group++) {
         double size = 0;
-        for (int64_t row = 0; row < DF_QKV_HEAD_ROWS; row++)
+        for (int64_t row = 0; row < DF_QKV_HEAD_ROWS; row += stride)
             size += row_norm(qkv, (df_weight_row){qkv->parts, group * DF_QKV_HEAD_ROWS + row});
         as_planar[group / heads] += size;
         as_interleaved[group % 3] += size;
         squares += size * size;
     }
-    /* Real weights score about 0.2 the right way and under 0.02 the wrong way. */
-    const double planar = separation(as_planar, squares, (double)heads);
-    const double interleaved = separation(as_interleaved, squares, (double)heads);
-    if (planar > 0.02 && planar > 10 * interleaved)
-        return DF_QKV_PLANAR;
-    return interleaved > 0.02 && interleaved > 10 * planar ? DF_QKV_INTERLEAVED : DF_QKV_AUTO;
+    const bool planar = order == DF_QKV_PLANAR;
+    *own = separation(planar ? as_planar : as_interleaved, squares, (double)heads);
+    *other = separation(planar ? as_interleaved : as_planar, squares, (double)heads);
+}
+
+/* Real weights score about 0.2 the right way and under 0.02 the wrong way. */
+static bool is_decisive(double score, double rival)
+{
+    return score > 0.02 && score > 10 * rival;
+}
+
+typedef struct tally {
+    int decisive;    /* layers */
+    double evidence; /* the sum of their -ln p, beyond the other order's */
+} tally;
+
+static bool outweighs(tally a, tally b)
+{
+    return a.evidence >= CONVINCING_EVIDENCE && a.evidence >= 3 * b.evidence;
+}
+
+df_qkv_verdict df_qkv_judge(const df_weight *const *layers, int count, df_qkv_order order)
+{
+    tally with = {0}, against = {0};
+    for (int i = 0; i < count; i++) {
+        const int64_t heads = layers[i]->rows / 3 / DF_QKV_HEAD_ROWS;
+        double own = 0, other = 0;
+        if (layers[i]->part_count == 1 && heads >= 2)
+            score(layers[i], order, &own, &other);
+        with.decisive += is_decisive(own, other);
+        against.decisive += is_decisive(other, own);
+        /* By the F-test, sizes that owe nothing to q, k or v reach a separation s with the
+         * probability p = (1 + s)^(-3 (heads - 1) / 2). */
+        const double evidence = 1.5 * (double)(heads - 1) * (log1p(own) - log1p(other));
+        with.evidence += fmax(evidence, 0);
+        against.evidence += fmax(-evidence, 0);
+    }
+    if (against.decisive == 0 || (with.decisive > 0 && outweighs(with, against)))
+        return DF_QKV_STANDS;
+    const bool agreed = against.decisive == count || outweighs(against, with);
+    return with.decisive == 0 && against.decisive >= 2 && agreed ? DF_QKV_OVERTURNED
+                                                                 : DF_QKV_DOUBTED;
 }

@@ -24,8 +24,19 @@ const char *df_qkv_order_name(df_qkv_order order);
 df_status df_qkv_choose(const df_checkpoint *checkpoint, bool diffusers, df_qkv_order override,
                         df_qkv_choice *out, df_error *err);
 
-/* The order that the values point to, or DF_QKV_AUTO if they do not clearly. Trained q, k and v
- * rows differ in size, so sorted the right way the heads' sizes fall into three classes. */
-df_qkv_order df_qkv_order_from_values(const df_weight *qkv);
+static inline df_qkv_order df_qkv_other_order(df_qkv_order order)
+{
+    return order == DF_QKV_PLANAR ? DF_QKV_INTERLEAVED : DF_QKV_PLANAR;
+}
+
+typedef enum df_qkv_verdict {
+    DF_QKV_STANDS,    /* no layer contradicts it, or the rest far outweigh those that do */
+    DF_QKV_DOUBTED,   /* some contradict it, and the rest do not settle it */
+    DF_QKV_OVERTURNED /* several agree on the other order, and none is against them */
+} df_qkv_verdict;
+
+/* What the values of some of a model's qkv_proj layers say of `order`. Trained q, k and v rows
+ * differ in size, so sorted the right way the heads' sizes fall into three classes. */
+df_qkv_verdict df_qkv_judge(const df_weight *const *layers, int count, df_qkv_order order);
 
 #endif

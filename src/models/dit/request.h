@@ -2,6 +2,7 @@
 #ifndef DF_MODELS_DIT_REQUEST_H
 #define DF_MODELS_DIT_REQUEST_H
 
+#include "base/random.h"
 #include "ditfuse/transformer.h"
 #include "formats/checkpoint.h"
 #include "formats/writer.h"
@@ -33,6 +34,7 @@ typedef struct df_request {
     df_media target;
     df_condition conditions[DF_MAX_CONDITIONS]; /* in packed order */
     int condition_count;
+    uint64_t seed; /* of the generator that drew its noise, with which renoise goes on */
 } df_request;
 
 /* Checks every shape and value of a request file. */
@@ -48,6 +50,8 @@ int64_t df_request_words(const df_request *request);
 /* Points the noise arrays into `memory`, filled as diffusers draws them from a CPU generator:
  * visual conditions first, then video, then audio. Returns the first word that it did not use. */
 float *df_request_draw_noise(df_request *request, uint64_t seed, float *memory);
+/* That generator, after it has also drawn a whole target for each of `steps` steps. */
+void df_request_resume_noise(const df_request *request, int steps, df_torch_random *out);
 /* Gives a request without conditions that noise, random conditioning, and text tags. */
 void df_request_randomise(df_request *request, uint64_t seed, float *memory);
 /* Adds the tensors that df_request_read takes. */

@@ -1,5 +1,4 @@
 /* Requests made from a seed. */
-#include "base/random.h"
 #include "models/dit/request.h"
 
 static int64_t video_values(const df_media *media)
@@ -38,6 +37,7 @@ float *df_request_draw_noise(df_request *request, uint64_t seed, float *memory)
 {
     df_torch_random random;
     df_torch_seed(&random, seed);
+    request->seed = seed;
     for (int i = 0; i < request->condition_count; i++) {
         df_media *media = &request->conditions[i].media;
         df_torch_randn(&random, memory, video_values(media));
@@ -57,6 +57,14 @@ float *df_request_draw_noise(df_request *request, uint64_t seed, float *memory)
     }
     target->audio = take(&memory, DF_F32, 2 * length * DF_AUDIO_CHANNELS);
     return memory;
+}
+
+void df_request_resume_noise(const df_request *request, int steps, df_torch_random *out)
+{
+    const int64_t each =
+        video_values(&request->target) + df_media_values(&request->target, DF_STREAM_AUDIO);
+    df_torch_seed(out, request->seed);
+    df_torch_skip(out, df_request_noise_words(request) + steps * each);
 }
 
 void df_request_randomise(df_request *request, uint64_t seed, float *memory)

@@ -7,8 +7,7 @@ const char *df_stream_name(df_stream stream)
     return stream == DF_STREAM_VIDEO ? "video" : "audio";
 }
 
-/* Shifting by 1/s undoes shifting by s. */
-static double shift(double base, double by)
+double df_shift_sigma(double base, double by)
 {
     return by * base / (1 + (by - 1) * base);
 }
@@ -21,10 +20,12 @@ bool df_sigmas_make(int steps, double video_shift, double audio_shift, const dou
     out->shifts[DF_STREAM_VIDEO] = video_shift;
     out->shifts[DF_STREAM_AUDIO] = audio_shift;
     for (int i = 0; i <= steps; i++) {
-        const double base = video ? shift(video[i], 1 / video_shift) : 1 - (double)i / steps;
+        const double base =
+            video ? df_shift_sigma(video[i], 1 / video_shift) : 1 - (double)i / steps;
         for (int s = 0; s < DF_STREAM_COUNT; s++) {
             out->values[s][i] =
-                (float)(video && s == DF_STREAM_VIDEO ? video[i] : shift(base, out->shifts[s]));
+                (float)(video && s == DF_STREAM_VIDEO ? video[i]
+                                                      : df_shift_sigma(base, out->shifts[s]));
             falling &= i == 0 || out->values[s][i] < out->values[s][i - 1];
         }
     }
@@ -58,6 +59,12 @@ void df_sampler_step(df_sampler sampler, const df_sigmas *sigmas, int step, df_s
 {
     if (sampler == DF_SAMPLER_RES_MULTISTEP) {
         res_multistep(sigmas, step, stream, x, velocity, previous, count);
+        return;
+    }
+    if (sampler == DF_SAMPLER_RENOISE) {
+        const float sigma = sigmas->values[stream][step], next = sigmas->values[stream][step + 1];
+        for (int64_t i = 0; i < count; i++)
+            x[i] = (1 - next) * (x[i] + sigma * velocity[i]) + next * previous[i];
         return;
     }
     const float distance = sigmas->values[stream][step] - sigmas->values[stream][step + 1];

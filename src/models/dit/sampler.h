@@ -7,7 +7,11 @@
 #define DF_MAX_STEPS 1000
 
 typedef enum df_stream { DF_STREAM_VIDEO, DF_STREAM_AUDIO, DF_STREAM_COUNT } df_stream;
-typedef enum df_sampler { DF_SAMPLER_EULER, DF_SAMPLER_RES_MULTISTEP } df_sampler;
+typedef enum df_sampler {
+    DF_SAMPLER_EULER,
+    DF_SAMPLER_RES_MULTISTEP,
+    DF_SAMPLER_RENOISE
+} df_sampler;
 
 const char *df_stream_name(df_stream stream);
 
@@ -18,6 +22,8 @@ typedef struct df_sigmas {
     float values[DF_STREAM_COUNT][DF_MAX_STEPS + 1];
 } df_sigmas;
 
+/* Shifting by 1/s undoes shifting by s. */
+double df_shift_sigma(double base, double by);
 /* Shifts an even grid from 1 to 0. If `video` is given, those steps + 1 sigmas are the video's,
  * and the audio's are those of the same points of the unshifted grid. Returns whether both
  * streams' sigmas fall at every step. */
@@ -25,7 +31,7 @@ bool df_sigmas_make(int steps, double video_shift, double audio_shift, const dou
                     df_sigmas *out);
 
 /* Moves `x` from sigma `step` to the next, given the velocity there, which points to the data.
- * res_multistep keeps its history in `previous`; Euler does not use that. */
+ * In `previous`, res_multistep keeps its history and renoise finds fresh noise. */
 void df_sampler_step(df_sampler sampler, const df_sigmas *sigmas, int step, df_stream stream,
                      float *x, const float *velocity, float *previous, int64_t count);
 

@@ -62,16 +62,35 @@ static df_status find_least(df_clip *c, int64_t needed[2])
     return status;
 }
 
-static bool fits(const df_clip *c, df_clip *trial, int64_t width, int64_t height, int64_t frames)
+static bool trial_fits(df_clip *trial)
 {
     df_arena arena = {0};
     int64_t least[2];
-    *trial = *c;
-    df_scene_resize(&trial->scene, width, height, frames);
     const bool fitting =
         df_clip_tokenize(trial, &arena) == DF_OK && plan_all(trial, least) == DF_OK;
     df_arena_free(&arena);
     return fitting;
+}
+
+static bool fits(const df_clip *c, df_clip *trial, int64_t width, int64_t height, int64_t frames)
+{
+    *trial = *c;
+    df_scene_resize(&trial->scene, width, height, frames);
+    return trial_fits(trial);
+}
+
+static void offer(df_text *advice, const char *options)
+{
+    *advice = df_format("%s%s %s", advice->text, advice->text[0] ? ", or" : "; within the budget,",
+                        options);
+}
+
+static void suggest_smaller_references(const df_clip *c, df_clip *trial, df_text *advice)
+{
+    *trial = *c;
+    df_scene_size_references(&trial->scene, DF_REFERENCE_SIZE_MATCH);
+    if (c->pipeline->call.options->reference_count && trial_fits(trial))
+        offer(advice, "--ref-size match");
 }
 
 /* Size `index` of a rising list of shorter clips, or else of smaller canvases. */
@@ -96,9 +115,9 @@ static void suggest(const df_clip *c, df_clip *trial, bool shorter, df_text *adv
     if (good < 0)
         return;
     smaller(s, shorter, good, size);
-    *advice =
-        df_format("%s%s -W %" PRId64 " -H %" PRId64 " --frames %" PRId64, advice->text,
-                  advice->text[0] ? ", or" : "; within the budget,", size[0], size[1], size[2]);
+    offer(advice,
+          df_format("-W %" PRId64 " -H %" PRId64 " --frames %" PRId64, size[0], size[1], size[2])
+              .text);
 }
 
 static df_text shortage(const char *memory, const char *flag, int64_t budget, int64_t needed)
@@ -122,6 +141,7 @@ df_status df_plan_fit(df_clip *c)
     df_text advice = {""};
     df_clip *trial = c->first_stage == DF_STAGE_TEXT ? malloc(sizeof *trial) : NULL;
     if (trial) {
+        suggest_smaller_references(c, trial, &advice);
         suggest(c, trial, true, &advice);
         suggest(c, trial, false, &advice);
     }

@@ -3,6 +3,7 @@
 
 #include "pipeline/fast.h"
 #include "pipeline/plan/plan.h"
+#include "pipeline/plan/references.h"
 #include "pipeline/ranks.h"
 #include "pipeline/report.h"
 
@@ -50,7 +51,9 @@ df_status df_plan_announce(df_clip *c)
         json_object_set_new(fast, "estimated_s", json_real(times.fast_total.seconds));
         json_object_set_new(plan, "with_fast", fast);
     }
+    const df_status status = df_plan_add_references(c, plan);
     df_json_set(report, "plan", plan);
+    DF_TRY(status);
     df_json_set(report, "width", json_integer(c->scene.width));
     df_json_set(report, "height", json_integer(c->scene.height));
     df_json_set(report, "frames", json_integer(c->scene.frames));

@@ -7,6 +7,7 @@
 #include <stdlib.h>
 
 #include "pipeline/pipeline.h"
+#include "pipeline/recipe.h"
 #include "pipeline/transformer/arrays.h"
 
 /* The opened model, bound again with adapters from memory. Zeroed, there are none. */
@@ -125,7 +126,7 @@ static df_status plan(df_transformer *t, df_stage_context context, const df_requ
 static df_status open_model(df_pipeline *p, void *path)
 {
     DF_TRY(df_models_open_dit(&p->models, path, &p->options, false, &p->observer, p->call.err));
-    DF_TRY(df_opened_dit_follow(p->models.dit, &p->options, p->call.err));
+    DF_TRY(df_recipe_follow(p->models.dit, &p->options, &p->observer, p->call.report, p->call.err));
     DF_TRY(df_chosen_open(&p->kernels, &p->options, p->call.err));
     df_check_qkv_order(&p->models.dit->dit, &p->observer);
     return df_pipeline_use_device(p, NULL);

@@ -270,7 +270,9 @@ df_status df_denoiser_step(df_denoiser *d, int step)
 {
     DF_TRY(begin_step(d, step));
     DF_TRY(df_denoiser_evaluate(d, step, NULL));
-    d->evaluations++;
+    const df_sampler sampler = (df_sampler)d->setup.options->sampler;
+    if (d->evaluations++ == 0 && sampler == DF_SAMPLER_RENOISE)
+        df_request_resume_noise(d->packing.request, step, &d->noise);
     DF_TRY(df_denoiser_count_routes(d, step, 0, d->dit->size.blocks, &d->sparsity));
 
     const char *broken[DF_STREAM_COUNT];
@@ -279,8 +281,10 @@ df_status df_denoiser_step(df_denoiser *d, int step)
         const df_stream_state *state = &d->streams[s];
         const int64_t count = d->packing.target_rows[s] * df_stream_width(s);
         DF_TRY(df_denoiser_fetch_velocity(d, s));
-        df_sampler_step((df_sampler)d->setup.options->sampler, &d->sigmas, step, s,
-                        target_rows(d, s), state->velocity, state->previous, count);
+        if (sampler == DF_SAMPLER_RENOISE)
+            df_torch_randn(&d->noise, state->previous, count);
+        df_sampler_step(sampler, &d->sigmas, step, s, target_rows(d, s), state->velocity,
+                        state->previous, count);
         if (df_array_find_non_finite((df_array){target_rows(d, s), DF_F32, count}) >= 0)
             broken[broken_count++] = df_stream_name(s);
     }

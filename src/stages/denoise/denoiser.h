@@ -70,6 +70,7 @@ struct df_denoiser {
 
     int step, block; /* that are running; `block` is -1 outside the blocks */
     int evaluations;
+    df_torch_random noise; /* renoise's, from the first evaluation on */
 };
 
 /* Replaces what the open `stage` holds, and fits it to the budgets. `denoiser` must stay where it

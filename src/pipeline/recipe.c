@@ -1,0 +1,200 @@
+#include "pipeline/recipe.h"
+
+#include <string.h>
+
+/* A file with a recipe settles another's doubt, but two recipes that differ leave none. */
+static void merge(df_few_step *all, const df_few_step *one)
+{
+    static const char conflict[] = "they are made for different schedules";
+    if (!df_is_few_step(one) || all->doubt == conflict)
+        return;
+    if (all->recipe.title && one->recipe.title && !df_recipes_agree(&all->recipe, &one->recipe))
+        *all = (df_few_step){.doubt = conflict,
+                             df_format("%.240s and %.240s", all->evidence.text, one->evidence.text),
+                             all->manifest};
+    else if (!all->recipe.title)
+        *all = (df_few_step){one->recipe, one->doubt, one->evidence, all->manifest};
+}
+
+df_status df_recipe_choose(df_opened_dit *d, const df_options *o, df_error *err)
+{
+    df_few_step *all = &d->few_step;
+    bool recognised_adapter = false;
+    if (o->recipe == DF_RECIPE_NONE)
+        return DF_OK;
+    DF_TRY(df_few_step_of_model(&d->dit, all, err));
+    for (df_opened_lora *l = d->loras.each; l < d->loras.each + d->loras.count; l++) {
+        df_few_step own;
+        DF_TRY(df_few_step_of_adapter(&l->file, &d->dit.size, &own, err));
+        l->choice.recipe_alpha = own.recipe.alpha;
+        recognised_adapter |= df_is_few_step(&own);
+        if (l->choice.strength != 0)
+            merge(all, &own);
+    }
+    if (o->recipe == DF_RECIPE_AUTO)
+        return DF_OK;
+    *all = (df_few_step){df_recipes[o->recipe], NULL, {"--recipe"}, all->manifest};
+    all->recipe.needs_gates = false;
+    if (!recognised_adapter && d->loras.count)
+        d->loras.each[0].choice.recipe_alpha = all->recipe.alpha;
+    return DF_OK;
+}
+
+/* Of the tasks that open a DiT, the others measure or copy it. */
+static bool makes_results(const df_options *o)
+{
+    return df_option_applies("spot-checks", o->task);
+}
+
+static bool samples(const df_options *o)
+{
+    return df_option_applies("sampler", o->task) && !o->trace;
+}
+
+/* The user may say all that a recipe would. */
+static df_status check_doubt(const df_opened_dit *d, const df_options *o, df_error *err)
+{
+    const df_few_step *found = &d->few_step;
+    const bool lacks_schedule = samples(o) && !o->sigma_count && !df_options_were_set(o, "steps");
+    if (found->recipe.needs_gates && !d->dit.size.gated)
+        return df_bad_input(err,
+                            "by %s the model is %s, which is trained for VSA, but it lacks the "
+                            "gates of that (to_gate_compress); get a whole copy, or run it with "
+                            "dense attention by --recipe fasth3-v2",
+                            found->evidence.text, found->recipe.title);
+    if (!found->doubt || !lacks_schedule)
+        return DF_OK;
+    return df_bad_input(err,
+                        "by %s this is a few-step model, but %s. Name one with --recipe, such as "
+                        "fasth3-v1 or fasth3-v2, or pass --recipe none and your own schedule",
+                        found->evidence.text, found->doubt);
+}
+
+static void set_grid(const df_recipe *r, df_options *o)
+{
+    o->sigma_count = r->steps + 1;
+    for (int i = 0; i < r->steps; i++)
+        o->sigmas[i] = df_shift_sigma(r->grid[i], o->shift_video);
+    o->sigmas[r->steps] = 0;
+}
+
+/* Returns the options in which the user has departed from it. */
+static df_text set_schedule(const df_recipe *r, df_options *o)
+{
+    const bool own_sigmas = o->sigma_count > 0;
+    if (!df_options_were_set(o, "sampler"))
+        o->sampler = (int)r->sampler;
+    if (!df_options_were_set(o, "shift-video"))
+        o->shift_video = r->shifts[DF_STREAM_VIDEO];
+    if (!df_options_were_set(o, "shift-audio"))
+        o->shift_audio = r->shifts[DF_STREAM_AUDIO];
+    if (!own_sigmas && !df_options_were_set(o, "steps"))
+        o->steps = r->steps;
+    if (!own_sigmas && o->steps == r->steps && r->grid[0] > 0)
+        set_grid(r, o);
+
+    df_text departures = {""};
+    if (own_sigmas || o->steps != r->steps)
+        df_text_list_add(&departures, own_sigmas ? "--sigmas" : "--steps");
+    if (o->sampler != (int)r->sampler)
+        df_text_list_add(&departures, "--sampler");
+    if (o->shift_video != r->shifts[DF_STREAM_VIDEO])
+        df_text_list_add(&departures, "--shift-video");
+    if (o->shift_audio != r->shifts[DF_STREAM_AUDIO])
+        df_text_list_add(&departures, "--shift-audio");
+    return departures;
+}
+
+/* Heads are made for one schedule, so here the user has no choice. */
+static df_status follow_heads(const df_opened_dit *opened, df_options *o, df_error *err)
+{
+    const df_dit *dit = &opened->dit;
+    const int steps = dit->heads.count;
+    const df_text when =
+        df_format("to MiniMax-H3-Image, whose heads are made for its own %d steps of Euler", steps);
+    DF_TRY(df_options_refuse(o, "sigmas shift-video shift-audio", when.text, err));
+    DF_TRY(df_options_refuse(o, o->steps != steps ? "steps" : "", when.text, err));
+    DF_TRY(df_options_refuse(o, o->sampler ? "sampler" : "", when.text, err));
+    o->steps = steps;
+    o->sigma_count = steps + 1;
+    o->shift_video = o->shift_audio = 1;
+    memcpy(o->sigmas, dit->heads.sigmas, (size_t)o->sigma_count * sizeof *o->sigmas);
+    return DF_OK;
+}
+
+static bool has_picture_reference(const df_options *o)
+{
+    for (int i = 0; i < o->reference_count; i++)
+        if (o->references[i].kind == DF_REFERENCE_IMAGE)
+            return true;
+    return false;
+}
+
+static df_text settings_text(const df_options *o)
+{
+    df_text text = {""};
+    if (samples(o))
+        text = df_format("%d steps of %s, shifts %g and %g", df_options_steps(o),
+                         df_options_word(o, "sampler").text, o->shift_video, o->shift_audio);
+    if (has_picture_reference(o) && o->reference_size != DF_REFERENCE_SIZE_AUTO)
+        df_text_list_add(&text,
+                         df_format("--ref-size %s", df_options_word(o, "ref-size").text).text);
+    return text;
+}
+
+static void announce(const df_few_step *found, const df_options *o, const char *departures,
+                     const df_observer *observer, json_t *report)
+{
+    const df_text settings = settings_text(o);
+    df_note(observer, DF_NOTE_INFO, "recipe: %s, by %s%s%s%s%s", found->recipe.title,
+            found->evidence.text, settings.text[0] ? ": " : "", settings.text,
+            departures[0] ? "; in place of its own: " : "", departures);
+    df_json_set(report, "recipe",
+                json_pack("{s:s, s:o}", "name", found->recipe.title, "from",
+                          df_json_text(found->evidence.text)));
+}
+
+df_status df_recipe_follow(const df_opened_dit *d, df_options *o, const df_observer *observer,
+                           json_t *report, df_error *err)
+{
+    const df_few_step *found = &d->few_step;
+    const df_recipe *r = &found->recipe;
+    df_text departures = {""};
+    if (o->task == DF_TASK_CONVERT)
+        return DF_OK;
+    if (makes_results(o))
+        DF_TRY(check_doubt(d, o, err));
+    if (d->dit.heads.count)
+        DF_TRY(follow_heads(d, o, err));
+    else if (r->title && samples(o))
+        departures = set_schedule(r, o);
+    if (r->matches_references && o->reference_size == DF_REFERENCE_SIZE_AUTO &&
+        has_picture_reference(o))
+        o->reference_size = DF_REFERENCE_SIZE_MATCH;
+    if (r->title)
+        announce(found, o, departures.text, observer, report);
+    else if (found->doubt)
+        df_note(observer, DF_NOTE_INFO, "recipe: none. By %s this is a few-step model, but %s",
+                found->evidence.text, found->doubt);
+    return DF_OK;
+}
+
+void df_recipe_check_task(const df_opened_dit *d, int conditions, bool references,
+                          const df_observer *observer)
+{
+    static const char *const made_for[] = {[DF_FOR_PROMPTS] = "a prompt alone",
+                                           [DF_FOR_KEYFRAMES] = "a prompt or keyframes",
+                                           [DF_FOR_REFERENCES] = "references"};
+    const bool suits[] = {[DF_FOR_ANY_CLIP] = true,
+                          [DF_FOR_PROMPTS] = conditions == 0,
+                          [DF_FOR_KEYFRAMES] = !references,
+                          [DF_FOR_REFERENCES] = references};
+    const df_recipe *r = &d->few_step.recipe;
+    if (!suits[r->task])
+        df_note(observer, DF_NOTE_WARNING,
+                "this %s is made for clips from %s, but this clip has %s", r->title,
+                made_for[r->task],
+                references   ? "references"
+                : conditions ? "keyframes"
+                             : "a prompt alone");
+}
