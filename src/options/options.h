@@ -25,7 +25,7 @@ typedef enum df_option_flag {
     DF_CHANGES_BLOCK = 1 << 1,
     DF_CHANGES_ENCODING = 1 << 2, /* part of the key of a cached encoding */
     DF_ALWAYS_RECORDED = 1 << 3,  /* at its default too; only for those in version 1 of the files */
-    DF_ONLY_SPARSE = 1 << 4,      /* in effect exactly when attention is sparse */
+    DF_ONLY_SPARSE = 1 << 4,      /* in effect exactly under its kind of sparse attention */
     DF_ADAPTS_MODEL = 1 << 5,
     DF_LOCAL = 1 << 6, /* it describes a machine, so ranks may differ in it */
     DF_READS_FILE = 1 << 7,

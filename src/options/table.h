@@ -32,12 +32,14 @@ extern const size_t df_option_count;
 
 extern const df_option_type df_flag_type, df_text_type, df_word_type, df_integer_type, df_real_type,
     df_positive_type, df_size_type, df_file_type, df_words_type, df_seed_type, df_steps_type,
-    df_dense_steps_type, df_tau_type, df_shift_type, df_sigmas_type, df_fusions_type,
+    df_dense_steps_type, df_tau_type, df_share_type, df_shift_type, df_sigmas_type, df_fusions_type,
     df_format_type, df_paths_type, df_tuned_type, df_reference_type, df_lora_type,
     df_lora_alpha_type, df_lora_qkv_layout_type;
 
 /* NULL if there is none of that name. */
 const df_option *df_option_named(const char *name);
+/* Whether the option applies under that df_attention_mode: Sol and VSA each have their own. */
+bool df_option_suits_attention(const df_option *option, int mode);
 /* Its name in saved files, with _ for -. */
 df_text df_option_key(const df_option *option);
 

@@ -252,6 +252,17 @@ static df_status parse_positive(const df_option *option, const char *text, df_op
     return DF_OK;
 }
 
+static df_status parse_share(const df_option *option, const char *text, df_options *options,
+                             void *field, df_error *err)
+{
+    char *end = NULL;
+    const double value = df_read_number(text, &end);
+    if (end == text || *end || !(value >= 0 && value < 1))
+        return df_bad_input(err, "it must be a number of at least 0 and below 1");
+    *(double *)field = value;
+    return DF_OK;
+}
+
 static df_status parse_words(const df_option *option, const char *text, df_options *options,
                              void *field, df_error *err)
 {
@@ -407,6 +418,7 @@ const df_option_type df_seed_type = {parse_seed, describe_seed};
 const df_option_type df_steps_type = {parse_integer, describe_steps};
 const df_option_type df_dense_steps_type = {parse_integer, describe_dense_steps};
 const df_option_type df_tau_type = {parse_real, describe_tau};
+const df_option_type df_share_type = {parse_share, describe_real};
 const df_option_type df_shift_type = {parse_shift, describe_real};
 const df_option_type df_sigmas_type = {parse_sigmas, describe_sigmas};
 const df_option_type df_fusions_type = {parse_fusions, describe_fusions};

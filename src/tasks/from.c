@@ -60,7 +60,7 @@ static bool is_overridden(const taker *t, const df_option *option)
         if (strcmp(option->info.name, of_recipes[i]) == 0 && t->given->recipe > DF_RECIPE_NONE)
             return true;
     if (option->flags & DF_ONLY_SPARSE && gave_any(t, "attention"))
-        return !df_attention_is_sparse((df_attention_mode)t->given->attention);
+        return !df_option_suits_attention(option, t->given->attention);
     return gave_any(t, option->info.name);
 }
 

@@ -43,6 +43,7 @@ static const char *const trials[][3] = {
     {"sparse-rule", SOL, "exact"},
     {"dense-steps", SOL, "2"},
     {"dense-blocks", SOL, "1"},
+    {"vsa-sparsity", "--attention vsa ", "0.5"},
     {"tuned", "", "off"},
     {"qkv-layout", "", "interleaved"},
     {"max-memory", "", "64M"},
