@@ -9,11 +9,21 @@
 
 #define PHASE(op, ...) add_phase(g, m, (df_node){op, DF_INPUTS(__VA_ARGS__)})
 
+/* A pass over rows, which goes through the tile `table` if there is one. */
+#define PASS(op, ...) add_pass(g, m, table, (df_node){op, DF_INPUTS(__VA_ARGS__)})
+
 static df_value add_phase(df_graph *g, df_attention_method m, df_node node)
 {
     node.attrs.attention = m;
     node.attrs.autocast = df_graph_layout(g, node.inputs[0]).dtype == DF_BF16;
     return df_graph_add(g, node);
+}
+
+static df_value add_pass(df_graph *g, df_attention_method m, df_value table, df_node node)
+{
+    if (table != DF_NO_VALUE && df_graph_layout(g, node.inputs[0]).shape.rank == 3)
+        node.inputs[node.input_count++] = table;
+    return add_phase(g, m, node);
 }
 
 static df_value centroids(df_graph *g, df_attention_method m, df_value stats)
@@ -23,17 +33,17 @@ static df_value centroids(df_graph *g, df_attention_method m, df_value stats)
 
 /* Replaces q, k and v in `in` by their codes, and gives the block stats of k and v. k and v are
  * read both before and after q, so that a probe finds all three in memory during QUANTISE_Q. */
-static void quantise(df_graph *g, df_attention_method m, bool two_stage, df_value *in,
-                     df_value *k_mean, df_value stats[2])
+static void quantise(df_graph *g, df_attention_method m, bool two_stage, df_value table,
+                     df_value *in, df_value *k_mean, df_value stats[2])
 {
-    stats[0] = PHASE(DF_OP_BLOCK_STATS, in[DF_FAST_K]);
+    stats[0] = PASS(DF_OP_BLOCK_STATS, in[DF_FAST_K]);
     *k_mean = PHASE(DF_OP_HEAD_STATS, stats[0]);
-    const df_value v = two_stage ? PHASE(DF_OP_TRANSPOSE_V, in[DF_FAST_V]) : in[DF_FAST_V];
-    stats[1] = PHASE(DF_OP_BLOCK_STATS, v);
+    const df_value v = two_stage ? PASS(DF_OP_TRANSPOSE_V, in[DF_FAST_V]) : in[DF_FAST_V];
+    stats[1] = PASS(DF_OP_BLOCK_STATS, v);
     in[DF_FAST_V_STATS] = PHASE(DF_OP_HEAD_STATS, stats[1]);
-    in[DF_FAST_Q] = PHASE(DF_OP_QUANTISE_Q, in[DF_FAST_Q]);
-    in[DF_FAST_K] = PHASE(DF_OP_QUANTISE_K, in[DF_FAST_K], *k_mean);
-    in[DF_FAST_V] = PHASE(DF_OP_QUANTISE_V, v, in[DF_FAST_V_STATS]);
+    in[DF_FAST_Q] = PASS(DF_OP_QUANTISE_Q, in[DF_FAST_Q]);
+    in[DF_FAST_K] = PASS(DF_OP_QUANTISE_K, in[DF_FAST_K], *k_mean);
+    in[DF_FAST_V] = PASS(DF_OP_QUANTISE_V, v, in[DF_FAST_V_STATS]);
 }
 
 static void route(df_graph *g, df_attention_method m, df_value q_blocks, const df_value stats[2],
@@ -53,6 +63,8 @@ df_value df_attention_by(df_graph *g, df_value q, df_value k, df_value v,
     loop.attrs.dtype = loop.attrs.autocast ? DF_BF16 : loop.attrs.dtype;
     if (method.mode == DF_ATTENTION_EXACT)
         return df_graph_add(g, loop);
+    if (df_attention_is_tiled(method.mode))
+        return df_graph_fail(g, "VSA needs to know where the rows lie in the video");
     const df_layout keys = df_graph_layout(g, k), values = df_graph_layout(g, v);
     if (!df_shape_equal(&keys.shape, &values.shape))
         return df_graph_fail(g, "attention needs k and v of one shape, not %s and %s",
@@ -64,7 +76,7 @@ df_value df_attention_by(df_graph *g, df_value q, df_value k, df_value v,
     m.keys = keys.shape.dims[0];
 
     loop.op = DF_OP_FAST_ATTENTION;
-    loop.input_count = sparse ? DF_FAST_INPUTS : DF_FAST_ROUTES;
+    loop.input_count = df_fast_input_count(m.mode);
     loop.attrs.attention = m;
     df_value *in = loop.inputs, stats[2], k_mean = DF_NO_VALUE;
     const df_chunk_group chunk = g->label.chunk;
@@ -75,7 +87,7 @@ df_value df_attention_by(df_graph *g, df_value q, df_value k, df_value v,
         route(g, m, PHASE(DF_OP_BLOCK_STATS, q), stats, in);
         in[DF_FAST_V_STATS] = in[DF_FAST_ROUTES];
     } else {
-        quantise(g, m, two_stage, in, &k_mean, stats);
+        quantise(g, m, two_stage, DF_NO_VALUE, in, &k_mean, stats);
     }
     if (sparse && df_attention_quantises(m.mode)) {
         route(g, m, in[DF_FAST_Q], stats, in);
@@ -100,8 +112,77 @@ df_value df_exact_pairs(df_graph *g, df_value attention)
     return pairs;
 }
 
+/* Replaces q, k and v in `in` by what the main loop reads, and gives the sums of their blocks. */
+static void tile_operands(df_graph *g, df_attention_method m, bool two_stage, df_value table,
+                          df_value *in, df_value sums[3])
+{
+    if (df_attention_quantises(m.mode)) {
+        df_value k_mean;
+        quantise(g, m, two_stage, table, in, &k_mean, sums + 1);
+        sums[0] = in[DF_FAST_Q];
+        return;
+    }
+    for (int i = 0; i < 3; i++) {
+        df_node rows = {DF_OP_TILE_ROWS, DF_INPUTS(in[i], table), df_stored_as(true)};
+        if (df_graph_layout(g, in[i]).dtype == DF_BF16)
+            rows.attrs.dtype = DF_BF16;
+        in[i] = add_phase(g, m, rows);
+        sums[i] = PHASE(DF_OP_BLOCK_STATS, in[i]);
+    }
+}
+
+df_tiled_attention df_attend_tiles(df_graph *g, df_value q, df_value k, df_value v,
+                                   df_attention_method method, bool two_stage)
+{
+    if (!df_attention_is_tiled(method.mode) || !method.tiling)
+        return (df_tiled_attention){df_graph_fail(g, "only VSA has tiles"), DF_NO_VALUE};
+    const int64_t slots = df_tiling_blocks(method.tiling) * DF_FAST_BLOCK;
+    const df_attention_method m = {
+        method.mode,      .values = df_attention_modes[method.mode].values,
+        .queries = slots, .keys = slots,
+        method.sparsity,  method.tiling};
+    df_node loop = {DF_OP_FAST_ATTENTION, df_fast_input_count(m.mode), {q, k, v}};
+    loop.attrs.attention = m;
+    loop.attrs.autocast = df_graph_layout(g, q).dtype == DF_BF16;
+    loop.attrs.dtype = loop.attrs.autocast ? DF_BF16 : loop.attrs.dtype;
+
+    const df_chunk_group chunk = g->label.chunk;
+    g->label.chunk = DF_CHUNK_NEVER;
+    df_value *in = loop.inputs, means[3];
+    const df_value table = in[DF_FAST_TILES] =
+        df_graph_add(g, (df_node){DF_OP_TILES, .attrs.attention = m});
+    tile_operands(g, m, two_stage, table, in, means);
+    for (int i = 0; i < 3; i++)
+        means[i] = PHASE(DF_OP_TILE_MEANS, means[i], table);
+    const df_value scores = PHASE(DF_OP_TILE_SCORES, means[0], means[1]);
+    in[DF_FAST_ROUTES] = PHASE(DF_OP_KEEP_TILES, scores, table);
+    if (!df_attention_quantises(m.mode))
+        in[DF_FAST_V_STATS] = in[DF_FAST_ROUTES];
+    const df_value coarse = PHASE(DF_OP_COARSE, scores, means[2]);
+    g->label.chunk = chunk;
+    return (df_tiled_attention){df_graph_add(g, loop), coarse};
+}
+
+df_value df_untile(df_graph *g, df_tiled_attention attention, df_value gate)
+{
+    if (g->status != DF_OK)
+        return DF_NO_VALUE;
+    const df_node *loop = &g->nodes[attention.fine];
+    df_node node = {DF_OP_UNTILE,
+                    gate == DF_NO_VALUE ? DF_UNTILE_COARSE : DF_UNTILE_INPUTS,
+                    {attention.fine, loop->inputs[DF_FAST_TILES]},
+                    loop->attrs};
+    if (gate != DF_NO_VALUE) {
+        node.inputs[DF_UNTILE_COARSE] = attention.coarse;
+        node.inputs[DF_UNTILE_GATE] = gate;
+    }
+    return df_graph_add(g, node);
+}
+
 double df_attention_expected_density(const df_attention_method *m)
 {
+    if (m->tiling)
+        return df_tiling_density(m->tiling, m->sparsity);
     if (!df_attention_is_sparse(m->mode))
         return 1;
     const double prefix = (double)df_fast_blocks(m->prefix_rows);
@@ -119,15 +200,19 @@ unsigned df_phase_row_inputs(const df_node *node)
     case DF_OP_ROUTE:
         return 1u << 1;
     case DF_OP_FAST_ATTENTION:
-        return !df_attention_quantises(node->attrs.attention.mode)
+        if (df_attention_quantises(node->attrs.attention.mode))
+            return 0;
+        return node->input_count == DF_FAST_INPUTS
                    ? 7u | 1u << DF_FAST_K_CENTROIDS | 1u << DF_FAST_V_CENTROIDS
-                   : 0;
+                   : 7u;
+    case DF_OP_UNTILE:
+        return 1u << DF_UNTILE_FINE | 1u << DF_UNTILE_GATE;
     default:
-        return 1;
+        return !df_op_is_on_tiles(node->op);
     }
 }
 
-/* Sol's main loop reads the rows themselves, so there they must be stored anyway. */
+/* The other modes' main loops read the rows themselves, so there they must be stored anyway. */
 static bool reads_rows_to_quantise(const df_node *node)
 {
     return df_attention_quantises(node->attrs.attention.mode) &&

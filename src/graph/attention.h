@@ -2,7 +2,8 @@
  *
  * Heads have C = 128 channels. Rows are cut into blocks of 64 from row 0; there are N blocks of
  * keys and M of queries, and block j has n_j rows. c = log2(e) / sqrt(C). Each node has the whole
- * df_attention_method. Only the main loop is ever chunked, so nothing here depends on a chunk size.
+ * df_attention_method. Only the main loop and UNTILE are ever chunked, so nothing here depends on a
+ * chunk size.
  *
  * "Rows" are [S, H, C], F32 or (on an autocast node) BF16, with any strides between rows and heads.
  * Everything else is head-major, and is padded with zeros to whole blocks. A NaN or an infinity
@@ -46,7 +47,24 @@
  *                  has a key tile of 128 takes the blocks two by two, and t is that of both.
  *     The result of these is multiplied by peak / L. A sparse mode takes the blocks that are routed
  *     and then, in the same way, the centroids of the others as keys, each with log2(n_j) added to
- *     its s. In a block of centroids, every one may be left out. */
+ *     its s. In a block of centroids, every one may be left out.
+ *
+ * A tiled mode (VSA) puts the S rows in the slots of T tiles; see graph/tiling.h. Its blocks are
+ * those of the slots, and any may be short or empty. A phase that reads rows takes the tile table
+ * after its own inputs, and then reads them in the order of the slots.
+ *
+ * TILES () -> the I32 tile table.
+ * TILE_ROWS (rows, table) -> rows [slots, H, C], stored head-major; empty slots are zeros.
+ * TILE_MEANS (block stats or QUANTISE_Q, table) -> F32 [H, T, C], over each tile's rows.
+ * TILE_SCORES (means of q, means of k) -> F32 [H, T, T]: c times their products.
+ * KEEP_TILES (scores, table) -> as ROUTE. A tile of the prefix takes every tile. Another takes the
+ *     prefix's and, of each region's, the df_tiles_kept that score best; of equal ones, the first.
+ *     Empty blocks are never routed.
+ * COARSE (scores, means of v) -> F32 [H, T, C]: the means, weighted by the softmax of 2^score.
+ * FAST_ATTENTION takes the routed blocks alone. Its result for an empty slot means nothing.
+ * UNTILE (df_untile_input) -> rows [S, H, C]: each row's slot of the main loop's result, plus, if
+ *     there is a gate, that times the coarse term of the row's tile. A launch gets only its own
+ *     rows of the gate. */
 #ifndef DF_GRAPH_ATTENTION_H
 #define DF_GRAPH_ATTENTION_H
 
@@ -66,22 +84,38 @@ typedef struct df_channel_stats {
 
 /* 70 lines of 128 bytes. It starts as df_channel_stats does, so ROUTE reads either. */
 typedef struct df_quantised_block {
-    float sum[DF_FAST_HEAD]; /* of the unrotated rows; written only by Q's in a sparse mode */
+    float sum[DF_FAST_HEAD]; /* of the unrotated rows; written only by Q's in a routed mode */
     float scale[DF_FAST_BLOCK];
     int8_t codes[DF_FAST_BLOCK][DF_FAST_HEAD];
 } df_quantised_block;
 
-/* The inputs of the main loop. Sol has rows, and the other modes have what the quantisers make. */
+/* The inputs of the main loop: what the quantisers make, or rows if the mode has none. */
 typedef enum df_fast_input {
     DF_FAST_Q,
     DF_FAST_K,
     DF_FAST_V,
-    DF_FAST_V_STATS, /* V's head stats; Sol has none, and repeats its routes here */
-    DF_FAST_ROUTES,  /* from here on, in a sparse mode only */
+    DF_FAST_V_STATS, /* V's head stats; a mode without them repeats its routes here */
+    DF_FAST_ROUTES,  /* from here on, in a routed mode only */
     DF_FAST_K_CENTROIDS,
     DF_FAST_V_CENTROIDS,
-    DF_FAST_INPUTS
+    DF_FAST_INPUTS,
+    DF_FAST_TILES = DF_FAST_K_CENTROIDS /* a tiled mode's last input is its table */
 } df_fast_input;
+
+static inline int df_fast_input_count(df_attention_mode mode)
+{
+    return df_attention_is_tiled(mode)    ? DF_FAST_TILES + 1
+           : df_attention_is_sparse(mode) ? DF_FAST_INPUTS
+                                          : DF_FAST_ROUTES;
+}
+
+typedef enum df_untile_input {
+    DF_UNTILE_FINE,
+    DF_UNTILE_TABLE,
+    DF_UNTILE_COARSE, /* from here on, only with a gate */
+    DF_UNTILE_GATE,
+    DF_UNTILE_INPUTS
+} df_untile_input;
 
 /* With 8-bit codes each 16 slots hold keys 0 1 8 9 2 3 10 11 4 5 12 13 6 7 14 15, which is how a
  * tensor core's scores lie once they are packed to bytes. */
@@ -109,7 +143,26 @@ static inline int64_t df_route_words(int64_t keys)
 /* Whether an op is one of those above. */
 static inline bool df_op_is_attention_phase(df_op op)
 {
-    return op >= DF_OP_BLOCK_STATS && op <= DF_OP_FAST_ATTENTION;
+    return op >= DF_OP_BLOCK_STATS && op <= DF_OP_UNTILE;
+}
+
+/* Those that only a tiled mode has, but for TILE_ROWS, which is a pass over rows like others. */
+static inline bool df_op_is_on_tiles(df_op op)
+{
+    return op >= DF_OP_TILES && op <= DF_OP_UNTILE;
+}
+
+/* Which input of a pass over Q, K or V is the tile table; 0 if it has none. */
+static inline int df_table_input(const df_node *node)
+{
+    const int own = node->op == DF_OP_QUANTISE_K || node->op == DF_OP_QUANTISE_V ? 2 : 1;
+    return node->input_count - 3 * (node->attrs.source == DF_OP_QK_NORM_ROPE) > own ? own : 0;
+}
+
+/* The keys that a head's mean is over. */
+static inline int64_t df_real_keys(const df_attention_method *method)
+{
+    return method->tiling ? method->tiling->rows : method->keys;
 }
 
 /* A bit for each input of such a node that holds rows, or transposed ones. */
@@ -118,12 +171,23 @@ unsigned df_phase_row_inputs(const df_node *node);
 /* The share of pairs of blocks that a method is expected to take exactly, were scores Gaussian. */
 double df_attention_expected_density(const df_attention_method *method);
 
-/* Attention by `method`, on q [Sq, H, C] and k and v [Sk, H, C]. Exact attention is df_attention.
- * They may be BF16 for a target that multiplies those, and the result then is. `two_stage` prepares
- * V through a TRANSPOSE_V, which gives the same bytes more slowly. */
+/* Attention by a `method` that is not tiled, on q [Sq, H, C] and k and v [Sk, H, C]. Exact
+ * attention is df_attention. They may be BF16 for a target that multiplies those, and the result
+ * then is. `two_stage` prepares V through a TRANSPOSE_V, which gives the same bytes more slowly. */
 df_value df_attention_by(df_graph *g, df_value q, df_value k, df_value v,
                          df_attention_method method, bool two_stage);
 /* I32 [H, 1, 1]: the pairs of blocks that each head of a sparse attention takes exactly. */
 df_value df_exact_pairs(df_graph *g, df_value attention);
+
+/* Tiled attention comes in two halves, so that a gate can be made in between, chunk by chunk. */
+typedef struct df_tiled_attention {
+    df_value fine, coarse; /* the main loop, and its COARSE */
+} df_tiled_attention;
+
+/* q, k and v are [S, H, C], of the rows of the method's tiling. */
+df_tiled_attention df_attend_tiles(df_graph *g, df_value q, df_value k, df_value v,
+                                   df_attention_method method, bool two_stage);
+/* `gate` is [S, H, C]. If it is DF_NO_VALUE, there is no coarse term. */
+df_value df_untile(df_graph *g, df_tiled_attention attention, df_value gate);
 
 #endif

@@ -53,7 +53,7 @@ static unsigned takes_bf16(const df_graph *graph, const df_node *node)
 static bool gives_only_bf16(const df_node *node)
 {
     return node->op == DF_OP_ATTENTION || node->op == DF_OP_FAST_ATTENTION ||
-           node->op == DF_OP_CENTROIDS;
+           node->op == DF_OP_CENTROIDS || node->op == DF_OP_TILE_ROWS || node->op == DF_OP_UNTILE;
 }
 
 static bool gives_bf16(const df_graph *graph, const df_node *node)

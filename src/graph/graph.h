@@ -103,6 +103,13 @@ typedef enum df_op {
     DF_OP_MOMENTS,
     DF_OP_ROUTE,
     DF_OP_FAST_ATTENTION,
+    DF_OP_TILE_ROWS,
+    DF_OP_TILES,
+    DF_OP_TILE_MEANS,
+    DF_OP_TILE_SCORES,
+    DF_OP_KEEP_TILES,
+    DF_OP_COARSE,
+    DF_OP_UNTILE,
 
     DF_OP_COUNT
 } df_op;

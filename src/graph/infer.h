@@ -20,6 +20,7 @@ df_infer_fn df_infer_quantise_fp8, df_infer_producer, df_infer_linear, df_infer_
 
 /* infer_attention.c */
 df_infer_fn df_infer_preparation, df_infer_summary, df_infer_routing, df_infer_fast_attention;
+df_infer_fn df_infer_on_tiles, df_infer_untile;
 
 /* convolution.c */
 df_infer_fn df_infer_unfold, df_infer_snake;

@@ -121,6 +121,12 @@ static bool split_attention(const df_graph *graph, const df_node *node, int axis
     return split_rows(node, axis, axis == 0 ? 1u : 7u, sliced) || (axis == 1 && !grouped);
 }
 
+static bool split_untile(const df_graph *graph, const df_node *node, int axis, unsigned *sliced)
+{
+    (void)graph;
+    return split_rows(node, axis, 1u << DF_UNTILE_GATE, sliced);
+}
+
 static bool split_fused(const df_graph *graph, const df_node *node, int axis, unsigned *sliced)
 {
     const df_region *region = node->attrs.region;
@@ -233,17 +239,25 @@ const df_op_info df_ops[DF_OP_COUNT] = {
     [DF_OP_LINEAR] = {"linear", DF_KIND_HEAVY, 1, 7, df_infer_linear, split_linear, NULL, 0},
     [DF_OP_ATTENTION] = {"attention", DF_KIND_HEAVY, 3, 3, df_infer_attention, split_attention,
                          NULL, 0},
-    [DF_OP_BLOCK_STATS] = {"block_stats", DF_KIND_HEAVY, 1, 4, df_infer_preparation},
+    [DF_OP_BLOCK_STATS] = {"block_stats", DF_KIND_HEAVY, 1, 5, df_infer_preparation},
     [DF_OP_HEAD_STATS] = {"head_stats", DF_KIND_HEAVY, 1, 1, df_infer_summary},
-    [DF_OP_QUANTISE_Q] = {"quantise_q", DF_KIND_HEAVY, 1, 4, df_infer_preparation},
-    [DF_OP_QUANTISE_K] = {"quantise_k", DF_KIND_HEAVY, 2, 5, df_infer_preparation},
-    [DF_OP_TRANSPOSE_V] = {"transpose_v", DF_KIND_HEAVY, 1, 1, df_infer_preparation},
-    [DF_OP_QUANTISE_V] = {"quantise_v", DF_KIND_HEAVY, 2, 2, df_infer_preparation},
+    [DF_OP_QUANTISE_Q] = {"quantise_q", DF_KIND_HEAVY, 1, 5, df_infer_preparation},
+    [DF_OP_QUANTISE_K] = {"quantise_k", DF_KIND_HEAVY, 2, 6, df_infer_preparation},
+    [DF_OP_TRANSPOSE_V] = {"transpose_v", DF_KIND_HEAVY, 1, 2, df_infer_preparation},
+    [DF_OP_QUANTISE_V] = {"quantise_v", DF_KIND_HEAVY, 2, 3, df_infer_preparation},
     [DF_OP_CENTROIDS] = {"centroids", DF_KIND_HEAVY, 1, 1, df_infer_summary},
     [DF_OP_MOMENTS] = {"moments", DF_KIND_HEAVY, 1, 1, df_infer_routing},
     [DF_OP_ROUTE] = {"route", DF_KIND_HEAVY, 3, 3, df_infer_routing},
     [DF_OP_FAST_ATTENTION] = {"fast_attention", DF_KIND_HEAVY, DF_FAST_ROUTES, DF_FAST_INPUTS,
                               df_infer_fast_attention, split_result},
+    [DF_OP_TILE_ROWS] = {"tile_rows", DF_KIND_HEAVY, 2, 2, df_infer_preparation},
+    [DF_OP_TILES] = {"tiles", DF_KIND_HEAVY, 0, 0, df_infer_on_tiles},
+    [DF_OP_TILE_MEANS] = {"tile_means", DF_KIND_HEAVY, 2, 2, df_infer_on_tiles},
+    [DF_OP_TILE_SCORES] = {"tile_scores", DF_KIND_HEAVY, 2, 2, df_infer_on_tiles},
+    [DF_OP_KEEP_TILES] = {"keep_tiles", DF_KIND_HEAVY, 2, 2, df_infer_on_tiles},
+    [DF_OP_COARSE] = {"coarse", DF_KIND_HEAVY, 2, 2, df_infer_on_tiles},
+    [DF_OP_UNTILE] = {"untile", DF_KIND_HEAVY, DF_UNTILE_COARSE, DF_UNTILE_INPUTS, df_infer_untile,
+                      split_untile},
     [DF_OP_SNAKE] = {"snake", DF_KIND_HEAVY, 2, 2, df_infer_snake},
     [DF_OP_PRODUCER] = {"producer", DF_KIND_HEAVY, 1, 6, df_infer_producer, split_producer, NULL,
                         0},

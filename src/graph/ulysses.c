@@ -76,7 +76,9 @@ static df_value attend(const df_rewrite *rewrite, df_value value, df_node node)
     }
     g->label = node.label;
     const df_value result = df_graph_add(g, node);
-    const bool last = node.op == DF_OP_ATTENTION || node.op == DF_OP_FAST_ATTENTION;
+    const bool last = node.attrs.attention.tiling
+                          ? node.op == DF_OP_UNTILE
+                          : node.op == DF_OP_ATTENTION || node.op == DF_OP_FAST_ATTENTION;
     s->facts[value].held = last ? OWN_ROWS : OWN_HEADS;
     return last ? to_rows(g, s, result, &original->layout.shape) : result;
 }

@@ -24,16 +24,20 @@ static json_t *value_of(const df_option *option, const df_options *options)
                           : NULL;
 }
 
-static bool is_sparse(const df_options *options)
+bool df_option_suits_attention(const df_option *option, int mode)
 {
-    return df_attention_is_sparse((df_attention_mode)options->attention);
+    if (!(option->flags & DF_ONLY_SPARSE))
+        return true;
+    return option->offset == offsetof(df_options, vsa_sparsity)
+               ? df_attention_is_tiled((df_attention_mode)mode)
+               : df_attention_is_sparse((df_attention_mode)mode);
 }
 
 static bool is_in_effect(const df_option *option, const df_options *options,
                          const df_options *defaults)
 {
     if (option->flags & DF_ONLY_SPARSE)
-        return is_sparse(options);
+        return df_option_suits_attention(option, options->attention);
     json_t *value = value_of(option, options), *usual = value_of(option, defaults);
     const bool differs = value && !json_equal(value, usual);
     json_decref(value);
@@ -69,7 +73,8 @@ json_t *df_options_describe(const df_options *options, unsigned flag)
     json_t *all = json_object();
     for (const df_option *o = df_option_table; o < table_end(); o++) {
         const bool unused =
-            o->flags & DF_ONLY_SPARSE && !(is_sparse(options) && o->tasks >> options->task & 1);
+            o->flags & DF_ONLY_SPARSE &&
+            !(df_option_suits_attention(o, options->attention) && o->tasks >> options->task & 1);
         if (o->flags & flag && !unused)
             add(&all, df_option_key(o).text, value_of(o, options));
     }
@@ -120,19 +125,24 @@ bool df_option_suits_one_side(const char *name, df_task task)
            !(o->flags & (DF_ADAPTS_MODEL | DF_WRITES_FILE));
 }
 
-df_status df_options_check_attention(const df_options *options, df_error *err)
+static df_text modes_that_take(const df_option *option)
 {
     df_text modes = {""};
+    for (int m = 0; m < DF_ATTENTION_MODES; m++)
+        if (df_option_suits_attention(option, m))
+            modes = df_format("%.200s%s%.200s", modes.text, modes.text[0] ? " or " : "",
+                              df_word_at(DF_ATTENTION_NAMES, m).text);
+    return modes;
+}
+
+df_status df_options_check_attention(const df_options *options, df_error *err)
+{
     if (options->fast && !df_options_were_set(options, "attention"))
         return DF_OK;
-    for (df_attention_mode m = 0; m < DF_ATTENTION_MODES; m++)
-        if (df_attention_is_sparse(m))
-            modes = df_format("%.200s%s%.200s", modes.text, modes.text[0] ? " or " : "",
-                              df_word_at(DF_ATTENTION_NAMES, (int)m).text);
-    for (const df_option *o = df_option_table; o < table_end(); o++) {
-        if (o->flags & DF_ONLY_SPARSE && !is_sparse(options) && options->given[o - df_option_table])
+    for (const df_option *o = df_option_table; o < table_end(); o++)
+        if (!df_option_suits_attention(o, options->attention) &&
+            options->given[o - df_option_table])
             return df_bad_input(err, "--%s does not apply without --attention %s", o->info.name,
-                                modes.text);
-    }
+                                modes_that_take(o).text);
     return DF_OK;
 }

@@ -17,12 +17,18 @@ static df_precision quickest_precision(const df_device *device, const df_dit *di
     return balance > 0 ? DF_PRECISION_INT8 : DF_PRECISION_AUTO;
 }
 
+static bool is_tiled(const df_options *options)
+{
+    return df_attention_is_tiled((df_attention_mode)options->attention);
+}
+
 void df_fast_suppose(const df_device *device, const df_dit *dit, df_options *options)
 {
     if (!df_options_were_set(options, "precision"))
         options->precision = (int)quickest_precision(device, dit);
     if (!df_options_were_set(options, "attention"))
-        options->attention = (int)df_quickest_attention(device, (df_precision)options->precision);
+        options->attention =
+            (int)df_quickest_attention(device, (df_precision)options->precision, is_tiled(options));
 }
 
 df_status df_fast_resolve(df_device *device, const df_dit *dit, df_options *options,
@@ -31,8 +37,8 @@ df_status df_fast_resolve(df_device *device, const df_dit *dit, df_options *opti
     df_fast_suppose(device, dit, options);
     df_attention_mode mode = (df_attention_mode)options->attention;
     if (!df_options_were_set(options, "attention"))
-        DF_TRY(df_quickest_tested_attention(device, (df_precision)options->precision, observer,
-                                            &mode, err));
+        DF_TRY(df_quickest_tested_attention(device, (df_precision)options->precision,
+                                            is_tiled(options), observer, &mode, err));
     options->attention = (int)mode;
     options->fast = false;
     return df_options_check_attention(options, err);

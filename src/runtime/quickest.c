@@ -26,13 +26,18 @@ static bool can_run(const df_device *device, df_attention_mode mode, unsigned fa
     return !(failed >> mode & 1) && !df_cuda_path_obstacle(device, df_cuda_attention_path(mode));
 }
 
-static df_attention_mode first_mode(const df_device *device, df_precision precision,
+static df_attention_mode first_mode(const df_device *device, df_precision precision, bool tiled,
                                     unsigned failed)
 {
+    const bool int8_gains_nothing = device->softmax_bound && df_rounds_products(device, precision);
+    if (tiled)
+        return !int8_gains_nothing && can_run(device, DF_ATTENTION_VSA_INT8, failed)
+                   ? DF_ATTENTION_VSA_INT8
+                   : DF_ATTENTION_VSA;
     if (df_device_is_cuda(device) &&
         (precision == DF_PRECISION_F32 || !df_cuda_gains_by_fast_attention(device)))
         return DF_ATTENTION_EXACT;
-    if (device->softmax_bound && df_rounds_products(device, precision))
+    if (int8_gains_nothing)
         return DF_ATTENTION_SOL;
     for (size_t i = 0; i < DF_COUNT(by_speed); i++)
         if (can_run(device, by_speed[i], failed) &&
@@ -41,9 +46,9 @@ static df_attention_mode first_mode(const df_device *device, df_precision precis
     return DF_ATTENTION_EXACT;
 }
 
-df_attention_mode df_quickest_attention(const df_device *device, df_precision precision)
+df_attention_mode df_quickest_attention(const df_device *device, df_precision precision, bool tiled)
 {
-    return first_mode(device, precision, 0);
+    return first_mode(device, precision, tiled, 0);
 }
 
 /* Adds the mode to `failed` if its kernels give wrong results. */
@@ -64,13 +69,13 @@ static df_status test_mode(df_device *gpu, df_attention_mode mode, const df_obse
     return DF_OK;
 }
 
-df_status df_quickest_tested_attention(df_device *device, df_precision precision,
+df_status df_quickest_tested_attention(df_device *device, df_precision precision, bool tiled,
                                        const df_observer *observer, df_attention_mode *out,
                                        df_error *err)
 {
-    df_attention_mode mode = first_mode(device, precision, 0);
+    df_attention_mode mode = first_mode(device, precision, tiled, 0);
     for (unsigned failed = 0; df_device_is_cuda(device);
-         mode = first_mode(device, precision, failed)) {
+         mode = first_mode(device, precision, tiled, failed)) {
         const unsigned before = failed;
         DF_TRY(test_mode(device, mode, observer, &failed, err));
         if (failed == before)

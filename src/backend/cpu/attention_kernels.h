@@ -55,6 +55,9 @@ typedef struct df_fast_tile {
     float *scores, *weights; /* [64, Q] of scratch each */
     const float *ahead[2];   /* as in df_attention_tile */
     int64_t ahead_stride[2], ahead_count;
+    /* So many of the last runs of 16 keys are hidden, and their values zeros. A kernel may leave
+     * them out. */
+    int64_t empty_runs;
 } df_fast_tile;
 
 typedef void df_fast_fn(const df_fast_panel *panel, const df_fast_tile *tile);

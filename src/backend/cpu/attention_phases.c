@@ -3,32 +3,27 @@
 #include <math.h>
 #include <string.h>
 
-#include "backend/cpu/drivers.h"
+#include "backend/cpu/attention_phases.h"
 #include "base/floats.h"
 
-enum { C = DF_FAST_HEAD, B = DF_FAST_BLOCK, SAGE_QUERIES = 32, PARTIALS = 16 };
+enum { C = DF_FAST_HEAD, B = DF_FAST_BLOCK, SAGE_QUERIES = 32 };
 
 typedef struct job {
     const df_cpu_kernels *kernels;
     const df_launch *launch;
     const df_attention_method *method;
     int64_t heads;
+    df_tile_table table; /* if the rows are read through one */
 } job;
-
-static void *block_of(const df_tensor *tensor, int64_t head, int64_t block)
-{
-    return df_tensor_at(tensor,
-                        head * tensor->layout.strides[0] + block * tensor->layout.strides[1]);
-}
 
 static float *row_of(const df_tensor *rows, int64_t row, int64_t head)
 {
-    return block_of(rows, row, head);
+    return df_line_of(rows, row, head);
 }
 
 static const df_channel_stats *stats_of(const df_tensor *head_stats, int64_t head)
 {
-    return block_of(head_stats, head, 0);
+    return df_line_of(head_stats, head, 0);
 }
 
 /* Reads a block of input 0, through the norm if that is fused in. Returns how many rows it has;
@@ -38,14 +33,17 @@ static int64_t read_block(const job *j, int64_t head, int64_t block, float rows[
     const df_node *node = j->launch->node;
     const df_tensor *in = j->launch->in;
     if (in->layout.shape.rank == 4) {
-        const float *slots = block_of(in, head, block);
+        const float *slots = df_line_of(in, head, block);
         for (int64_t slot = 0; slot < B; slot++)
             for (int64_t c = 0; c < C; c++)
                 rows[df_key_in_slot(j->method->values, slot)][c] = slots[c * B + slot];
         return B;
     }
-    const int64_t count = df_max(df_min(B, in->layout.shape.dims[0] - block * B), 0);
-    for (int64_t r = 0, row = block * B; r < count; r++, row++) {
+    const int32_t *slots = j->table.row_in_slot;
+    const int64_t left = (slots ? j->method->keys : in->layout.shape.dims[0]) - block * B;
+    const int64_t count = left <= 0 ? 0 : slots ? j->table.blocks[block].rows : df_min(B, left);
+    for (int64_t r = 0; r < count; r++) {
+        const int64_t row = slots ? slots[block * B + r] : block * B + r;
         if (node->attrs.source != DF_OP_QK_NORM_ROPE) {
             j->kernels->copy(rows[r], row_of(in, row, head), C);
             continue;
@@ -92,7 +90,7 @@ static void quantise_rows(const job *j, int64_t head, float rows[B][C], int64_t 
     const bool keys = j->launch->node->op == DF_OP_QUANTISE_K;
     const float *mean = keys ? stats_of(&j->launch->in[1], head)->sum : NULL;
     df_channel_stats stats = {0};
-    if (!keys && df_attention_is_sparse(j->method->mode))
+    if (!keys && df_attention_is_routed(j->method->mode))
         stats = block_stats(rows);
     memcpy(out->sum, stats.sum, sizeof out->sum);
 
@@ -136,9 +134,13 @@ static void prepare_block(const void *context, int64_t item, int thread)
     const job *j = context;
     const df_op op = j->launch->node->op;
     const int64_t head = item % j->heads, block = item / j->heads;
+    if (op == DF_OP_TILE_ROWS) {
+        read_block(j, head, block, df_line_of(&j->launch->out, block * B, head));
+        return;
+    }
     _Alignas(DF_CACHE_LINE) float rows[B][C];
     const int64_t count = read_block(j, head, block, rows);
-    void *out = block_of(&j->launch->out, head, block);
+    void *out = df_line_of(&j->launch->out, head, block);
     if (op == DF_OP_BLOCK_STATS)
         *(df_channel_stats *)out = block_stats(rows);
     else if (op == DF_OP_QUANTISE_V)
@@ -156,22 +158,23 @@ static void head_stats(const job *j, int64_t head)
     df_channel_stats stats = {0};
     double sums[C] = {0};
     for (int64_t block = 0; block < df_fast_blocks(j->method->keys); block++) {
-        const df_channel_stats *part = block_of(j->launch->in, head, block);
+        const df_channel_stats *part = df_line_of(j->launch->in, head, block);
         for (int64_t c = 0; c < C; c++) {
             sums[c] += part->sum[c];
             stats.peak[c] = larger_size(stats.peak[c], part->peak[c]);
         }
     }
+    const double keys = (double)df_real_keys(j->method);
     for (int64_t c = 0; c < C; c++)
-        stats.sum[c] = df_bf16_to_f32(df_f32_to_bf16((float)(sums[c] / (double)j->method->keys)));
-    *(df_channel_stats *)block_of(&j->launch->out, head, 0) = stats;
+        stats.sum[c] = df_bf16_to_f32(df_f32_to_bf16((float)(sums[c] / keys)));
+    *(df_channel_stats *)df_line_of(&j->launch->out, head, 0) = stats;
 }
 
 /* The mean of a block of `rows` in all, from a record that starts with its sums. */
 static void block_mean(float *out, const df_tensor *blocks, int64_t head, int64_t block,
                        int64_t rows)
 {
-    const float *sums = block_of(blocks, head, block), count = (float)df_min(B, rows - block * B);
+    const float *sums = df_line_of(blocks, head, block), count = (float)df_min(B, rows - block * B);
     for (int64_t c = 0; c < C; c++)
         out[c] = sums[c] / count;
 }
@@ -180,7 +183,7 @@ static void moments(const job *j, int64_t head)
 {
     const int64_t blocks = df_fast_blocks(j->method->keys);
     const int64_t words = j->launch->out.layout.shape.dims[1] * C;
-    float *mean = block_of(&j->launch->out, head, 0), *covariance = mean + C;
+    float *mean = df_line_of(&j->launch->out, head, 0), *covariance = mean + C;
     memset(mean, 0, (size_t)words * sizeof *mean);
     for (int64_t block = 0; block < blocks; block++) {
         const float *key = row_of(j->launch->in, block, head);
@@ -216,26 +219,15 @@ static void summarise_head(const void *context, int64_t head, int thread)
             block_mean(row_of(&j->launch->out, block, head), j->launch->in, head, block, keys);
 }
 
-static float dot(const float *a, const float *b)
-{
-    float partial[PARTIALS] = {0};
-    for (int64_t c = 0; c < C; c += PARTIALS)
-        for (int64_t i = 0; i < PARTIALS; i++)
-            partial[i] += a[c + i] * b[c + i];
-    for (int64_t half = PARTIALS / 2; half > 0; half /= 2)
-        for (int64_t i = 0; i < half; i++)
-            partial[i] += partial[i + half];
-    return partial[0];
-}
-
 static float threshold(const df_attention_method *m, const float *query, const float *mean)
 {
     const float *covariance = mean + C, c = DF_FAST_TO_BASE_2;
     float spread[C];
     for (int64_t i = 0; i < C; i++)
-        spread[i] =
-            m->rule == DF_RULE_EXACT ? dot(covariance + i * C, query) : covariance[i] * query[i];
-    return c * dot(query, mean) + m->tau * sqrtf(c * c * fmaxf(dot(query, spread), 0) + 1e-6f);
+        spread[i] = m->rule == DF_RULE_EXACT ? df_head_dot(covariance + i * C, query)
+                                             : covariance[i] * query[i];
+    return c * df_head_dot(query, mean) +
+           m->tau * sqrtf(c * c * fmaxf(df_head_dot(query, spread), 0) + 1e-6f);
 }
 
 static void route_block(const void *context, int64_t item, int thread)
@@ -248,14 +240,14 @@ static void route_block(const void *context, int64_t item, int thread)
     const int64_t prefix = df_fast_blocks(m->prefix_rows);
     float query[C];
     block_mean(query, &in[0], head, own, m->queries);
-    const float least = threshold(m, query, block_of(&in[2], head, 0));
+    const float least = threshold(m, query, df_line_of(&in[2], head, 0));
 
-    uint32_t *routes = block_of(&j->launch->out, head, own);
+    uint32_t *routes = df_line_of(&j->launch->out, head, own);
     memset(routes, 0, (size_t)df_route_words(m->keys) * sizeof *routes);
     for (int64_t block = 0; block < df_fast_blocks(m->keys); block++) {
-        const uint32_t exact = own < prefix || block < prefix ||
-                               (block >= own - 1 && block <= own + 1) ||
-                               DF_FAST_TO_BASE_2 * dot(query, row_of(&in[1], block, head)) > least;
+        const uint32_t exact =
+            own < prefix || block < prefix || (block >= own - 1 && block <= own + 1) ||
+            DF_FAST_TO_BASE_2 * df_head_dot(query, row_of(&in[1], block, head)) > least;
         routes[0] += exact;
         routes[1 + block / 32] |= exact << block % 32;
     }
@@ -265,11 +257,19 @@ void df_cpu_attention_phase(const df_cpu *cpu, const df_launch *launch)
 {
     const df_op op = launch->node->op;
     const int64_t *dims = launch->out.layout.shape.dims;
-    const job j = {cpu->kernels, launch, &launch->node->attrs.attention,
-                   dims[op == DF_OP_CENTROIDS]};
-    if (op == DF_OP_HEAD_STATS || op == DF_OP_CENTROIDS || op == DF_OP_MOMENTS)
+    const df_attention_method *m = &launch->node->attrs.attention;
+    job j = {cpu->kernels, launch, m, dims[op == DF_OP_CENTROIDS || op == DF_OP_TILE_ROWS]};
+    if (df_op_is_on_tiles(op)) {
+        df_cpu_tile_phase(cpu, launch);
+    } else if (op == DF_OP_HEAD_STATS || op == DF_OP_CENTROIDS || op == DF_OP_MOMENTS) {
         df_pool_run(cpu->pool, j.heads, summarise_head, &j);
-    else
-        df_pool_run(cpu->pool, j.heads * dims[1], op == DF_OP_ROUTE ? route_block : prepare_block,
-                    &j);
+    } else if (op == DF_OP_ROUTE) {
+        df_pool_run(cpu->pool, j.heads * dims[1], route_block, &j);
+    } else {
+        const int table = df_table_input(launch->node);
+        if (table)
+            j.table = df_tile_table_at(m->tiling, launch->in[table].data);
+        df_pool_run(cpu->pool, j.heads * (op == DF_OP_TILE_ROWS ? dims[0] / B : dims[1]),
+                    prepare_block, &j);
+    }
 }

@@ -4,6 +4,7 @@
 #include <math.h>
 #include <string.h>
 
+#include "backend/cpu/attention_phases.h"
 #include "backend/cpu/panels.h"
 #include "backend/cpu/threads.h"
 
@@ -27,6 +28,7 @@ typedef struct job {
     df_fast_fn *attend;         /* NULL for rows in BF16 */
     int64_t width;              /* of a panel */
     int64_t item_blocks, items; /* of one head */
+    const df_tile_block *tiles; /* in a tiled mode */
 } job;
 
 typedef struct item {
@@ -37,7 +39,7 @@ typedef struct item {
     int64_t first, last; /* it writes these rows, but not `last` */
 } item;
 
-/* Sol's rows may be multiplied as BF16. The other modes have their own codes. */
+/* Rows may be multiplied as BF16. The other modes have their own codes. */
 static int64_t panel_width(const df_cpu_kernels *k, const df_node *node)
 {
     return node->attrs.bf16_products ? k->products->bf16_queries : k->fast_queries;
@@ -68,7 +70,7 @@ static scratch carve(int64_t width, void *base, int64_t blocks)
 static int64_t max_item_blocks(const df_cpu *cpu, const df_attention_method *m, int64_t rows)
 {
     const int64_t fitting = cpu->cache_bytes * 9 / 16 / (INT64_C(8) * BLOCK_WORDS);
-    return df_min(df_attention_is_sparse(m->mode) ? 4 * fitting : fitting,
+    return df_min(df_attention_is_routed(m->mode) ? 4 * fitting : fitting,
                   df_fast_blocks(rows) + 1);
 }
 
@@ -82,8 +84,13 @@ int64_t df_cpu_fast_attention_scratch(const df_cpu *cpu, const df_node *node, in
 /* Element [a, b, 0, ...] of an input. */
 static const void *input_at(const item *it, df_fast_input input, int64_t a, int64_t b)
 {
-    const df_tensor *t = &it->job->launch->in[input];
-    return df_tensor_at(t, a * t->layout.strides[0] + b * t->layout.strides[1]);
+    return df_line_of(&it->job->launch->in[input], a, b);
+}
+
+/* Of a block of `all` rows or slots. */
+static int64_t rows_in(const item *it, int64_t block, int64_t all)
+{
+    return it->job->tiles ? it->job->tiles[block].rows : df_min(B, all - block * B);
 }
 
 static bool is_quantised(const item *it)
@@ -146,6 +153,7 @@ static df_fast_tile pack_block(const item *it, df_fast_input keys, int64_t block
     const df_cpu_kernels *k = it->job->kernels;
     const scratch *s = &it->s;
     df_fast_tile tile = {s->keys, s->values, s->offsets, NULL, s->scores, s->weights};
+    tile.empty_runs = it->job->tiles ? (B - count) / 16 : 0;
     if (!is_quantised(it)) {
         pack_rows(it, keys, block, count);
         return tile;
@@ -168,7 +176,7 @@ static df_fast_tile pack_block(const item *it, df_fast_input keys, int64_t block
 /* Whether the block of queries that starts at `row` takes a block of keys exactly. */
 static bool is_exact(const item *it, int64_t row, int64_t block)
 {
-    if (!df_attention_is_sparse(it->job->method->mode))
+    if (!df_attention_is_routed(it->job->method->mode))
         return true;
     const uint32_t *routes = input_at(it, DF_FAST_ROUTES, it->head, row / B);
     return routes[1 + block / 32] >> block % 32 & 1;
@@ -220,8 +228,8 @@ static void attend_queries(const item *it, visit *v, int64_t start, const float 
 {
     const int64_t width = it->job->width;
     const scratch *s = &it->s;
-    for (int64_t row = df_max(start, it->first / width * width); row < df_min(start + B, it->last);
-         row += width) {
+    const int64_t end = df_min(start + rows_in(it, start / B, it->job->method->queries), it->last);
+    for (int64_t row = df_max(start, it->first / width * width); row < end; row += width) {
         const int64_t r = row - it->origin;
         if (it->job->attend)
             attend_panel(it, v, r, bias);
@@ -256,7 +264,7 @@ static void attend_exact_blocks(const item *it)
 {
     const int64_t keys = it->job->method->keys;
     for (int64_t block = next_exact(it, 0), next; block * B < keys; block = next) {
-        visit v = start_visit(it, DF_FAST_K, block, df_min(B, keys - block * B));
+        visit v = start_visit(it, DF_FAST_K, block, rows_in(it, block, keys));
         for (int64_t r = 0; r < B; r++)
             it->s.bias[r] = r < v.count ? 0 : -INFINITY;
         /* Codes lie together, and the processor fetches them unasked. */
@@ -337,7 +345,7 @@ df_attention_schedule df_cpu_fast_attention(const df_cpu *cpu, const df_launch *
     const df_attention_method *m = &launch->node->attrs.attention;
     const int64_t rows = launch->out.layout.shape.dims[0], heads = launch->out.layout.shape.dims[1];
     const int64_t blocks = df_fast_blocks(launch->first_row + rows) - launch->first_row / B;
-    const bool sparse = df_attention_is_sparse(m->mode), sol = !df_attention_quantises(m->mode);
+    const bool sparse = df_attention_is_routed(m->mode), sol = !df_attention_quantises(m->mode);
     const struct {
         const char *name;
         df_fast_fn *attend;
@@ -349,6 +357,8 @@ df_attention_schedule df_cpu_fast_attention(const df_cpu *cpu, const df_launch *
       *kernel =
           &kernels[sol ? !launch->node->attrs.bf16_products : 2 + df_attention_rotates(m->mode)];
     job j = {&cpu->device, k, launch, m, kernel->attend, panel_width(k, launch->node)};
+    if (m->tiling)
+        j.tiles = df_tile_table_at(m->tiling, launch->in[DF_FAST_TILES].data).blocks;
     /* Sparse items are unequal, so each thread should get several. */
     const int64_t shared = df_div_up(blocks, df_div_up(INT64_C(4) * cpu->device.threads, heads));
     const int64_t most = max_item_blocks(cpu, m, rows);

@@ -74,6 +74,30 @@ static modulation project(df_graph *g, const df_dit_problem *p, df_value x, cons
     return m;
 }
 
+/* VSA's gate. Its input is normalised anew, so that neither need exist for more than a chunk. The
+ * barriers keep that norm from being merged with the first. */
+static df_value gate(df_graph *g, df_value x, modulation m, df_shape heads)
+{
+    df_graph_stage(g, "attn_gate_norm");
+    m.rows = df_unary(g, DF_OP_BARRIER, m.rows);
+    const df_value input = norm(g, df_unary(g, DF_OP_BARRIER, x), DF_BLOCK_NORM1, m);
+    df_graph_stage(g, "attn_gate_proj");
+    return df_reshape(g, df_linear(g, input, DF_BLOCK_GATE), heads);
+}
+
+static df_value tiled_attention(df_graph *g, const df_dit_problem *p, df_value x, modulation m,
+                                const df_value qkv[3])
+{
+    df_attention_method method = p->attention;
+    method.tiling = &p->packing->tiling;
+    const df_tiled_attention tiled = df_attend_tiles(g, qkv[0], qkv[1], qkv[2], method, false);
+    g->label.chunk = DF_CHUNK_ROWS;
+    const df_value gates =
+        p->dit->size.gated ? gate(g, x, m, df_graph_layout(g, qkv[0]).shape) : DF_NO_VALUE;
+    df_graph_stage(g, "attention_kernel");
+    return df_untile(g, tiled, gates);
+}
+
 /* `pairs` is set if the attention is sparse. */
 static df_value attention(df_graph *g, const df_dit_problem *p, df_value x, const conditioning *c,
                           df_value *pairs)
@@ -83,7 +107,9 @@ static df_value attention(df_graph *g, const df_dit_problem *p, df_value x, cons
     const modulation m = project(g, p, x, c, qkv);
     g->label.chunk = DF_CHUNK_QUERIES;
     df_graph_stage(g, "attention_kernel");
-    df_value y = df_attention_by(g, qkv[0], qkv[1], qkv[2], c->attention, false);
+    df_value y = df_attention_is_tiled(c->attention.mode)
+                     ? tiled_attention(g, p, x, m, qkv)
+                     : df_attention_by(g, qkv[0], qkv[1], qkv[2], c->attention, false);
     if (df_attention_is_sparse(c->attention.mode))
         *pairs = df_exact_pairs(g, y);
     df_graph_stage(g, "attn_output_reshape");

@@ -7,6 +7,10 @@
 #define CONDITION_LEVEL 0.999f
 /* The time axis counts audio latents, 40 a second; a video frame lasts this long on it. */
 #define FRAME_TIME (5.0 / 3)
+/* FastH3 is trained on boxes of this many frames, lines and columns of rows. */
+#define VSA_BOX 4
+
+_Static_assert(DF_COUNT(((df_packing *)0)->segments) < DF_MAX_TILED_PARTS, "a part a segment");
 
 const char *df_segment_name(df_segment_kind kind)
 {
@@ -65,6 +69,33 @@ static void add_segment(df_packing *p, df_segment_kind kind, const df_media *med
     p->segments[p->segment_count++] = segment;
 }
 
+/* The text, each sound and each picture are tiled on their own, but neighbouring keyframes
+ * together. A reference's video is a region, as the target's is. */
+static void add_tiles(df_packing *p)
+{
+    const df_request *request = p->request;
+    int64_t keyframe_rows = 0;
+    p->tiling = df_tiling_new(VSA_BOX, VSA_BOX, VSA_BOX);
+    for (const df_segment *s = p->segments; s < p->segments + p->segment_count; s++) {
+        df_condition_kind kind =
+            s->kind == DF_SEGMENT_VIDEO ? DF_CONDITION_CLIP : DF_CONDITION_IMAGE;
+        for (int i = 0; i < request->condition_count; i++)
+            if (s->kind == DF_SEGMENT_CONDITION_VIDEO && s->media == &request->conditions[i].media)
+                kind = request->conditions[i].kind;
+        if (kind == DF_CONDITION_FIRST_FRAME || kind == DF_CONDITION_LAST_FRAME) {
+            keyframe_rows += s->rows;
+            continue;
+        }
+        df_tiling_add_prefix(&p->tiling, keyframe_rows);
+        keyframe_rows = 0;
+        if (kind == DF_CONDITION_CLIP)
+            df_tiling_add_region(&p->tiling, s->canvas.frames, s->canvas.height / 2,
+                                 s->canvas.width / 2);
+        else
+            df_tiling_add_prefix(&p->tiling, s->rows);
+    }
+}
+
 df_status df_packing_make(const df_request *request, df_packing *out, df_error *err)
 {
     const df_media *target = &request->target;
@@ -88,6 +119,7 @@ df_status df_packing_make(const df_request *request, df_packing *out, df_error *
     if (out->rows > DF_MAX_ROWS)
         return df_bad_input(err, "the request packs to %" PRId64 " rows; the limit is %" PRId64,
                             out->rows, DF_MAX_ROWS);
+    add_tiles(out);
     return DF_OK;
 }
 

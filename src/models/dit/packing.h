@@ -3,6 +3,7 @@
 #define DF_MODELS_DIT_PACKING_H
 
 #include "base/team.h"
+#include "graph/tiling.h"
 #include "models/dit/request.h"
 #include "models/dit/sampler.h"
 
@@ -36,6 +37,7 @@ typedef struct df_packing {
     int64_t stream_rows[DF_STREAM_COUNT], target_rows[DF_STREAM_COUNT];
     df_segment_kind timestep_kinds[DF_MAX_TIMESTEPS];
     int timestep_count;
+    df_tiling tiling; /* VSA's */
 } df_packing;
 
 /* Needs only the request's sizes. `request` must outlive the result. */

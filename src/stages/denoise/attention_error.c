@@ -9,7 +9,9 @@ void df_attention_errors_reserve(df_attention_errors *errors, df_stage *stage,
                                  int64_t heads)
 {
     *errors = (df_attention_errors){0};
-    if (!stage->engine.options.spot_checks || policy->chosen.mode == DF_ATTENTION_EXACT)
+    /* A model that is trained with VSA is not meant to be near exact attention. */
+    if (!stage->engine.options.spot_checks || policy->chosen.mode == DF_ATTENTION_EXACT ||
+        df_attention_is_tiled(policy->chosen.mode))
         return;
     errors->packing = packing;
     df_engine_reserve(&stage->engine, DF_ON_HOST, df_attention_probe_bytes(heads),

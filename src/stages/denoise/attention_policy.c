@@ -7,8 +7,10 @@
 df_attention_policy df_attention_policy_of(const df_options *o, int64_t prefix_rows, int steps)
 {
     const df_attention_mode mode = (df_attention_mode)o->attention;
+    const df_attention_method always = {
+        mode, .sparsity = df_attention_is_tiled(mode) ? o->vsa_sparsity : 0};
     if (!df_attention_is_sparse(mode))
-        return (df_attention_policy){{mode}, {mode}};
+        return (df_attention_policy){always, always};
     return (df_attention_policy){
         {mode, (df_sparse_rule)o->sparse_rule, (float)o->sparse_tau, .prefix_rows = prefix_rows},
         {df_attention_modes[mode].dense},

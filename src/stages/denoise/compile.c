@@ -226,6 +226,12 @@ void df_denoiser_announce(const df_denoiser *d)
 {
     const df_observer *observer = d->stage->context.observer;
     df_policy_note(&d->policy, d->sigmas.steps, d->dit->size.blocks, observer);
+    if (df_attention_is_tiled(d->policy.chosen.mode))
+        df_note(observer, DF_NOTE_INFO,
+                "attention: VSA at sparsity %g, on %" PRId64 " tiles at density %.3f; %s",
+                d->policy.chosen.sparsity, d->packing.tiling.tiles,
+                df_tiling_density(&d->packing.tiling, d->policy.chosen.sparsity),
+                d->dit->size.gated ? "with the model's gates" : "the model has no gates");
     df_note(observer, DF_NOTE_DETAIL, "modulation: %s for %d steps at a time",
             df_format_bytes(4 * d->tables.count).text, d->window);
 }

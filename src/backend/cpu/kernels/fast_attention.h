@@ -46,6 +46,11 @@ DF_INLINE void fast_product(df_product kind, df_vf out[FAST_ROWS][FAST_VECTORS],
                 out[r][v] = __builtin_convertvector((df_vi)sums[r][v], df_vf);
 }
 
+DF_INLINE int64_t keys_of(const df_fast_tile *tile)
+{
+    return DF_FAST_BLOCK - 16 * (tile->empty_runs & 3);
+}
+
 DF_INLINE void fetch_fast_row(const df_fast_tile *tile, int which, int64_t row)
 {
     if (row < tile->ahead_count)
@@ -72,7 +77,7 @@ DF_INLINE void fast_scores(bool int8, const df_fast_panel *panel, const df_fast_
     const int64_t depth = int8 ? DF_FAST_HEAD / INT8_PER_WORD : DF_FAST_HEAD;
     EACH_OF (v, FAST_VECTORS)
         peak[v] = df_vsplat(-__builtin_inff());
-    for (int64_t key = 0; key < DF_FAST_BLOCK; key += FAST_ROWS) {
+    for (int64_t key = 0; key < keys_of(tile); key += FAST_ROWS) {
         df_vf sums[FAST_ROWS][FAST_VECTORS];
         fetch_fast_row(tile, 0, key / FAST_ROWS);
         fast_product(int8 ? DF_PRODUCT_INT8 : DF_PRODUCT_F32, sums,
@@ -92,10 +97,11 @@ DF_INLINE df_vf rounded_to_e4m3(df_vf p)
 }
 
 /* Writes 2^(score - base), in the form and order that the values have, and returns the sum. */
-DF_INLINE df_vf fast_weights(fast_kind kind, float *weights, const float *scores, df_vf base)
+DF_INLINE df_vf fast_weights(fast_kind kind, float *weights, const float *scores, df_vf base,
+                             int64_t keys)
 {
     df_vf total = {0};
-    for (int64_t first = 0; first < DF_FAST_BLOCK; first += 16) {
+    for (int64_t first = 0; first < keys; first += 16) {
         df_vu word = {0};
         EACH_OF (i, 16) {
             const int64_t slot = first + i;
@@ -123,15 +129,16 @@ DF_INLINE void fast_values(fast_kind kind, float *out, const df_fast_tile *tile,
                            const df_vf *share)
 {
     const bool int8 = kind == FAST_INT8;
-    const int64_t depth = int8 ? DF_FAST_BLOCK / INT8_PER_WORD : DF_FAST_BLOCK;
+    const int64_t per_word = int8 ? INT8_PER_WORD : 1;
+    const int64_t stride = DF_FAST_BLOCK / per_word, depth = keys_of(tile) / per_word;
     for (int64_t c = 0; c < DF_FAST_HEAD; c += FAST_ROWS) {
-        const float *values = (const float *)tile->values + c * depth;
+        const float *values = (const float *)tile->values + c * stride;
         df_vf sums[FAST_ROWS][FAST_VECTORS];
         fetch_fast_row(tile, 1, c / FAST_ROWS);
         if (kind == FAST_FLOAT)
             fast_product(DF_PRODUCT_F32, sums, values, 1, FAST_ROWS, tile->weights, depth, NULL);
         else
-            fast_product(int8 ? DF_PRODUCT_INT8 : DF_PRODUCT_F32, sums, values, depth, 1,
+            fast_product(int8 ? DF_PRODUCT_INT8 : DF_PRODUCT_F32, sums, values, stride, 1,
                          tile->weights, depth, NULL);
         EACH_OF (r, FAST_ROWS)
             EACH_OF (v, FAST_VECTORS) {
@@ -152,7 +159,7 @@ DF_INLINE void fast_softmax(fast_kind kind, const df_fast_panel *panel, const df
         const df_vf old = load(panel->peak + lane);
         const df_vf peak = larger(kind == FAST_SAGE ? own[v] - 8.807f : own[v], old);
         df_vf total = fast_weights(kind, tile->weights + lane, tile->scores + lane,
-                                   kind == FAST_INT8 ? own[v] : peak);
+                                   kind == FAST_INT8 ? own[v] : peak, keys_of(tile));
         keep[v] = softmax_exp2(old - peak);
         if (kind == FAST_INT8) {
             share[v] = softmax_exp2(own[v] - peak);
