@@ -52,6 +52,9 @@ static df_status admit_attention(df_device *device, const df_graph *graph,
     for (const df_node *node = graph->nodes; node < graph->nodes + graph->count; node++) {
         if (node->op != DF_OP_FAST_ATTENTION || !df_device_is_cuda(device))
             continue;
+        if (options->precision == DF_PRECISION_F32 && node->attrs.attention.tiling)
+            return df_bad_input(err, "on a GPU, VSA has no F32 kernels; leave out --precision f32, "
+                                     "or give --device cpu");
         if (options->precision == DF_PRECISION_F32)
             return df_bad_input(err, "on a GPU, --precision f32 goes only with --attention exact");
         DF_TRY(df_self_test_attention(device, node->attrs.attention.mode, options->observer, err));

@@ -12,9 +12,24 @@
 #define MAX_ATTEMPTS 2
 #define FAULTED "the GPU faulted: "
 
-/* Of five blocks of keys, the last ragged, some are routed and some are not. */
-static df_self_test_case mode_case(df_attention_mode mode)
+/* Two tiles of a prefix and four of a video, most of them short. A video tile takes three. */
+static df_self_test_case tiled_case(df_attention_mode mode, df_tiling *tiling)
 {
+    *tiling = df_tiling_new(4, 4, 4);
+    df_tiling_add_prefix(tiling, 70);
+    df_tiling_add_region(tiling, 7, 4, 6);
+    const df_attention_method method = {mode, .sparsity = 0.75, tiling};
+    return (df_self_test_case){(int)df_cuda_attention_path(mode),
+                               {df_trial_normed_attention, tiling->rows, 128, tiling->rows, NULL,
+                                DF_PRECISION_BF16, method},
+                               df_attention_quantises(mode) ? E4M3_WEIGHTS : CODES};
+}
+
+/* Of five blocks of keys, the last ragged, some are routed and some are not. */
+static df_self_test_case mode_case(df_attention_mode mode, df_tiling *tiling)
+{
+    if (df_attention_is_tiled(mode))
+        return tiled_case(mode, tiling);
     const bool quantises = df_attention_quantises(mode);
     const df_attention_method routed = {mode, quantises ? DF_RULE_EXACT : DF_RULE_DIAG, 0.5f};
     const df_trial sparse = {df_trial_normed_attention, 70,    128, 267, NULL,
@@ -27,22 +42,26 @@ static df_self_test_case mode_case(df_attention_mode mode)
 }
 
 /* One for each variant of wgmma's main loop. */
-static const df_attention_mode wgmma_modes[] = {DF_ATTENTION_INT8, DF_ATTENTION_SOL_INT8};
+static const df_attention_mode wgmma_modes[] = {DF_ATTENTION_INT8, DF_ATTENTION_SOL_INT8,
+                                                DF_ATTENTION_VSA_INT8};
 
 /* Eleven blocks of keys take each stage through both parities of its barriers. */
-static df_self_test_case wgmma_case(df_attention_mode mode)
+static df_self_test_case wgmma_case(df_attention_mode mode, df_tiling *tiling)
 {
-    df_self_test_case c = mode_case(mode);
+    df_self_test_case c = mode_case(mode, tiling);
     c.path = DF_PATH_ATTENTION_WGMMA;
-    c.trial.rows = 70;
-    c.trial.inner = 651;
+    if (!df_attention_is_tiled(mode)) {
+        c.trial.rows = 70;
+        c.trial.inner = 651;
+    }
     return c;
 }
 
 #define CASE_COUNT                                                                                 \
     (df_linear_case_count + df_other_case_count + DF_COUNT(wgmma_modes) + DF_ATTENTION_MODES - 1)
 
-static df_self_test_case case_at(size_t index)
+/* The case may point to `tiling`. */
+static df_self_test_case case_at(size_t index, df_tiling *tiling)
 {
     if (index < df_linear_case_count)
         return df_linear_cases[index];
@@ -51,8 +70,8 @@ static df_self_test_case case_at(size_t index)
         return df_other_cases[index];
     index -= df_other_case_count;
     return index < DF_COUNT(wgmma_modes)
-               ? wgmma_case(wgmma_modes[index])
-               : mode_case((df_attention_mode)(index - DF_COUNT(wgmma_modes) + 1));
+               ? wgmma_case(wgmma_modes[index], tiling)
+               : mode_case((df_attention_mode)(index - DF_COUNT(wgmma_modes) + 1), tiling);
 }
 
 static const df_engine_options engine_options = {.compile.fusions = DF_FUSE_ALL};
@@ -131,7 +150,8 @@ static void use_path(const tester *t, unsigned others, int path)
 static void survey_untested(const tester *t, unsigned paths)
 {
     for (size_t i = 0; i < CASE_COUNT; i++) {
-        const df_self_test_case c = case_at(i);
+        df_tiling tiling;
+        const df_self_test_case c = case_at(i, &tiling);
         const int path = c.path;
         if (json_object_get(t->record, name_of(path)) ||
             (path != PLAIN && (!(paths >> path & 1) || df_cuda_path_version((df_cuda_path)path))))
@@ -147,7 +167,8 @@ static void survey_untested(const tester *t, unsigned paths)
 static df_status run_cases(tester *t, int path, df_text *why, df_error *err)
 {
     for (size_t i = 0; i < CASE_COUNT && !why->text[0]; i++) {
-        const df_self_test_case c = case_at(i);
+        df_tiling tiling;
+        const df_self_test_case c = case_at(i, &tiling);
         if (c.path != path)
             continue;
         double error = NAN;

@@ -38,6 +38,17 @@ static bool reads_rows(const df_launch *launch)
            launch->in[0].layout.shape.rank == 3;
 }
 
+/* VSA's main loop counts slots. There the focus, a part of the prefix, starts with its tiles. */
+static df_range focus_of(const df_run_checks *checks, const df_node *node)
+{
+    const df_tiling *t = node->op == DF_OP_FAST_ATTENTION ? node->attrs.attention.tiling : NULL;
+    for (int i = 0; t && i < t->part_count; i++)
+        if (t->parts[i].first_row == checks->focus.first)
+            return (df_range){t->parts[i].first_tile * t->tile_blocks * DF_FAST_BLOCK,
+                              checks->focus.count};
+    return checks->focus;
+}
+
 df_row_sample df_rows_to_check(const df_run_checks *checks, const df_launch *launch,
                                int64_t chunk_rows)
 {
@@ -51,8 +62,9 @@ df_row_sample df_rows_to_check(const df_run_checks *checks, const df_launch *lau
         return sample;
     const int64_t rows = (whole ? launch->in : &launch->out)->layout.shape.dims[0];
     const int64_t start = launch->first_row + (op == DF_OP_LINEAR ? checks->first_own_row : 0);
-    const int64_t first = df_max(checks->focus.first - start, 0);
-    const int64_t end = df_min(checks->focus.first + checks->focus.count - start, rows);
+    const df_range focus = focus_of(checks, launch->node);
+    const int64_t first = df_max(focus.first - start, 0);
+    const int64_t end = df_min(focus.first + focus.count - start, rows);
     const int64_t chunks = whole ? 1 : df_div_up(launch->node->layout.shape.dims[0], chunk_rows);
     const int64_t chunk = launch->first_row / chunk_rows;
     if (first >= end && chunk != chunks - 1 && chunk % df_div_up(chunks, MOST_CHUNKS) != 0)

@@ -100,7 +100,12 @@ void df_trial_normed_attention(df_graph *g, const df_trial *t)
     const df_value q = normed(g, heads_of(g, t, input(g, t->rows, t->width), 0));
     const df_value kv = input(g, t->inner, 2 * t->width);
     const df_value k = normed(g, heads_of(g, t, kv, 0)), v = heads_of(g, t, kv, 1);
-    df_graph_output(g, df_attention_by(g, q, k, v, t->attention, false));
+    if (!df_attention_is_tiled(t->attention.mode)) {
+        df_graph_output(g, df_attention_by(g, q, k, v, t->attention, false));
+        return;
+    }
+    const df_tiled_attention tiled = df_attend_tiles(g, q, k, v, t->attention, false);
+    df_graph_output(g, df_untile(g, tiled, heads_of(g, t, input(g, t->rows, t->width), 0)));
 }
 
 void df_trial_rope(df_graph *g, const df_trial *t)

@@ -45,10 +45,12 @@ GATES = (
     Gate(89, "df_flash_attention", 580, {"HMMA": 128, "LDSM": 64}),
     Gate(89, "df_fast_attention SPARSE=0", 900, {"IMMA": 128}),
     Gate(89, "df_fast_attention SPARSE=1", 550, {"IMMA": 64}, 168),
+    Gate(89, "df_fast_attention SPARSE=2", 550, {"IMMA": 64}, 168),
     hopper_gemm(256, 4),
     hopper_gemm(192, 8),
     Gate(90, "df_hopper_attention SPARSE=0", 500, {"IGMMA.64x128x32": 8, **batches(2)}, 168),
     Gate(90, "df_hopper_attention SPARSE=1", 500, {"IGMMA.64x128x32": 8, **batches(2)}, 168),
+    Gate(90, "df_hopper_attention SPARSE=2", 500, {"IGMMA.64x128x32": 8, **batches(2)}, 168),
 )
 
 

@@ -58,12 +58,22 @@ static df_status write_cubin(const df_cuda *cuda, const df_cuda_kernel *kernel, 
 static df_status write_all(df_device *gpu, const char *folder, df_error *err)
 {
     const df_cuda *cuda = (const df_cuda *)gpu;
+    const df_engine_options options = {.compile.fusions = DF_FUSE_ALL};
     unsigned paths = 0;
     DF_TRY(df_cuda_parse_paths(OWN_PATHS, &paths, err));
     df_cuda_set_paths(gpu, df_cuda_offer_paths(gpu, paths));
     for (size_t i = 0; i < DF_COUNT(trials); i++)
-        DF_TRY(df_survey_trial(gpu, &trials[i], (df_engine_options){.compile.fusions = DF_FUSE_ALL},
-                               err));
+        DF_TRY(df_survey_trial(gpu, &trials[i], options, err));
+    df_tiling tiling = df_tiling_new(4, 4, 4);
+    df_tiling_add_prefix(&tiling, 70);
+    const df_trial tiled = {df_trial_normed_attention,
+                            70,
+                            128,
+                            70,
+                            NULL,
+                            DF_PRECISION_BF16,
+                            {DF_ATTENTION_VSA_INT8, .tiling = &tiling}};
+    DF_TRY(df_survey_trial(gpu, &tiled, options, err));
     for (const df_cuda_kernel *kernel = cuda->kernels; kernel; kernel = kernel->next)
         if (is_wanted(kernel))
             DF_TRY(write_cubin(cuda, kernel, folder, err));

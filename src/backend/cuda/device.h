@@ -130,6 +130,7 @@ typedef enum df_cuda_file {
     DF_CU_PLAIN_ATTENTION,
     DF_CU_PREPARE,
     DF_CU_ROUTE,
+    DF_CU_TILES,
     DF_CU_FAST,
     DF_CU_HOPPER_ATTENTION,
     DF_CU_ROWS,

@@ -131,6 +131,11 @@ int64_t df_cuda_heads_at_once(const df_cuda *cuda, const df_shape *out, int64_t 
 bool df_cuda_supports_phase(const df_cuda *cuda, const df_graph *graph, const df_node *node);
 void df_cuda_phase(df_cuda *cuda, const df_launch *launch);
 
+/* tile_phases.c */
+
+df_table_view df_table_view_of(const df_launch *launch, const df_tensor *table);
+void df_cuda_tile_phase(df_cuda *cuda, const df_launch *launch);
+
 /* rows.c: the forward composites, and producers. */
 
 bool df_cuda_supports_rows(const df_cuda *cuda, const df_graph *graph, const df_node *node);

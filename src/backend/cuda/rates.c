@@ -43,6 +43,9 @@ static const path_rate of_mode[DF_ATTENTION_MODES] = {
     [DF_ATTENTION_INT8] =     {DF_CEILING_MMA_INT8,  1, {0.75, 0.50}},
     [DF_ATTENTION_SOL] =      {DF_CEILING_MMA_FLOAT, 1, {0.82, 0.45}},
     [DF_ATTENTION_SOL_INT8] = {DF_CEILING_MMA_INT8,  1, {0.73, 0.43}},
+    /* They run Sol's loops. */
+    [DF_ATTENTION_VSA] =      {DF_CEILING_MMA_FLOAT, 1, {0.82, 0.45}},
+    [DF_ATTENTION_VSA_INT8] = {DF_CEILING_MMA_INT8,  1, {0.73, 0.43}},
 };
 /* clang-format on */
 

@@ -49,7 +49,7 @@ void df_spot_check_main_loop(df_cuda *cuda, df_cuda_path path, const df_launch *
                a->q, a->k, a->v, a->out, a->k_centroids, a->v_centroids, a->routes,
                .head_stats = a->v_stats, .first_row = a->first_row, .keys = a->keys,
                .seen = a->keys, .group = 1, .limit = a->limit,
-               .together = (int)(cuda->schedule.key_tile / DF_FAST_BLOCK)});
+               .together = (int)(cuda->schedule.key_tile / DF_FAST_BLOCK), .table = a->table});
     df_spot_judge(cuda, &check, path);
 }
 
@@ -70,7 +70,8 @@ void df_spot_check_quantiser(df_cuda *cuda, const df_launch *launch, const df_pr
                                          .head_stats = a->head_stats,
                                          .limit = a->limit,
                                          .least_peak = a->least_peak,
-                                         .signs = {DF_ROTATION_SIGNS}});
+                                         .signs = {DF_ROTATION_SIGNS},
+                                         .table = a->table});
     df_spot_judge(cuda, &check, df_cuda_attention_path(m->mode));
 }
 
@@ -92,11 +93,14 @@ void df_spot_check_summary(df_cuda *cuda, const df_launch *launch)
     } else if (node->op == DF_OP_HEAD_STATS) {
         kernel.name = "df_spot_head_stats";
         a.head_stats = out->data;
+        a.real_keys = df_real_keys(&node->attrs.attention);
     } else {
         kernel.name = "df_spot_block_stats";
         a.k = df_heads_view_of(in);
         a.keys = in->layout.shape.dims[0];
         a.out = df_blocks_view_of(out);
+        if (df_table_input(node))
+            a.table = df_table_view_of(launch, &in[df_table_input(node)]);
         if (node->attrs.source == DF_OP_QK_NORM_ROPE)
             a.k_rope = df_rope_tables_of(launch, node->input_count - 3);
     }

@@ -79,7 +79,7 @@ static df_status size_by_request(df_job *job, const df_request *request, int64_t
 {
     df_packing packing;
     DF_TRY(df_packing_make(request, &packing, job->err));
-    *qkv = (df_qkv){packing.rows, packing.rows, heads, df_packing_prefix_rows(&packing)};
+    *qkv = (df_qkv){packing.rows, packing.rows, heads, df_packing_prefix_rows(&packing), packing.tiling};
     job->promised_bytes += bytes_of(qkv);
     return DF_OK;
 }

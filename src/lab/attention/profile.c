@@ -55,6 +55,17 @@ static double dense_operations(const df_qkv *qkv)
     return 4.0 * (double)df_qkv_count(qkv, 0) * (double)qkv->keys;
 }
 
+static bool is_tiled(const profile *p)
+{
+    return df_attention_is_tiled((df_attention_mode)p->job->options.attention);
+}
+
+static double density_of(const profile *p)
+{
+    return is_tiled(p) ? df_tiling_density(&p->qkv.tiling, p->job->options.vsa_sparsity)
+                       : df_sparsity_density(&p->sparsity);
+}
+
 /* Keeps those of the phases `first` to `last` that the variant has. */
 static void keep_phases(profile *p, const df_variant *v, df_phase first, df_phase last)
 {
@@ -69,7 +80,7 @@ static void keep_phases(profile *p, const df_variant *v, df_phase first, df_phas
                               df_layout_dense(halves ? DF_BF16 : DF_F32, DF_SHAPE(DF_FAST_HEAD))};
     const double centroids = p->sparsity.calls ? (double)df_fast_blocks(p->qkv.keys) : 0;
     const double operations = dense_operations(&p->qkv) *
-                              (df_sparsity_density(&p->sparsity) + centroids / (double)p->qkv.keys);
+                              (density_of(p) + centroids / (double)p->qkv.keys);
     for (df_phase phase = first; phase <= last; phase++) {
         double bytes;
         if (!df_variant_has(v, phase, &bytes))
@@ -114,7 +125,8 @@ static df_array out_of(const profile *p, const float *out)
 
 static int64_t most_code_bytes(const df_qkv *qkv)
 {
-    return 2 * df_round_up(qkv->keys, DF_FAST_BLOCK) * qkv->heads * DF_FAST_HEAD;
+    const int64_t blocks = df_max(df_fast_blocks(qkv->keys), df_tiling_blocks(&qkv->tiling));
+    return 2 * blocks * DF_FAST_BLOCK * qkv->heads * DF_FAST_HEAD;
 }
 
 static void v_scales(const profile *p, const df_variant *v, float *out)
@@ -218,7 +230,8 @@ static df_status time_public_call(profile *p, df_text *hash)
     json_object_set_new(p->differences, "phases_against_public",
                         df_equality_json(out_of(p, p->out), out_of(p, v.out)));
     *hash = hash_of(&v);
-    report_errors(p, v.out);
+    if (!is_tiled(p)) /* which is not meant to be near exact attention */
+        report_errors(p, v.out);
     return o->profiler_capture ? df_variant_capture(&v) : DF_OK;
 }
 
@@ -241,18 +254,20 @@ static json_t *tail_rows(int64_t rows, int64_t tile)
 static json_t *schedule_json(const profile *p)
 {
     const df_attention_schedule *s = &p->schedule;
-    const int64_t per_head = tiles(p->qkv.queries, s->query_tile);
+    const int64_t slots = df_tiling_blocks(&p->qkv.tiling) * DF_FAST_BLOCK;
+    const int64_t queries = is_tiled(p) ? slots : p->qkv.queries, keys = is_tiled(p) ? slots : p->qkv.keys;
+    const int64_t per_head = tiles(queries, s->query_tile);
     json_t *schedule = json_pack(
         "{s:s?, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "kernel", s->kernel,
         "query_tile", known(s->query_tile), "key_tile", known(s->key_tile), "warp_queries",
         known(s->warp_queries), "warp_keys", known(s->warp_keys), "threads", known(s->threads),
         "shared_bytes", known(s->shared_bytes), "pipeline_stages", known(s->stages),
         "tiles_per_head", known(per_head), "grid_size", known(per_head * p->qkv.heads),
-        "key_iterations", known(tiles(p->qkv.keys, s->key_tile)), "query_tail_rows",
-        tail_rows(p->qkv.queries, s->query_tile), "key_tail_rows",
-        tail_rows(p->qkv.keys, s->key_tile));
-    if (p->sparsity.calls)
-        json_object_set_new(schedule, "density", json_real(df_sparsity_density(&p->sparsity)));
+        "key_iterations", known(tiles(keys, s->key_tile)), "query_tail_rows",
+        tail_rows(queries, s->query_tile), "key_tail_rows",
+        tail_rows(keys, s->key_tile));
+    if (p->sparsity.calls || is_tiled(p))
+        json_object_set_new(schedule, "density", json_real(density_of(p)));
     return schedule;
 }
 
@@ -293,6 +308,9 @@ static df_status check_options(df_job *job)
     const char *hash = job->options.expected_sha256;
     if (hash[0] && (strlen(hash) != HASH_DIGITS || hash[strspn(hash, "0123456789abcdefABCDEF")]))
         return df_bad_input(job->err, "--expected-output-sha256 must be 64 hexadecimal digits");
+    if (df_attention_is_tiled((df_attention_mode)job->options.attention))
+        return df_options_refuse(&job->options, "tail-iterations",
+                                 "to VSA, whose short tiles are not only at the end", job->err);
     return job->options.skip_tail_study ? df_options_refuse(&job->options, "tail-iterations",
                                                             "with --skip-tail-study", job->err)
                                         : DF_OK;
@@ -342,7 +360,7 @@ static df_status study(profile *p)
     df_job_report(job, "output_sha256", json_string(hash.text));
     df_sparsity_report(&p->sparsity, &job->options, job->observer, job->report);
     json_t *tails = section(job, "tail_study", json_array());
-    for (int axis = 0; axis < 2 && !o->skip_tail_study; axis++)
+    for (int axis = 0; axis < 2 && !o->skip_tail_study && !is_tiled(p); axis++)
         DF_TRY(study_axis(p, axis, tails));
     DF_TRY(report_timings(p));
     if (o->expected_sha256[0])

@@ -10,7 +10,7 @@
 
 const char *const df_phase_names[DF_PHASE_COUNT] = {
     "k_mean",           "q_quant", "k_subtract_quant", "v_transpose_pad_permute", "v_scale_quant",
-    "v_direct_prepare", "routing", "main_loop",        "attention_total"};
+    "v_direct_prepare", "tiling", "routing", "main_loop",        "attention_total"};
 
 typedef struct watch {
     df_device *device;
@@ -27,6 +27,10 @@ static df_phase phase_of(const df_graph *graph, const df_node *node)
         return DF_PHASE_MAIN_LOOP;
     if (!df_op_is_attention_phase(node->op))
         return DF_PHASE_COUNT;
+    if (node->op == DF_OP_TILES || node->op == DF_OP_TILE_ROWS || node->op == DF_OP_UNTILE)
+        return DF_PHASE_TILING;
+    if (df_op_is_on_tiles(node->op))
+        return DF_PHASE_ROUTING;
     bool transposed = false, routes = !df_attention_quantises(node->attrs.attention.mode);
     const df_node *source = node;
     for (; source->op != DF_OP_INPUT; source = &graph->nodes[source->inputs[0]]) {
@@ -62,7 +66,7 @@ static int64_t count_of(const df_variant *v, int input)
 static df_graph build(df_variant *v)
 {
     const df_options *o = &v->job->options;
-    const df_attention_method method = df_attention_policy_of(o, v->qkv->prefix_rows, 0).chosen;
+    df_attention_method method = df_attention_policy_of(o, v->qkv->prefix_rows, 0).chosen;
     const df_dtype dtype = v->job->pipeline.device->multiplies_bf16 ? DF_BF16 : DF_F32;
     if (!df_attention_quantises(method.mode))
         v->keeps &= ~(unsigned)DF_KEEP_V;
@@ -76,11 +80,19 @@ static df_graph build(df_variant *v)
     for (int i = 0; i < 3; i++)
         in[i] =
             df_input(&g, dtype, DF_SHAPE(i ? v->keys : v->queries, v->qkv->heads, DF_HEAD_SIZE));
-    const df_value out = df_attention_by(&g, in[0], in[1], in[2], method, v->two_stage);
+    df_value loop, out;
+    if (df_attention_is_tiled(method.mode)) {
+        method.tiling = &v->qkv->tiling;
+        const df_tiled_attention tiled = df_attend_tiles(&g, in[0], in[1], in[2], method, v->two_stage);
+        loop = tiled.fine;
+        out = df_untile(&g, tiled, in[2]); /* v stands in for the gate, whose values cost nothing */
+    } else {
+        loop = out = df_attention_by(&g, in[0], in[1], in[2], method, v->two_stage);
+    }
     if (v->keeps & DF_KEEP_OUT)
         df_graph_output(&g, out);
     for (int i = DF_FAST_V; v->keeps & DF_KEEP_V && out != DF_NO_VALUE && i <= DF_FAST_V_STATS; i++)
-        df_graph_output(&g, g.nodes[out].inputs[i]);
+        df_graph_output(&g, g.nodes[loop].inputs[i]);
     if (v->keeps & DF_KEEP_PAIRS)
         df_graph_output(&g, df_exact_pairs(&g, out));
     return g;

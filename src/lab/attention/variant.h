@@ -12,6 +12,7 @@ typedef enum df_phase {
     DF_PHASE_V_TRANSPOSE,
     DF_PHASE_V_QUANT,
     DF_PHASE_V_DIRECT,
+    DF_PHASE_TILING,
     DF_PHASE_ROUTING,
     DF_PHASE_MAIN_LOOP,
     DF_PHASE_TOTAL, /* of a run without hooks */

@@ -15,10 +15,10 @@ static const struct {
 } groups[] = {
     {"Attention plus layout", "attn_qkv_split_view+attn_q_bshd_contiguous+attn_k_bshd_contiguous+"
                               "attn_v_bshd_contiguous+attention_kernel+attn_output_reshape"},
-    {"Attention linears", "attn_qkv_proj+attn_out_proj"},
+    {"Attention linears", "attn_qkv_proj+attn_gate_proj+attn_out_proj"},
     {"MLP linears", "mlp_fc1+mlp_fc2"},
     {"SwiGLU", "mlp_swiglu"},
-    {"Norm, modulate and gate", "norm1+modulate_msa+gate_msa+norm2+modulate_mlp+gate_mlp"},
+    {"Norm, modulate and gate", "norm1+modulate_msa+attn_gate_norm+gate_msa+norm2+modulate_mlp+gate_mlp"},
     {"Q/K norm + RoPE", "attn_qk_rms_rope"},
     {"Other stages", ""},
 };

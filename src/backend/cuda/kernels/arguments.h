@@ -93,9 +93,14 @@ enum {
     DF_PACKED_BYTES = 8960,
     DF_SCALE_BYTES = 32, /* of the first eight keys, which cover all of a block's groups */
     DF_HOPPER_ATTENTION_SHARED = 72 * 1024 + 256,
+    DF_HOPPER_ENTRIES_SHARED = 64, /* more, for VSA */
     DF_SUMMING_THREADS = 512,
-    DF_ROUTED_BLOCKS = 16 /* of queries, by a warp */
+    DF_ROUTED_BLOCKS = 16, /* of queries, by a warp */
+    DF_SCORED_TILES = 16   /* of queries, by a thread block */
 };
+/* Which blocks of keys a main loop takes: all; a list, and the others' centroids; or a list of
+ * blocks that may each be short. */
+enum { DF_TAKES_ALL, DF_TAKES_CENTROIDS, DF_TAKES_TILES };
 enum { DF_READ_ROWS, DF_READ_NORMED, DF_READ_SLOTS };
 
 typedef struct df_rope_tables {
@@ -104,6 +109,40 @@ typedef struct df_rope_tables {
     int pairs;
     float epsilon;
 } df_rope_tables;
+
+/* VSA's tile table; see graph/tiling.h. Other modes leave it zeroed. */
+typedef struct df_block_entry {
+    int rows, part_tiles, kept, tile_rows;
+} df_block_entry;
+
+typedef struct df_table_view {
+    df_block_entry *blocks;
+    int *row_in_slot, *slot_of_row;
+} df_table_view;
+
+/* One part of a tiling. */
+typedef struct df_table_arguments {
+    df_table_view table;
+    int grid[3], box[3];
+    int first_row, first_block, tile_blocks, part_tiles, kept, unused;
+} df_table_arguments;
+
+/* An op on the tiles' means or scores, with its two dense inputs. Each kernel uses a part. */
+typedef struct df_select_arguments {
+    df_heads_view sums;
+    df_table_view table;
+    const float *first, *second;
+    void *out;
+    int tiles, tile_blocks;
+} df_select_arguments;
+
+/* `out`, `gate` and `slot_of_row` start at the launch's first row. */
+typedef struct df_untile_arguments {
+    df_heads_view fine, out, gate, coarse;
+    const int *slot_of_row;
+    long rows;
+    int heads, tile_slots;
+} df_untile_arguments;
 
 /* `out` has `blocks` blocks for each head. Slots are read from `x.data` alone. */
 typedef struct df_prepare_arguments {
@@ -114,7 +153,8 @@ typedef struct df_prepare_arguments {
     long rows, blocks;
     int heads;
     float limit, least_peak;
-    unsigned signs[4], unused;
+    unsigned signs[4], slots; /* the latter of `table` */
+    df_table_view table;
 } df_prepare_arguments;
 
 /* The summaries of blocks, and what is made from them. Each kernel uses a part. */
@@ -124,7 +164,7 @@ typedef struct df_route_arguments {
     int *routes;
     long queries, keys, prefix_blocks;
     float tau;
-    int unused;
+    int real_keys; /* that a head's mean is over */
 } df_route_arguments;
 
 /* A row of a quantised tensor is a block. `out` holds `rows` rows from `first_row` on. */
@@ -135,6 +175,7 @@ typedef struct df_fast_arguments {
     int blocks, tiles; /* of keys, and of keys and centroids together */
     float limit;
     unsigned zero;
+    df_table_view table;
 } df_fast_arguments;
 
 /* Spot checks. */
@@ -166,6 +207,8 @@ typedef struct df_spot_attention_arguments {
     unsigned group, signs[4];
     float limit, least_peak;
     int together; /* the blocks of keys that share a row's maximum */
+    df_table_view table;
+    long real_keys;
 } df_spot_attention_arguments;
 
 enum { DF_SOURCE_COPY, DF_SOURCE_NORM, DF_SOURCE_SWIGLU };

@@ -3,6 +3,8 @@
 /* Below every score, yet finite, so that a tile with no key in it gives no NaN. */
 #define LOWEST (-1e30f)
 
+enum { CENTROIDS = SPARSE == DF_TAKES_CENTROIDS, TILED = SPARSE == DF_TAKES_TILES };
+
 /* Tiles are numbered as the blocks of keys, and then on through those of centroids. */
 struct walk {
     unsigned bits; /* the routes of word `at` that are still to come */
@@ -15,9 +17,9 @@ DF_FN const unsigned *routes_of(const df_fast_arguments &a)
     return head_of<unsigned>(a.routes, a.first_row / 64 + blockIdx.x, blockIdx.y);
 }
 
-template <bool ROUTED> DF_FN int after(const df_fast_arguments &a, walk &w, int tile)
+DF_FN int after(const df_fast_arguments &a, walk &w, int tile)
 {
-    if (!ROUTED || tile >= a.blocks)
+    if (!SPARSE || tile >= a.blocks)
         return tile + 1;
     while (!w.bits && 32 * (w.at + 1) < a.blocks)
         w.bits = routes_of(a)[1 + ++w.at];
@@ -36,12 +38,22 @@ DF_FN const char *coded_tile(const df_fast_arguments &a, int tile, bool centroid
     return view.data + (unsigned long)index * bytes;
 }
 
+/* Leaves out all but a tile's first `count` keys. */
+DF_FN void shorten(float (&scores)[8][4], int count)
+{
+    const int own = count - threadIdx.x % 4 * 2;
+    DF_UNROLL for (int i = 0; i < 32; i++)
+    {
+        if (i / 4 * 8 + i % 2 >= own)
+            scores[i / 4][i % 4] = -DF_INFINITY;
+    }
+}
+
 /* Leaves out the keys past the end, and the centroids of routed blocks. The other centroids count
  * for all the keys of their blocks, so if there can be any, scores are multiplied by `factor`. */
-template <bool ROUTED>
 DF_FN void mask(float (&scores)[8][4], float (&factor)[2], const df_fast_arguments &a, int tile)
 {
-    const bool centroids = ROUTED && tile >= a.blocks;
+    const bool centroids = CENTROIDS && tile >= a.blocks;
     const int in_last = a.keys - 64 * (a.blocks - 1), column = threadIdx.x % 4 * 2;
     const int word = 2 * (tile - a.blocks),
               count = centroids ? a.blocks - 32 * word : a.keys - 64 * tile;
@@ -52,12 +64,12 @@ DF_FN void mask(float (&scores)[8][4], float (&factor)[2], const df_fast_argumen
     {
         const int key = i / 4 * 8 + i % 2, behind = count - 1 - column - key;
         float &s = scores[i / 4][i % 4];
-        if (ROUTED)
+        if (CENTROIDS)
             s = fmaf(s, factor[i / 2 % 2], behind == 0 ? of_last : of_whole);
         if (behind < 0 || routed[key / 32] >> key % 32 & 1)
             s = -DF_INFINITY;
     }
-    if (ROUTED)
+    if (CENTROIDS)
         factor[0] = factor[1] = 1;
 }
 

@@ -1,6 +1,6 @@
 /* The main loop of quantised and sparse attention; graph/attention.h defines it. Variants: VALUES,
- * V's codes, which are BF16 for Sol's plain rows; SPARSE; and the host's schedule: QUERIES a thread
- * block, STAGES, and SHARED bytes.
+ * V's codes, which are BF16 for plain rows; SPARSE, what it takes; and the host's schedule: QUERIES
+ * a thread block, STAGES, and SHARED bytes.
  *
  * Each of four warps keeps the results of 16 or 32 queries in registers. Tiles of 64 keys and of
  * their values pass in turn through a ring of 2 STAGES slots: while one is used, the others fill.
@@ -65,7 +65,7 @@ DF_FN void copy_rows(unsigned to, df_heads_view view, int block, int rows)
 template <bool KEYS>
 DF_FN void start_tile(const df_fast_arguments &a, unsigned base, unsigned stage, int tile)
 {
-    const bool centroids = SPARSE && tile >= a.blocks;
+    const bool centroids = CENTROIDS && tile >= a.blocks;
     const df_heads_view view = centroids ? KEYS ? a.k_centroids : a.v_centroids : KEYS ? a.k : a.v;
     const int block = centroids ? tile - a.blocks : tile;
     const unsigned to = base + stage * STAGE_BYTES + (KEYS ? 0 : K_BYTES);
@@ -313,13 +313,13 @@ extern "C" __global__ void __launch_bounds__(DF_BLOCK_THREADS, BANDS == 1 ? 3 : 
                                 head_of<char>(a.q, block + i, blockIdx.y) + DF_PACKED_CODES);
     }
     walk w = {0, -1};
-    int tiles[STAGES + 1] = {after<SPARSE>(a, w, -1)};
+    int tiles[STAGES + 1] = {after(a, w, -1)};
     DF_UNROLL for (int i = 0; i < STAGES; i++)
     {
         start_tile<true>(a, base, i, tiles[i]);
         if (i < STAGES - 1)
             start_tile<false>(a, base, i, tiles[i]);
-        tiles[i + 1] = after<SPARSE>(a, w, tiles[i]);
+        tiles[i + 1] = after(a, w, tiles[i]);
     }
 
     band bands[BANDS] = {};
@@ -336,6 +336,7 @@ extern "C" __global__ void __launch_bounds__(DF_BLOCK_THREADS, BANDS == 1 ? 3 : 
     _Pragma("unroll 1") for (unsigned stage = 0; tiles[0] < a.tiles; stage = (stage + 1) % STAGES)
     {
         const unsigned keys = base + stage * STAGE_BYTES;
+        const int count = TILED ? a.table.blocks[tiles[0]].rows : 64;
         await_copies<2 * STAGES - 2>();
         __syncthreads();
         start_tile<false>(a, base, (stage + STAGES - 1) % STAGES, tiles[STAGES - 1]);
@@ -347,8 +348,10 @@ extern "C" __global__ void __launch_bounds__(DF_BLOCK_THREADS, BANDS == 1 ? 3 : 
         {
             score(bands[i], queries + i * 16 * ROW_BYTES,
                   i ? after_weights(keys, bands[0], a) : keys, scale);
-            if (tiles[0] >= a.blocks - 1)
-                mask<SPARSE>(bands[i].scores, bands[i].factor, a, tiles[0]);
+            if (count < 64)
+                shorten(bands[i].scores, count);
+            if (!TILED && tiles[0] >= a.blocks - 1)
+                mask(bands[i].scores, bands[i].factor, a, tiles[0]);
             if (i == BANDS - 1) {
                 await_copies<2 * STAGES - 2>();
                 __syncthreads();
@@ -365,7 +368,7 @@ extern "C" __global__ void __launch_bounds__(DF_BLOCK_THREADS, BANDS == 1 ? 3 : 
         {
             tiles[i] = tiles[i + 1];
         }
-        tiles[STAGES] = after<SPARSE>(a, w, tiles[STAGES]);
+        tiles[STAGES] = after(a, w, tiles[STAGES]);
     }
     __syncthreads();
     finish<VALUES>(bands, a, shared, 64 * block);

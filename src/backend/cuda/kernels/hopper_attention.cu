@@ -1,10 +1,11 @@
 /* The main loop of all-INT8 attention on Hopper's wgmma; graph/attention.h defines it. Variants:
- * SPARSE and BOUNDED.
+ * SPARSE, what it takes, and BOUNDED.
  *
  * A thread block is one warpgroup with 64 queries. Three share a multiprocessor, so that one's
  * softmax hides behind the others' products. A step takes any two tiles, which share each row's
  * maximum: first the routed blocks of keys, two by two, and then the tiles of centroids. Where
- * either list is odd, its last tile is copied twice and masked once. */
+ * either list is odd, its last tile is copied twice and masked once. VSA's blocks come with
+ * their entries in the tile table, which say how many keys they have. */
 #include "backend/cuda/kernels/attention_codes.cuh"
 #include "backend/cuda/kernels/attention_loop.cuh"
 #include "backend/cuda/kernels/hopper.cuh"
@@ -18,9 +19,11 @@ enum {
     K_FULL = SCALES_AT + 4 * DF_SCALE_BYTES, /* a barrier for each stage */
     V_FULL = K_FULL + 16,
     Q_FULL = V_FULL + 16,
-    COPIERS_AT = Q_FULL + 16
+    COPIERS_AT = Q_FULL + 16,
+    ENTRIES_AT = COPIERS_AT + 32,
+    ENTRY = sizeof(df_block_entry)
 };
-static_assert(COPIERS_AT + 32 <= DF_HOPPER_ATTENTION_SHARED, "the host asks for this much");
+static_assert(ENTRIES_AT <= DF_HOPPER_ATTENTION_SHARED && 4 * ENTRY == DF_HOPPER_ENTRIES_SHARED, "the host asks for this much");
 
 /* sums [64, 128] = a b^T over 32 bytes, plus what they were if operand 64 is true. */
 #define PRODUCT(types, a_and_b, ...)                                                               \
@@ -74,15 +77,15 @@ DF_FN void start_step(const df_fast_arguments &a, copier &kept, unsigned base, u
     copier c = kept;
     if (c.tile >= a.tiles)
         return;
-    const bool centroids = SPARSE && c.tile >= a.blocks;
-    const int second = after<SPARSE>(a, c.route, c.tile);
+    const bool centroids = CENTROIDS && c.tile >= a.blocks;
+    const int second = after(a, c.route, c.tile);
     const bool paired = second < (centroids ? a.tiles : a.blocks);
     const int tiles[2] = {c.tile, paired ? second : c.tile};
-    c.tile = paired ? after<SPARSE>(a, c.route, second) : second;
+    c.tile = paired ? after(a, c.route, second) : second;
     kept = c;
 
     const unsigned barrier = base + (KEYS ? K_FULL : V_FULL) + 8 * stage;
-    arrive_expecting(barrier, 2 * (TILE + (KEYS ? DF_SCALE_BYTES : 0)));
+    arrive_expecting(barrier, 2 * (TILE + (KEYS ? DF_SCALE_BYTES + TILED * ENTRY : 0)));
     DF_UNROLL for (unsigned i = 0; i < 2; i++)
     {
         const char *from = coded_tile<KEYS>(a, tiles[i], centroids, KEYS ? DF_PACKED_BYTES : TILE);
@@ -91,6 +94,9 @@ DF_FN void start_step(const df_fast_arguments &a, copier &kept, unsigned base, u
         if (KEYS)
             copy_bulk(base + SCALES_AT + (2 * stage + i) * DF_SCALE_BYTES, from + DF_PACKED_SCALES,
                       DF_SCALE_BYTES, barrier);
+        if (KEYS && TILED)
+            copy_bulk(base + ENTRIES_AT + (2 * stage + i) * ENTRY,
+                      (const char *)&a.table.blocks[tiles[i]], ENTRY, barrier);
     }
 }
 
@@ -121,7 +127,7 @@ extern "C" __global__ void __launch_bounds__(DF_BLOCK_THREADS, 3)
     copier *copiers = (copier *)(shared + COPIERS_AT);
     if (copies_keys || copies_values) {
         copier first = {{0, -1}};
-        first.tile = after<SPARSE>(a, first.route, -1);
+        first.tile = after(a, first.route, -1);
         copiers[copies_values] = first;
     }
     __syncthreads();
@@ -138,7 +144,7 @@ extern "C" __global__ void __launch_bounds__(DF_BLOCK_THREADS, 3)
 
     /* The shuffle tells the compiler that all lanes agree, which frees their registers. */
     const int routed = SPARSE ? __shfl_sync(ALL_LANES, routes_of(a)[0], 0) : a.blocks;
-    const int steps = (routed + 1) / 2 + (SPARSE ? (a.tiles - a.blocks + 1) / 2 : 0);
+    const int steps = (routed + 1) / 2 + (CENTROIDS ? (a.tiles - a.blocks + 1) / 2 : 0);
     const float *row_scales = (const float *)(queries + DF_PACKED_SCALES) + threadIdx.x / 32 * 16;
     const float scale[2] = {TO_BASE_2 * row_scales[threadIdx.x % 32 / 4],
                             TO_BASE_2 * row_scales[threadIdx.x % 32 / 4 + 8]};
@@ -160,6 +166,10 @@ extern "C" __global__ void __launch_bounds__(DF_BLOCK_THREADS, 3)
             factor[half][0] = scale[0] * of_keys;
             factor[half][1] = scale[1] * of_keys;
         }
+        /* A byte for each of the two. */
+        const df_block_entry *entries = (const df_block_entry *)(shared + ENTRIES_AT) + 2 * stage;
+        const int counts =
+            !TILED ? 0 : entries[0].rows | (2 * step + 1 < routed ? entries[1].rows << 8 : 0);
         await_products<0>();
         pin(sums);
         /* Every warp is now done with this step's K, and with the last step's V. */
@@ -170,7 +180,7 @@ extern "C" __global__ void __launch_bounds__(DF_BLOCK_THREADS, 3)
             start_step<false>(a, copiers[1], base, stage ^ 1);
 
         float scores[2][8][4], own_tops[2][2], gain[2];
-        if (2 * step + 2 < routed) {
+        if (TILED ? counts == (64 | 64 << 8) : 2 * step + 2 < routed) {
             DF_UNROLL for (int i = 0; i < 4; i++)
             {
                 const int half = i / 2, r = i % 2, *row = sums + 32 * half + 2 * r;
@@ -192,9 +202,11 @@ extern "C" __global__ void __launch_bounds__(DF_BLOCK_THREADS, 3)
                 {
                     scores[half][i / 4][i % 4] = (float)sums[32 * half + i];
                 }
-                const int tile = tile_to_mask(a, routed, 2 * step + half);
+                if (TILED)
+                    shorten(scores[half], counts >> 8 * half & 255);
+                const int tile = TILED ? -1 : tile_to_mask(a, routed, 2 * step + half);
                 if (tile >= 0)
-                    mask<SPARSE>(scores[half], factor[half], a, tile);
+                    mask(scores[half], factor[half], a, tile);
                 own_tops[half][0] = own_top(scores[half], factor[half][0], 0);
                 own_tops[half][1] = own_top(scores[half], factor[half][1], 1);
             }

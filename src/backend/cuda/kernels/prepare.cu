@@ -1,5 +1,6 @@
 /* The passes over Q, K and V of quantised and sparse attention; graph/attention.h defines them.
- * Variants: one of STATS, QUERIES, KEYS and SLOTS, for the kernel; READ; and VALUES, V's codes.
+ * Variants: one of STATS, QUERIES, KEYS, SLOTS and COPY, for the kernel; READ; VALUES, V's codes;
+ * and TILED, if rows are read through a tile table.
  *
  * A thread block takes 64 rows of one head, and a thread eight channels of eight of them. Heads
  * count fastest, so that blocks that run together read whole rows and share their angles. */
@@ -24,7 +25,7 @@ DF_FN char *result_of(const df_prepare_arguments &a, const part &p, long bytes)
 }
 
 /* A run is every eighth row for the quantisers of Q and K, and else eight neighbouring slots. */
-DF_FN long row_at(const part &p, int i)
+DF_FN long place_at(const part &p, int i)
 {
 #if defined QUERIES || defined KEYS
     return p.block * DF_BLOCK_ROWS + p.run + 8 * i;
@@ -33,6 +34,14 @@ DF_FN long row_at(const part &p, int i)
     return p.block * DF_BLOCK_ROWS +
            (VALUES == DF_CODES_F16 ? slot : (slot & ~14) | (slot & 2) << 2 | (slot & 12) >> 1);
 #endif
+}
+
+/* An empty place has a row past the end. */
+DF_FN long row_at(const df_prepare_arguments &a, const part &p, int i)
+{
+    if (!TILED)
+        return place_at(p, i);
+    return place_at(p, i) < a.slots ? (unsigned)a.table.row_in_slot[place_at(p, i)] : a.rows;
 }
 
 /* v[i][j] is channel j of row i. Rows past the end are zeros, and are not read. */
@@ -55,8 +64,8 @@ DF_FN void read_block(float (&v)[8][8], const df_prepare_arguments &a, const par
     uint4 rows[8] = {};
     DF_UNROLL for (int i = 0; i < 8; i++)
     {
-        if (row_at(p, i) < a.rows)
-            rows[i] = *(const uint4 *)(head_of<bf16>(a.x, row_at(p, i), p.head) + p.channel);
+        if (row_at(a, p, i) < a.rows)
+            rows[i] = *(const uint4 *)(head_of<bf16>(a.x, row_at(a, p, i), p.head) + p.channel);
     }
     float weight[8];
     if (READ == DF_READ_NORMED)
@@ -67,9 +76,9 @@ DF_FN void read_block(float (&v)[8][8], const df_prepare_arguments &a, const par
         if (READ != DF_READ_NORMED)
             continue;
         norm_and_turn<16>(v[i], a.rope, weight,
-                          angles_of<16>(a.rope, min(row_at(p, i), a.rows - 1)));
+                          angles_of<16>(a.rope, min(row_at(a, p, i), a.rows - 1)));
         store((bf16 *)&rows[i], v[i]);
-        if (row_at(p, i) >= a.rows)
+        if (row_at(a, p, i) >= a.rows)
             rows[i] = {};
         load(v[i], (const bf16 *)&rows[i]);
     }
@@ -107,6 +116,20 @@ DF_KERNEL(DF_BLOCK_THREADS) df_block_stats(const df_prepare_arguments a)
     }
     write_sums(stats, v);
     across_runs<largest>(stats + 128, peaks);
+}
+#endif
+
+#ifdef COPY
+DF_KERNEL(DF_BLOCK_THREADS) df_tile_rows(const df_prepare_arguments a)
+{
+    const part p = part_by_rows(a);
+    bf16 *rows = (bf16 *)result_of(a, p, DF_BLOCK_ROWS * 256);
+    float v[8][8];
+    read_block(v, a, p);
+    DF_UNROLL for (int i = 0; i < 8; i++)
+    {
+        store(rows + place_at(p, i) % DF_BLOCK_ROWS * 128 + p.channel, v[i]);
+    }
 }
 #endif
 
@@ -182,7 +205,7 @@ DF_KERNEL(DF_BLOCK_THREADS) df_quantise_rows(const df_prepare_arguments a)
     load(mean, a.head_stats + p.head * (DF_STATS_BYTES / 4) + p.channel);
     DF_UNROLL for (int i = 0; i < 64; i++)
     {
-        if (row_at(p, i / 8) < a.rows)
+        if (row_at(a, p, i / 8) < a.rows)
             v[i / 8][i % 8] -= mean[i % 8];
     }
 #elif QUERIES

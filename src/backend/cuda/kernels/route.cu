@@ -40,8 +40,8 @@ DF_KERNEL(DF_SUMMING_THREADS) df_head_stats(const df_route_arguments a)
 {
     float4 r = blockIdx.x ? over_blocks<largest>(a) : over_blocks<adding>(a);
     if (blockIdx.x == 0)
-        r = make_float4(mean_of(r.x, a.keys), mean_of(r.y, a.keys), mean_of(r.z, a.keys),
-                        mean_of(r.w, a.keys));
+        r = make_float4(mean_of(r.x, a.real_keys), mean_of(r.y, a.real_keys),
+                        mean_of(r.z, a.real_keys), mean_of(r.w, a.real_keys));
     if (threadIdx.x < 32)
         ((float4 *)a.head_stats)[(2L * blockIdx.y + blockIdx.x) * 32 + threadIdx.x] = r;
 }

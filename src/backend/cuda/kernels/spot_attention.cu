@@ -33,6 +33,23 @@ DF_FN bool is_routed(const df_spot_attention_arguments &a, long query, long bloc
            head_of<unsigned>(a.routes, query / 64, blockIdx.y)[1 + block / 32] >> block % 32 & 1;
 }
 
+/* Of a block of `a.keys` rows, or of VSA's slots. */
+DF_FN int rows_in(const df_spot_attention_arguments &a, long block)
+{
+    return a.table.blocks ? a.table.blocks[block].rows : (int)min(a.keys - 64 * block, 64L);
+}
+
+/* Where a phase puts a row, and the row that it puts in a place. */
+DF_FN long place_of(const df_spot_attention_arguments &a, long row)
+{
+    return a.table.blocks ? a.table.slot_of_row[row] : row;
+}
+
+DF_FN long row_at(const df_spot_attention_arguments &a, long place)
+{
+    return a.table.blocks ? a.table.row_in_slot[place] : place;
+}
+
 DF_FN void report(const df_spot_attention_arguments &a, int size, int c, df_spot_value value)
 {
     a.values[((long)blockIdx.x * gridDim.y + blockIdx.y) * size + c] = value;
@@ -102,7 +119,7 @@ DF_FN void add_key(partial &p, float score, float count, const float (&v)[OWN])
     }
 }
 
-/* Exact attention, or with `routes` Sol. The warps take the blocks of keys in turn. */
+/* Exact attention, or with `routes` Sol or VSA. The warps take the blocks of keys in turn. */
 DF_KERNEL(32 * WARPS) df_spot_attention(const df_spot_attention_arguments a)
 {
     __shared__ float peaks[WARPS], totals[WARPS], sums[WARPS][32 * OWN], variances[WARPS][32 * OWN];
@@ -113,8 +130,8 @@ DF_KERNEL(32 * WARPS) df_spot_attention(const df_spot_attention_arguments a)
     read_normed(q, a.q, a.q_rope, query, blockIdx.y);
     for (long block = warp; 64 * block < keys; block += WARPS) {
         const bool exact = is_routed(a, query, block);
-        const int count = (int)min(keys - 64 * block, 64L);
-        _Pragma("unroll 1") for (int i = 0; i < (exact ? count : 1); i++)
+        const int count = (int)min(keys - 64 * block, (long)rows_in(a, block));
+        _Pragma("unroll 1") for (int i = 0; i < (exact ? count : !a.table.blocks); i++)
         {
             const long row = exact ? 64 * block + i : block;
             read_normed(k, exact ? a.k : a.k_centroids, a.k_rope, row, head);
@@ -209,7 +226,7 @@ DF_FN float code_in(const uint4 &four, int i)
 DF_FN float score_of(const df_spot_attention_arguments &a, long query, long block, bool centroids,
                      int j)
 {
-    const long key = 64 * block + j, left = a.keys - (centroids ? 64 * key : key);
+    const long key = 64 * block + j, left = centroids ? a.keys - 64 * key : rows_in(a, block) - j;
     if (left <= 0 || (centroids && is_routed(a, query, key)))
         return -DF_INFINITY;
     const char *q = head_of<char>(a.q, query / 64, blockIdx.y);
@@ -279,7 +296,7 @@ DF_KERNEL(128) df_spot_coded_attention(const df_spot_attention_arguments a)
     const long query = a.first_row + a.sample[blockIdx.x], blocks = (a.keys + 63) / 64;
     const int c = threadIdx.x;
     float peak = LOWEST, total = 0, sum = 0, variance = 0;
-    for (int centroids = 0; centroids < (a.routes.data ? 2 : 1); centroids++) {
+    for (int centroids = 0; centroids < (a.k_centroids.data ? 2 : 1); centroids++) {
         const long count = centroids ? (blocks + 63) / 64 : blocks;
         for (long first = next_taken(a, query, centroids, 0, count); first < count;) {
             const long second =
@@ -325,8 +342,8 @@ DF_FN float own_channel(const df_spot_attention_arguments &a, long row)
 DF_FN float largest_step(const df_spot_attention_arguments &a, long block, float mean)
 {
     float squares = 0;
-    for (long row = 64 * block; row < min(64 * block + 64, a.keys); row++) {
-        const float x = own_channel(a, row) - mean;
+    for (int i = 0; i < rows_in(a, block); i++) {
+        const float x = own_channel(a, row_at(a, 64 * block + i)) - mean;
         squares = fmaxf(squares, across_block<adding>(x * x));
     }
     return fmaxf(sqrtf(squares), 1e-7f) / 127;
@@ -354,22 +371,24 @@ DF_KERNEL(128) df_spot_quantised_rows(const df_spot_attention_arguments a)
             x += __popc(other & c) % 2 ? -signed_row[other] : signed_row[other];
         x /= sqrtf(128);
     }
-    const char *block = head_of<char>(a.out, row / 64, blockIdx.y);
-    const float step = scale_of(block, row), slack = fminf(step, largest_step(a, row / 64, mean));
-    report(a, 128, c, {*code_of(block, row, c) * step, x, slack + size * DF_BF16_STEP});
+    const long place = place_of(a, row);
+    const char *block = head_of<char>(a.out, place / 64, blockIdx.y);
+    const float step = scale_of(block, place),
+                slack = fminf(step, largest_step(a, place / 64, mean));
+    report(a, 128, c, {*code_of(block, place, c) * step, x, slack + size * DF_BF16_STEP});
 }
 
 /* The same for V. A step of E4M3 is at most an eighth of the value, or that of its subnormals. */
 DF_KERNEL(128) df_spot_quantised_values(const df_spot_attention_arguments a)
 {
-    const long row = a.sample[blockIdx.x];
+    const long row = a.sample[blockIdx.x], place = place_of(a, row);
     const int c = threadIdx.x;
     int slot = 0;
-    while (key_in_slot<QUANTISER>(slot) != row % 64)
+    while (key_in_slot<QUANTISER>(slot) != place % 64)
         slot++;
     const int size = QUANTISER == DF_CODES_F16 ? 2 : 1;
     const char *code =
-        byte_of(head_of<char>(a.out, row / 64, blockIdx.y), 64 * size, c, slot * size);
+        byte_of(head_of<char>(a.out, place / 64, blockIdx.y), 64 * size, c, slot * size);
     const unsigned bits = size == 2 ? *(const unsigned short *)code : *code;
     const float x = widen(head_of<bf16>(a.k, row, blockIdx.y)[c]), step = value_step(a, c);
     const float slack = QUANTISER == DF_CODES_INT8 ? step : fabsf(x) / 8 + step / 512;
@@ -401,10 +420,10 @@ DF_FN void report_stats(const df_spot_attention_arguments &a, const float *got, 
 /* Takes the block of the sampled row. */
 DF_KERNEL(128) df_spot_block_stats(const df_spot_attention_arguments a)
 {
-    const long block = a.sample[blockIdx.x] / 64;
+    const long block = place_of(a, a.sample[blockIdx.x]) / 64;
     summary s = {};
-    for (long row = 64 * block; row < min(64 * block + 64, a.keys); row++) {
-        const float x = own_channel(a, row);
+    for (int i = 0; i < rows_in(a, block); i++) {
+        const float x = own_channel(a, row_at(a, 64 * block + i));
         add_term(s, x, fabsf(x));
     }
     report_stats(a, head_of<float>(a.out, block, blockIdx.y), s, 1);
@@ -417,7 +436,7 @@ DF_KERNEL(128) df_spot_head_stats(const df_spot_attention_arguments a)
         const float *stats = head_of<float>(a.k, block, blockIdx.y);
         add_term(s, stats[threadIdx.x], stats[128 + threadIdx.x]);
     }
-    report_stats(a, a.head_stats + blockIdx.y * (DF_STATS_BYTES / 4L), s, (float)a.keys);
+    report_stats(a, a.head_stats + blockIdx.y * (DF_STATS_BYTES / 4L), s, (float)a.real_keys);
 }
 
 DF_KERNEL(128) df_spot_centroids(const df_spot_attention_arguments a)
