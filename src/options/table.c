@@ -250,7 +250,7 @@ const df_option df_option_table[] = {
     {{"dense-blocks", "N", "first blocks in which Sol skips nothing (default 2)"},
      RUNS_DIT, SPARSE, RANGE(integer, dense_blocks, 0, 1000), "2"},
     {{"vsa-sparsity", "X", "the share of the video's tiles that VSA drops (default 0.9)"},
-     RUNS_DIT, SPARSE, TYPE(share, vsa_sparsity), "0.9"},
+     RUNS_DIT | ATTENTION, SPARSE, TYPE(share, vsa_sparsity), "0.9"},
     {{"prefix-rows", "N", "leading rows that must be attended exactly"},
      ATTENTION | PHASES, 0, RANGE(integer, prefix_rows, 0, DF_MAX_ROWS)},
     {{"max-depth", "N", "the longest chain of ops in one generated kernel"},

@@ -118,7 +118,9 @@ static df_status begin(df_pipeline *p)
     const df_call *call = &p->call;
     df_mappings_guard();
     DF_TRY(df_ranks_join(p));
-    DF_TRY(df_options_check_attention(call->options, call->err));
+    /* Whether this one applies may be up to the model, so df_pipeline_use_device checks it. */
+    if (!df_options_given(call->options, "vsa-sparsity"))
+        DF_TRY(df_options_check_attention(call->options, call->err));
     return df_options_check_files(call->options, call->output, call->err);
 }
 
@@ -184,9 +186,12 @@ df_status df_pipeline_use_device(df_pipeline *p, const df_checkpoint *input)
 {
     if (!p->device)
         DF_TRY(open_device(p));
-    /* A pipeline only hands the flag on to its clips, which may take either of its DiTs. */
-    if (p->call.options->fast && p->call.options->task != DF_TASK_PIPELINE)
-        DF_TRY(resolve_fast(p));
+    /* A pipeline only hands these options on to its clips, which may take either of its DiTs. */
+    if (p->call.options->task != DF_TASK_PIPELINE) {
+        if (p->call.options->fast)
+            DF_TRY(resolve_fast(p));
+        DF_TRY(df_options_check_attention(p->call.options, p->call.err));
+    }
     df_engine_options engine = df_options_engine(p->call.options);
     if (p->team)
         DF_TRY(df_ranks_connect(p, input));

@@ -29,7 +29,8 @@ double df_gpu_program_seconds(const df_program *program, const df_ceilings *peak
     return seconds;
 }
 
-/* The node as far as its time goes. Attention that is not exact was asked for, and stays. */
+/* The node as far as its time goes. Attention that is neither exact nor VSA was asked for, and
+ * stays. */
 static df_node made_fast(const df_graph *g, df_node node, df_precision precision,
                          df_attention_method method)
 {
@@ -39,6 +40,8 @@ static df_node made_fast(const df_graph *g, df_node node, df_precision precision
         node.op = DF_OP_FAST_ATTENTION;
         node.attrs.attention = method;
     }
+    if (node.op == DF_OP_FAST_ATTENTION && df_attention_is_tiled(method.mode))
+        node.attrs.attention.mode = method.mode;
     if (precision == DF_PRECISION_INT8 && node.op == DF_OP_LINEAR && !node.attrs.keep_float &&
         !g->weights[node.attrs.slot].full_precision)
         node.attrs.operand = DF_OPERAND_INT8;
@@ -57,7 +60,8 @@ double df_gpu_seconds_saved(const df_denoiser *d, const df_options *fast, const 
             const df_attention_method method =
                 df_policy_is_sparse(&policy, step, block) ? policy.chosen : policy.dense;
             for (const df_node *node = g->nodes; node < g->nodes + g->count; node++) {
-                if (node->op != DF_OP_ATTENTION && node->op != DF_OP_LINEAR)
+                if (node->op != DF_OP_ATTENTION && node->op != DF_OP_FAST_ATTENTION &&
+                    node->op != DF_OP_LINEAR)
                     continue;
                 const df_node changed = made_fast(g, *node, (df_precision)fast->precision, method);
                 saved += node_seconds(program, node, peak) - node_seconds(program, &changed, peak);
