@@ -73,6 +73,7 @@
 #define DF_FAST_HEAD 128
 #define DF_FAST_BLOCK 64
 #define DF_FAST_TO_BASE_2 0.12751743f /* c */
+#define DF_VSA_BOX 4 /* FastH3 is trained on tiles of this many frames, lines and columns */
 #define DF_LEAST_PEAK 1e-30f
 /* The rotation's sign of channel d is + where bit d % 32 of word d / 32 is set. */
 #define DF_ROTATION_SIGNS 0x1035997bu, 0x8087f5eeu, 0xee2e4e1au, 0x71132418u
@@ -150,6 +151,12 @@ static inline bool df_op_is_attention_phase(df_op op)
 static inline bool df_op_is_on_tiles(df_op op)
 {
     return op >= DF_OP_TILES && op <= DF_OP_UNTILE;
+}
+
+/* Those whose result is [H, tiles or their blocks, ...]. */
+static inline bool df_op_is_by_tile(df_op op)
+{
+    return op >= DF_OP_TILE_MEANS && op <= DF_OP_COARSE;
 }
 
 /* Which input of a pass over Q, K or V is the tile table; 0 if it has none. */

@@ -36,20 +36,57 @@ static df_status op_linear(df_job *job)
     return df_run_single_op(job, &graph, &x, &y);
 }
 
-static df_status op_attention(df_job *job)
+static df_graph attention_graph(void)
 {
-    const df_stored *qkv[3];
-    DF_TRY(df_open_qkv(job, 0, qkv));
-    df_job_report(job, "shape", df_shape_json(qkv[0]->shape));
-
     df_graph graph = df_graph_new(NULL, 0);
-    df_value in[3];
     graph.label.chunk = DF_CHUNK_QUERIES;
     df_graph_stage(&graph, "attention_kernel");
-    for (int i = 0; i < 3; i++)
-        in[i] = df_input(&graph, DF_F32, qkv[i]->shape);
+    return graph;
+}
+
+/* `inputs` are q, k and v, and get the gate if the file has one. */
+static df_status op_tiled_attention(df_job *job, const df_stored *inputs[4],
+                                    df_attention_method method)
+{
+    const df_shape shape = inputs[0]->shape;
+    df_tiling *tiling = df_arena_new(&job->arena, df_tiling, 1);
+    if (!tiling)
+        return df_out_of_memory(job->err);
+    DF_TRY(df_read_tiling(job, 0, inputs, tiling));
+    if (df_checkpoint_find(&job->inputs[0], "gate"))
+        DF_TRY_IN(
+            df_checkpoint_input(&job->inputs[0], "gate", 3, "[S, H, 128]", &inputs[3], job->err),
+            job->err, "%s", job->paths[0]);
+    if (inputs[3] && !df_shape_equal(&inputs[3]->shape, &shape))
+        return df_bad_input(job->err, "%s: gate is %s, but must be as q is, %s", job->paths[0],
+                            df_shape_text(&inputs[3]->shape).text, df_shape_text(&shape).text);
+    df_job_report(job, "density", json_real(df_tiling_density(tiling, method.sparsity)));
+
+    df_graph graph = attention_graph();
+    df_value in[4];
+    for (int i = 0; i < 4; i++)
+        in[i] = inputs[i] ? df_input(&graph, DF_F32, shape) : DF_NO_VALUE;
+    method.tiling = tiling;
+    df_graph_output(
+        &graph,
+        df_untile(&graph, df_attend_tiles(&graph, in[0], in[1], in[2], method, false), in[3]));
+    return df_run_single_op(job, &graph, inputs, &(df_op_result){"out", shape});
+}
+
+static df_status op_attention(df_job *job)
+{
+    const df_stored *qkv[4] = {0};
+    DF_TRY(df_open_qkv(job, 0, qkv));
+    df_job_report(job, "shape", df_shape_json(qkv[0]->shape));
     const df_attention_method method =
         df_attention_policy_of(&job->options, job->options.prefix_rows, 0).chosen;
+    if (df_attention_is_tiled(method.mode))
+        return op_tiled_attention(job, qkv, method);
+
+    df_graph graph = attention_graph();
+    df_value in[3];
+    for (int i = 0; i < 3; i++)
+        in[i] = df_input(&graph, DF_F32, qkv[i]->shape);
     const df_value out = df_attention_by(&graph, in[0], in[1], in[2], method, false);
     df_graph_output(&graph, out);
     if (df_attention_is_sparse(method.mode))

@@ -1,7 +1,6 @@
 #include "pipeline/fast.h"
 
 #include "models/dit/graphs.h"
-#include "options/identity.h"
 #include "runtime/quickest.h"
 
 /* A file may mix formats, and then most of its blocks' weights decide. */
@@ -17,18 +16,13 @@ static df_precision quickest_precision(const df_device *device, const df_dit *di
     return balance > 0 ? DF_PRECISION_INT8 : DF_PRECISION_AUTO;
 }
 
-static bool is_tiled(const df_options *options)
-{
-    return df_attention_is_tiled((df_attention_mode)options->attention);
-}
-
 void df_fast_suppose(const df_device *device, const df_dit *dit, df_options *options)
 {
     if (!df_options_were_set(options, "precision"))
         options->precision = (int)quickest_precision(device, dit);
     if (!df_options_were_set(options, "attention"))
         options->attention =
-            (int)df_quickest_attention(device, (df_precision)options->precision, is_tiled(options));
+            (int)df_quickest_attention(device, (df_precision)options->precision, dit->size.gated);
 }
 
 df_status df_fast_resolve(df_device *device, const df_dit *dit, df_options *options,
@@ -38,10 +32,10 @@ df_status df_fast_resolve(df_device *device, const df_dit *dit, df_options *opti
     df_attention_mode mode = (df_attention_mode)options->attention;
     if (!df_options_were_set(options, "attention"))
         DF_TRY(df_quickest_tested_attention(device, (df_precision)options->precision,
-                                            is_tiled(options), observer, &mode, err));
+                                            dit->size.gated, observer, &mode, err));
     options->attention = (int)mode;
     options->fast = false;
-    return df_options_check_attention(options, err);
+    return DF_OK;
 }
 
 json_t *df_fast_json(const df_options *options)

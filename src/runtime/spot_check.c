@@ -29,6 +29,16 @@ void df_row_sample_spread(df_row_sample *sample, df_range range, int count, uint
     }
 }
 
+static df_row_sample sample_of(int64_t rows, df_range focus, uint64_t seed)
+{
+    df_row_sample sample = {0};
+    add_row(&sample, 0);
+    add_row(&sample, rows - 1);
+    df_row_sample_spread(&sample, focus, FOCUS_ROWS, seed);
+    df_row_sample_spread(&sample, (df_range){0, rows}, DF_SAMPLE_ROWS - sample.count, seed);
+    return sample;
+}
+
 /* The phases of attention whose samples are rows of their input. */
 static bool reads_rows(const df_launch *launch)
 {
@@ -54,12 +64,14 @@ df_row_sample df_rows_to_check(const df_run_checks *checks, const df_launch *lau
 {
     const df_op op = launch->node->op;
     const bool whole = reads_rows(launch);
-    df_row_sample sample = {0};
+    const df_row_sample none = {0};
     if (op == DF_OP_HEAD_STATS) /* its result is one row */
         return (df_row_sample){.count = 1};
+    if (df_op_is_by_tile(op))
+        return sample_of(launch->out.layout.shape.dims[1], (df_range){0}, op);
     if (!whole && op != DF_OP_CENTROIDS && op != DF_OP_LINEAR && op != DF_OP_ATTENTION &&
-        op != DF_OP_FAST_ATTENTION)
-        return sample;
+        op != DF_OP_FAST_ATTENTION && op != DF_OP_TILE_ROWS && op != DF_OP_UNTILE)
+        return none;
     const int64_t rows = (whole ? launch->in : &launch->out)->layout.shape.dims[0];
     const int64_t start = launch->first_row + (op == DF_OP_LINEAR ? checks->first_own_row : 0);
     const df_range focus = focus_of(checks, launch->node);
@@ -68,13 +80,9 @@ df_row_sample df_rows_to_check(const df_run_checks *checks, const df_launch *lau
     const int64_t chunks = whole ? 1 : df_div_up(launch->node->layout.shape.dims[0], chunk_rows);
     const int64_t chunk = launch->first_row / chunk_rows;
     if (first >= end && chunk != chunks - 1 && chunk % df_div_up(chunks, MOST_CHUNKS) != 0)
-        return sample;
+        return none;
     const uint64_t seed = (uint64_t)launch->first_row << 32 | (uint64_t)launch->node->attrs.slot;
-    add_row(&sample, 0);
-    add_row(&sample, rows - 1);
-    df_row_sample_spread(&sample, (df_range){first, end - first}, FOCUS_ROWS, seed);
-    df_row_sample_spread(&sample, (df_range){0, rows}, DF_SAMPLE_ROWS - sample.count, seed);
-    return sample;
+    return sample_of(rows, (df_range){first, end - first}, seed);
 }
 
 bool df_probe_sources(const df_graph *graph, df_value value, df_value sources[3])

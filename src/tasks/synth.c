@@ -77,7 +77,7 @@ static df_status refuse_other_parts_options(const df_job *job)
     const df_options *o = &job->options;
     const df_text context = df_format("with --part %s", df_options_word(o, "part").text);
     if (o->part != DF_SYNTH_DIT)
-        DF_TRY(df_options_refuse(o, "adaln blocks heads", context.text, job->err));
+        DF_TRY(df_options_refuse(o, "adaln attention blocks heads", context.text, job->err));
     if (o->part == DF_SYNTH_AUDIO || o->part == DF_SYNTH_TOKENIZER)
         DF_TRY(df_options_refuse(o, "format", context.text, job->err));
     return DF_OK;

@@ -4,10 +4,13 @@
 #include "options/identity.h"
 #include "options/table.h"
 #include "support/resident.h"
+#include "support/vsa.h"
 
 #define DENOISE                                                                                    \
-    "denoise --overwrite --diffusion-model fixtures/dit/comfy_pruned.safetensors --request "       \
+    "denoise --overwrite --diffusion-model %s --request "                                          \
     "fixtures/dit/frames362_landscape.request.safetensors --steps 3 "
+#define MODEL "fixtures/dit/comfy_pruned.safetensors"
+#define VSA "--recipe none --attention vsa "
 #define SOL "--attention sol --dense-blocks 0 --dense-steps 0 "
 
 /* Every option of `denoise` that names no file needs a row: a setting in which it matters, and a
@@ -43,7 +46,7 @@ static const char *const trials[][3] = {
     {"sparse-rule", SOL, "exact"},
     {"dense-steps", SOL, "2"},
     {"dense-blocks", SOL, "1"},
-    {"vsa-sparsity", "--attention vsa ", "0.5"},
+    {"vsa-sparsity", VSA, "0.5"},
     {"tuned", "", "off"},
     {"qkv-layout", "", "interleaved"},
     {"max-memory", "", "64M"},
@@ -58,13 +61,12 @@ static bool stop_at_second_step(void *user, const df_progress *progress)
     return progress->step < 2;
 }
 
-static void leave_a_state(const char *words)
+static void leave_a_state(const char *model, const char *words)
 {
     df_options *options =
         options_from(DF_TASK_DENOISE, scratch_printf("--steps 3 --overwrite --restart %s", words));
-    assert_int_equal(df_denoise("fixtures/dit/comfy_pruned.safetensors",
-                                "fixtures/dit/frames362_landscape.request.safetensors", "stopped",
-                                options, &(df_observer){NULL, stop_at_second_step}, NULL,
+    assert_int_equal(df_denoise(model, "fixtures/dit/frames362_landscape.request.safetensors",
+                                "stopped", options, &(df_observer){NULL, stop_at_second_step}, NULL,
                                 &test_error),
                      DF_CANCELLED);
     df_options_free(options);
@@ -74,6 +76,7 @@ static void leave_a_state(const char *words)
 static void resume_knows_every_option_that_changes_the_result(void **state)
 {
     (void)state;
+    write_gated(MODEL, "gated");
     for (const df_option *o = df_option_table; o < df_option_table + df_option_count; o++) {
         if (!(o->tasks >> DF_TASK_DENOISE & 1) || o->flags & (DF_READS_FILE | DF_WRITES_FILE))
             continue;
@@ -82,13 +85,14 @@ static void resume_knows_every_option_that_changes_the_result(void **state)
             i++;
         require(i < DF_COUNT(trials), "--%s needs a row of trials", o->info.name);
         const char *changed = scratch_printf("%s--%s %s", trials[i][1], trials[i][0], trials[i][2]);
-        leave_a_state(trials[i][1]);
-        const outcome resumed = run(DENOISE "%s -o stopped", changed);
+        const char *model = strcmp(trials[i][1], VSA) == 0 ? "gated" : MODEL;
+        leave_a_state(model, trials[i][1]);
+        const outcome resumed = run(DENOISE "%s -o stopped", model, changed);
         if (resumed.status == DF_BAD_INPUT && strstr(resumed.err, "the settings have changed"))
             continue;
         require(resumed.status == DF_OK && !(o->flags & DF_CHANGES_RESULT), "%s: %s", changed,
                 resumed.err);
-        run_ok(DENOISE "%s -o whole", changed);
+        run_ok(DENOISE "%s -o whole", model, changed);
         require(same_bytes("stopped", "whole"), "--%s changes the result, and lacks the flag",
                 o->info.name);
     }

@@ -99,6 +99,22 @@ static void every_attention_mode_matches_and_routes_alike(void **state)
     }
 }
 
+/* Of the three heads, the last of four ranks has none. */
+static void vsa_and_its_gates_match(void **state)
+{
+    (void)state;
+    static const char *const modes[] = {"vsa --query-chunk 100", "vsa-int8"};
+    const json_t *reports[2];
+    run_ok("synth --heads 3 --attention vsa -o model");
+    run_ok("synth --request -W 192 -H 160 --frames 22 --text-tokens 13 -o request");
+    for (size_t i = 0; i < DF_COUNT(modes); i++)
+        compare(2 + 2 * (int)i,
+                scratch_printf("--diffusion-model model --request request --steps 2 --vsa-sparsity "
+                               "0.6 --attention %s",
+                               modes[i]),
+                reports);
+}
+
 static void tcp_on_the_loopback_matches(void **state)
 {
     (void)state;
@@ -166,6 +182,7 @@ int main(void)
         with_ranks(formats_and_options_match),
         with_ranks(packed_formats_with_a_lora_match),
         with_ranks(every_attention_mode_matches_and_routes_alike),
+        with_ranks(vsa_and_its_gates_match),
         with_ranks(tcp_on_the_loopback_matches),
         with_ranks(clips_match_upstream),
         with_ranks(a_tiled_clip_has_the_same_bytes),

@@ -78,6 +78,8 @@ static void prepare(df_cuda *cuda, const df_launch *launch)
                    (df_grid){a.heads * a.blocks, DF_BLOCK_THREADS}, &a, sizeof a);
     if (node->op == DF_OP_BLOCK_STATS)
         df_spot_check_summary(cuda, launch);
+    else if (copies)
+        df_spot_check_tiles(cuda, launch);
     else
         df_spot_check_quantiser(cuda, launch, &a);
 }
@@ -148,7 +150,8 @@ static df_attention_schedule hopper_schedule(bool tiled)
                                    .warp_queries = DF_FAST_BLOCK / (DF_BLOCK_THREADS / 32),
                                    .warp_keys = INT64_C(2) * DF_FAST_BLOCK,
                                    .threads = DF_BLOCK_THREADS,
-                                   .shared_bytes = DF_HOPPER_ATTENTION_SHARED + tiled * DF_HOPPER_ENTRIES_SHARED,
+                                   .shared_bytes = DF_HOPPER_ATTENTION_SHARED +
+                                                   tiled * DF_HOPPER_ENTRIES_SHARED,
                                    .stages = 2};
 }
 

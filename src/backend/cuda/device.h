@@ -144,6 +144,7 @@ typedef enum df_cuda_file {
     DF_CU_HOPPER_SPIN,
     DF_CU_SPOT_EPILOGUE,
     DF_CU_SPOT_ATTENTION,
+    DF_CU_SPOT_TILES,
     DF_CU_FILE_COUNT
 } df_cuda_file;
 

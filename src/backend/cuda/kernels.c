@@ -22,7 +22,7 @@ extern const char df_cu_common[], df_cu_gemm[], df_cu_plain_gemm[], df_cu_decode
     df_cu_rows[], df_cu_rope[], df_cu_gate[], df_cu_backward[], df_cu_move[], df_cu_unfold[],
     df_cu_snake[], df_cu_spin[], df_cu_spot_epilogue[], df_cu_spot_attention[], df_cu_hopper_gemm[],
     df_cu_epilogue[], df_cu_convolution[], df_cu_hopper_attention[];
-extern const char df_cu_hopper_spin[], df_cu_tiles[], df_maths_text[];
+extern const char df_cu_hopper_spin[], df_cu_tiles[], df_cu_spot_tiles[], df_maths_text[];
 
 static const struct {
     const char *text;
@@ -53,6 +53,7 @@ static const struct {
     [DF_CU_HOPPER_SPIN] = {df_cu_hopper_spin, true},
     [DF_CU_SPOT_EPILOGUE] = {df_cu_spot_epilogue},
     [DF_CU_SPOT_ATTENTION] = {df_cu_spot_attention},
+    [DF_CU_SPOT_TILES] = {df_cu_spot_tiles},
 };
 
 static const char foreign[] = "";

@@ -120,22 +120,32 @@ static void judge(df_cuda *cuda, const df_spot_check *check, const suspect *s, i
     count_time(cuda, check);
 }
 
+/* A model that is trained with VSA takes no other attention. */
+static const char *in_place_of_mode(df_cuda_path path)
+{
+    return path == df_cuda_attention_path(DF_ATTENTION_VSA)        ? "--device cpu"
+           : path == df_cuda_attention_path(DF_ATTENTION_VSA_INT8) ? "--attention vsa"
+                                                                   : "--attention exact";
+}
+
 void df_spot_judge(df_cuda *cuda, const df_spot_check *check, df_cuda_path path)
 {
     const df_text cure =
         path >= DF_PATH_FIRST_MODE
-            ? df_format("No --cuda-paths value has another kernel for this mode; --attention exact")
+            ? df_format("No --cuda-paths value has another kernel for this mode; %s",
+                        in_place_of_mode(path))
             : df_format("--cuda-paths %.400s", df_cuda_paths_without(cuda, path).text);
     judge(cuda, check, &(suspect){df_cuda_path_name(path), df_cuda_spot_limit(path), cure},
           cuda->first_row);
 }
 
-void df_spot_judge_only_kernel(df_cuda *cuda, const df_spot_check *check, const char *name)
+void df_spot_judge_only_kernel(df_cuda *cuda, const df_spot_check *check, const char *name,
+                               int64_t first_row)
 {
     const suspect s = {name,
                        df_cuda_spot_limit(DF_PATH_GEMM_BF16),
-                       {"No --cuda-paths value has another kernel for this format; --device cpu"}};
-    judge(cuda, check, &s, 0);
+                       {"No --cuda-paths value has another kernel for this; --device cpu"}};
+    judge(cuda, check, &s, first_row);
 }
 
 void df_spot_fetch(df_cuda *cuda, const df_spot_check *check, float *out)

@@ -26,13 +26,14 @@ bool df_spot_begin(df_cuda *cuda, const df_row_sample *rows, int64_t width, int6
                    df_spot_check *out);
 /* Fails the device if a row is further from the plain kernel's than `path` may be. */
 void df_spot_judge(df_cuda *cuda, const df_spot_check *check, df_cuda_path path);
-/* The same for a kernel that no path stands in for. */
-void df_spot_judge_only_kernel(df_cuda *cuda, const df_spot_check *check, const char *name);
+/* The same for a kernel that no path stands in for. Rows are named counting from `first_row`. */
+void df_spot_judge_only_kernel(df_cuda *cuda, const df_spot_check *check, const char *name,
+                               int64_t first_row);
 /* In place of that: brings the plain kernel's results, [rows, width], to the host. */
 void df_spot_fetch(df_cuda *cuda, const df_spot_check *check, float *out);
 
-/* spot_kernels.c and spot_attention.c. Each follows the launch that it checks, and does nothing
- * unless the current op has rows to check. */
+/* spot_kernels.c, spot_attention.c and spot_tiles.c. Each follows the launch that it checks, and
+ * does nothing unless the current op has rows to check. */
 
 void df_spot_check_gemm(df_cuda *cuda, df_cuda_path path, const df_gemm *gemm);
 /* `types` is the variant of df_decode or df_expand, without its RUN. */
@@ -45,6 +46,9 @@ void df_spot_check_main_loop(df_cuda *cuda, df_cuda_path path, const df_launch *
                              const df_fast_arguments *a);
 void df_spot_check_quantiser(df_cuda *cuda, const df_launch *launch, const df_prepare_arguments *a);
 void df_spot_check_summary(df_cuda *cuda, const df_launch *launch);
+
+/* For TILE_ROWS, and the ops from TILE_MEANS to UNTILE. */
+void df_spot_check_tiles(df_cuda *cuda, const df_launch *launch);
 
 void df_cuda_exact_rows(df_cuda *cuda, const df_exact_rows *exact);
 

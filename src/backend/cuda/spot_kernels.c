@@ -48,5 +48,5 @@ void df_spot_check_decoding(df_cuda *cuda, df_cuda_file file, const char *types,
         cuda,
         df_cuda_kernel_of(cuda, file, packed ? "df_spot_expand" : "df_spot_decode", variant.text),
         grid, &a, sizeof a);
-    df_spot_judge_only_kernel(cuda, &check, packed ? "df_expand" : "df_decode");
+    df_spot_judge_only_kernel(cuda, &check, packed ? "df_expand" : "df_decode", 0);
 }

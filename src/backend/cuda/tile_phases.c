@@ -1,7 +1,7 @@
 /* VSA's own phases: a kernel for each op of which df_op_is_on_tiles holds. */
 #include <stddef.h>
 
-#include "backend/cuda/ops.h"
+#include "backend/cuda/spot_check.h"
 
 #define SAME_FIELD(name) (offsetof(df_block_entry, name) == offsetof(df_tile_block, name))
 _Static_assert(sizeof(df_block_entry) == sizeof(df_tile_block) && SAME_FIELD(rows) &&
@@ -84,5 +84,10 @@ static void untile(df_cuda *cuda, const df_launch *launch)
 void df_cuda_tile_phase(df_cuda *cuda, const df_launch *launch)
 {
     const df_op op = launch->node->op;
-    (op == DF_OP_TILES ? fill_table : op == DF_OP_UNTILE ? untile : select_tiles)(cuda, launch);
+    if (op == DF_OP_TILES) {
+        fill_table(cuda, launch);
+        return;
+    }
+    (op == DF_OP_UNTILE ? untile : select_tiles)(cuda, launch);
+    df_spot_check_tiles(cuda, launch);
 }

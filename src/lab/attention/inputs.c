@@ -79,7 +79,8 @@ static df_status size_by_request(df_job *job, const df_request *request, int64_t
 {
     df_packing packing;
     DF_TRY(df_packing_make(request, &packing, job->err));
-    *qkv = (df_qkv){packing.rows, packing.rows, heads, df_packing_prefix_rows(&packing), packing.tiling};
+    *qkv = (df_qkv){packing.rows, packing.rows, heads, df_packing_prefix_rows(&packing),
+                    packing.tiling};
     job->promised_bytes += bytes_of(qkv);
     return DF_OK;
 }
@@ -129,6 +130,8 @@ static df_status from_file(df_job *job, df_qkv *qkv)
     DF_TRY(df_options_refuse(&job->options, SIZE_OPTIONS " heads preset " MODEL_OPTIONS,
                              "with --input", job->err));
     DF_TRY(df_open_qkv(job, DF_QKV_FILE_PATH, qkv->stored));
+    if (df_attention_is_tiled((df_attention_mode)job->options.attention))
+        DF_TRY(df_read_tiling(job, DF_QKV_FILE_PATH, qkv->stored, &qkv->tiling));
     qkv->queries = qkv->stored[0]->shape.dims[0];
     qkv->keys = qkv->stored[1]->shape.dims[0];
     qkv->heads = qkv->stored[0]->shape.dims[1];

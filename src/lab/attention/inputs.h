@@ -10,7 +10,7 @@ enum { DF_QKV_MODEL_PATH, DF_QKV_FILE_PATH }; /* among the job's paths */
 
 typedef struct df_qkv {
     int64_t queries, keys, heads, prefix_rows;
-    df_tiling tiling; /* a file's rows have none */
+    df_tiling tiling; /* VSA's */
     const char *source;
     const df_stored *stored[3]; /* if they are a file's */
     float *values[3];           /* [rows, H, 128]; BF16 values if the device multiplies those */

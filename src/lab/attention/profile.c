@@ -79,8 +79,8 @@ static void keep_phases(profile *p, const df_variant *v, df_phase first, df_phas
                           .layout =
                               df_layout_dense(halves ? DF_BF16 : DF_F32, DF_SHAPE(DF_FAST_HEAD))};
     const double centroids = p->sparsity.calls ? (double)df_fast_blocks(p->qkv.keys) : 0;
-    const double operations = dense_operations(&p->qkv) *
-                              (density_of(p) + centroids / (double)p->qkv.keys);
+    const double operations =
+        dense_operations(&p->qkv) * (density_of(p) + centroids / (double)p->qkv.keys);
     for (df_phase phase = first; phase <= last; phase++) {
         double bytes;
         if (!df_variant_has(v, phase, &bytes))
@@ -255,7 +255,8 @@ static json_t *schedule_json(const profile *p)
 {
     const df_attention_schedule *s = &p->schedule;
     const int64_t slots = df_tiling_blocks(&p->qkv.tiling) * DF_FAST_BLOCK;
-    const int64_t queries = is_tiled(p) ? slots : p->qkv.queries, keys = is_tiled(p) ? slots : p->qkv.keys;
+    const int64_t queries = is_tiled(p) ? slots : p->qkv.queries,
+                  keys = is_tiled(p) ? slots : p->qkv.keys;
     const int64_t per_head = tiles(queries, s->query_tile);
     json_t *schedule = json_pack(
         "{s:s?, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o, s:o}", "kernel", s->kernel,
@@ -264,8 +265,7 @@ static json_t *schedule_json(const profile *p)
         "shared_bytes", known(s->shared_bytes), "pipeline_stages", known(s->stages),
         "tiles_per_head", known(per_head), "grid_size", known(per_head * p->qkv.heads),
         "key_iterations", known(tiles(keys, s->key_tile)), "query_tail_rows",
-        tail_rows(queries, s->query_tile), "key_tail_rows",
-        tail_rows(keys, s->key_tile));
+        tail_rows(queries, s->query_tile), "key_tail_rows", tail_rows(keys, s->key_tile));
     if (p->sparsity.calls || is_tiled(p))
         json_object_set_new(schedule, "density", json_real(density_of(p)));
     return schedule;

@@ -9,8 +9,9 @@
 #define PIECE (INT64_C(1) << 16)  /* of those, by one thread */
 
 const char *const df_phase_names[DF_PHASE_COUNT] = {
-    "k_mean",           "q_quant", "k_subtract_quant", "v_transpose_pad_permute", "v_scale_quant",
-    "v_direct_prepare", "tiling", "routing", "main_loop",        "attention_total"};
+    "k_mean",        "q_quant",          "k_subtract_quant", "v_transpose_pad_permute",
+    "v_scale_quant", "v_direct_prepare", "tiling",           "routing",
+    "main_loop",     "attention_total"};
 
 typedef struct watch {
     df_device *device;
@@ -83,7 +84,8 @@ static df_graph build(df_variant *v)
     df_value loop, out;
     if (df_attention_is_tiled(method.mode)) {
         method.tiling = &v->qkv->tiling;
-        const df_tiled_attention tiled = df_attend_tiles(&g, in[0], in[1], in[2], method, v->two_stage);
+        const df_tiled_attention tiled =
+            df_attend_tiles(&g, in[0], in[1], in[2], method, v->two_stage);
         loop = tiled.fine;
         out = df_untile(&g, tiled, in[2]); /* v stands in for the gate, whose values cost nothing */
     } else {

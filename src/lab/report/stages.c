@@ -18,7 +18,8 @@ static const struct {
     {"Attention linears", "attn_qkv_proj+attn_gate_proj+attn_out_proj"},
     {"MLP linears", "mlp_fc1+mlp_fc2"},
     {"SwiGLU", "mlp_swiglu"},
-    {"Norm, modulate and gate", "norm1+modulate_msa+attn_gate_norm+gate_msa+norm2+modulate_mlp+gate_mlp"},
+    {"Norm, modulate and gate",
+     "norm1+modulate_msa+attn_gate_norm+gate_msa+norm2+modulate_mlp+gate_mlp"},
     {"Q/K norm + RoPE", "attn_qk_rms_rope"},
     {"Other stages", ""},
 };

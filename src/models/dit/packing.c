@@ -3,12 +3,12 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "graph/attention.h"
+
 /* Visual conditions are nearly clean: mixed with this much of their latents, and run at this t. */
 #define CONDITION_LEVEL 0.999f
 /* The time axis counts audio latents, 40 a second; a video frame lasts this long on it. */
 #define FRAME_TIME (5.0 / 3)
-/* FastH3 is trained on boxes of this many frames, lines and columns of rows. */
-#define VSA_BOX 4
 
 _Static_assert(DF_COUNT(((df_packing *)0)->segments) < DF_MAX_TILED_PARTS, "a part a segment");
 
@@ -75,7 +75,7 @@ static void add_tiles(df_packing *p)
 {
     const df_request *request = p->request;
     int64_t keyframe_rows = 0;
-    p->tiling = df_tiling_new(VSA_BOX, VSA_BOX, VSA_BOX);
+    p->tiling = df_tiling_new(DF_VSA_BOX, DF_VSA_BOX, DF_VSA_BOX);
     for (const df_segment *s = p->segments; s < p->segments + p->segment_count; s++) {
         df_condition_kind kind =
             s->kind == DF_SEGMENT_VIDEO ? DF_CONDITION_CLIP : DF_CONDITION_IMAGE;

@@ -19,6 +19,20 @@ df_attention_policy df_attention_policy_of(const df_options *o, int64_t prefix_r
     };
 }
 
+df_status df_policy_check_model(const df_options *o, bool gated, df_error *err)
+{
+    /* The tasks without spot checks only measure. */
+    if (gated || !df_attention_is_tiled((df_attention_mode)o->attention) ||
+        !df_option_applies("spot-checks", o->task))
+        return DF_OK;
+    return df_bad_input(
+        err,
+        "--attention %s is for models that are trained with it, but this one lacks "
+        "their gates (to_gate_compress); use FastH3's VSA checkpoint or adapter, or "
+        "--attention sol, which suits any other model",
+        df_options_word(o, "attention").text);
+}
+
 bool df_policy_is_sparse(const df_attention_policy *policy, int step, int block)
 {
     return df_attention_is_sparse(policy->chosen.mode) && step >= policy->dense_steps &&

@@ -14,6 +14,8 @@ typedef struct df_attention_policy {
 
 df_attention_policy df_attention_policy_of(const df_options *options, int64_t prefix_rows,
                                            int steps);
+/* Refuses to make a result with VSA from a model that is not trained for it. */
+df_status df_policy_check_model(const df_options *options, bool gated, df_error *err);
 bool df_policy_is_sparse(const df_attention_policy *policy, int step, int block);
 /* Says what will run where, and warns if a sparse mode will never be used. */
 void df_policy_note(const df_attention_policy *policy, int steps, int blocks,

@@ -207,6 +207,7 @@ df_status df_denoiser_plan(df_stage *stage, df_denoiser_setup setup, df_denoiser
                             "the request's conditioning has %" PRId64
                             " columns, but this model takes %" PRId64,
                             request->text_dim, dit->size.text_dim);
+    DF_TRY(df_policy_check_model(setup.options, dit->size.gated, err));
     DF_TRY(df_options_sigmas(setup.options, &d->sigmas, err));
     DF_TRY(df_packing_make(request, &d->packing, err));
     if (dit->size.silent &&
@@ -228,10 +229,10 @@ void df_denoiser_announce(const df_denoiser *d)
     df_policy_note(&d->policy, d->sigmas.steps, d->dit->size.blocks, observer);
     if (df_attention_is_tiled(d->policy.chosen.mode))
         df_note(observer, DF_NOTE_INFO,
-                "attention: VSA at sparsity %g, on %" PRId64 " tiles at density %.3f; %s",
+                "attention: VSA at sparsity %g, on %" PRId64 " tiles at density %.3f%s",
                 d->policy.chosen.sparsity, d->packing.tiling.tiles,
                 df_tiling_density(&d->packing.tiling, d->policy.chosen.sparsity),
-                d->dit->size.gated ? "with the model's gates" : "the model has no gates");
+                d->dit->size.gated ? "" : "; the model has no gates");
     df_note(observer, DF_NOTE_DETAIL, "modulation: %s for %d steps at a time",
             df_format_bytes(4 * d->tables.count).text, d->window);
 }

@@ -211,6 +211,16 @@ typedef struct df_spot_attention_arguments {
     long real_keys;
 } df_spot_attention_arguments;
 
+/* Of one of VSA's own phases: its inputs but for the table, and its result. */
+typedef struct df_spot_tiles_arguments {
+    df_heads_view in[3], out;
+    df_table_view table;
+    const int *sample;
+    df_spot_value *values;
+    long first_row;
+    int tiles, tile_blocks;
+} df_spot_tiles_arguments;
+
 enum { DF_SOURCE_COPY, DF_SOURCE_NORM, DF_SOURCE_SWIGLU };
 enum {
     DF_SINK_F32,

@@ -23,7 +23,8 @@ enum {
     ENTRIES_AT = COPIERS_AT + 32,
     ENTRY = sizeof(df_block_entry)
 };
-static_assert(ENTRIES_AT <= DF_HOPPER_ATTENTION_SHARED && 4 * ENTRY == DF_HOPPER_ENTRIES_SHARED, "the host asks for this much");
+static_assert(ENTRIES_AT <= DF_HOPPER_ATTENTION_SHARED && 4 * ENTRY == DF_HOPPER_ENTRIES_SHARED,
+              "the host asks for this much");
 
 /* sums [64, 128] = a b^T over 32 bytes, plus what they were if operand 64 is true. */
 #define PRODUCT(types, a_and_b, ...)                                                               \
