@@ -33,7 +33,10 @@ df_status df_recipe_choose(df_opened_dit *d, const df_options *o, df_error *err)
     }
     if (o->recipe == DF_RECIPE_AUTO)
         return DF_OK;
+    const double own_sparsity = all->recipe.sparsity;
     *all = (df_few_step){df_recipes[o->recipe], NULL, {"--recipe"}, all->manifest};
+    if (all->recipe.sparsity == 0)
+        all->recipe.sparsity = own_sparsity;
     all->recipe.needs_gates = false;
     if (!recognised_adapter && d->loras.count)
         d->loras.each[0].choice.recipe_alpha = all->recipe.alpha;
@@ -78,8 +81,8 @@ static void set_grid(const df_recipe *r, df_options *o)
     o->sigmas[r->steps] = 0;
 }
 
-/* Returns the options in which the user has departed from it. */
-static df_text set_schedule(const df_recipe *r, df_options *o)
+/* Lists the options in which the user has departed from it. */
+static void set_schedule(const df_recipe *r, df_options *o, df_text *departures)
 {
     const bool own_sigmas = o->sigma_count > 0;
     if (!df_options_were_set(o, "sampler"))
@@ -93,16 +96,47 @@ static df_text set_schedule(const df_recipe *r, df_options *o)
     if (!own_sigmas && o->steps == r->steps && r->grid[0] > 0)
         set_grid(r, o);
 
-    df_text departures = {""};
     if (own_sigmas || o->steps != r->steps)
-        df_text_list_add(&departures, own_sigmas ? "--sigmas" : "--steps");
+        df_text_list_add(departures, own_sigmas ? "--sigmas" : "--steps");
     if (o->sampler != (int)r->sampler)
-        df_text_list_add(&departures, "--sampler");
+        df_text_list_add(departures, "--sampler");
     if (o->shift_video != r->shifts[DF_STREAM_VIDEO])
-        df_text_list_add(&departures, "--shift-video");
+        df_text_list_add(departures, "--shift-video");
     if (o->shift_audio != r->shifts[DF_STREAM_AUDIO])
-        df_text_list_add(&departures, "--shift-audio");
-    return departures;
+        df_text_list_add(departures, "--shift-audio");
+}
+
+static bool runs_vsa(const df_options *o)
+{
+    return df_attention_is_tiled((df_attention_mode)o->attention);
+}
+
+/* Any other attention leaves the gates out, and so runs another model. */
+static df_status follow_gates(const df_few_step *found, df_options *o, df_text *departures,
+                              df_error *err)
+{
+    const double sparsity = found->recipe.sparsity;
+    if (!df_options_were_set(o, "attention"))
+        o->attention = DF_ATTENTION_VSA;
+    if (!runs_vsa(o) && makes_results(o) && o->recipe != DF_RECIPE_NONE)
+        return df_bad_input(err,
+                            "the model is trained with VSA, and --attention %s would leave out its "
+                            "gates (to_gate_compress); use vsa or vsa-int8, or insist with "
+                            "--recipe none",
+                            df_options_word(o, "attention").text);
+    if (!runs_vsa(o))
+        return DF_OK;
+    if (df_options_were_set(o, "vsa-sparsity")) {
+        if (sparsity > 0 && o->vsa_sparsity != sparsity)
+            df_text_list_add(departures, "--vsa-sparsity");
+    } else if (sparsity > 0) {
+        o->vsa_sparsity = sparsity;
+    } else if (df_is_few_step(found) && makes_results(o)) {
+        return df_bad_input(err,
+                            "the model is trained with VSA, but nothing tells at which sparsity. "
+                            "Give --recipe fasth3-v1 (0.9) or fasth3-v2 (0.8), or --vsa-sparsity");
+    }
+    return DF_OK;
 }
 
 /* Heads are made for one schedule, so here the user has no choice. */
@@ -136,6 +170,8 @@ static df_text settings_text(const df_options *o)
     if (samples(o))
         text = df_format("%d steps of %s, shifts %g and %g", df_options_steps(o),
                          df_options_word(o, "sampler").text, o->shift_video, o->shift_audio);
+    if (runs_vsa(o) && !o->trace) /* a trace brings its own */
+        df_text_list_add(&text, df_format("VSA at sparsity %g", o->vsa_sparsity).text);
     if (has_picture_reference(o) && o->reference_size != DF_REFERENCE_SIZE_AUTO)
         df_text_list_add(&text,
                          df_format("--ref-size %s", df_options_word(o, "ref-size").text).text);
@@ -167,7 +203,9 @@ df_status df_recipe_follow(const df_opened_dit *d, df_options *o, const df_obser
     if (d->dit.heads.count)
         DF_TRY(follow_heads(d, o, err));
     else if (r->title && samples(o))
-        departures = set_schedule(r, o);
+        set_schedule(r, o, &departures);
+    if (d->dit.size.gated)
+        DF_TRY(follow_gates(found, o, &departures, err));
     if (r->matches_references && o->reference_size == DF_REFERENCE_SIZE_AUTO &&
         has_picture_reference(o))
         o->reference_size = DF_REFERENCE_SIZE_MATCH;

@@ -54,8 +54,8 @@ static bool is_overridden(const taker *t, const df_option *option)
     for (size_t i = 0; i < DF_COUNT(rivals); i++)
         if (strcmp(option->info.name, rivals[i][0]) == 0 && gave_any(t, rivals[i][1]))
             return true;
-    static const char *const of_recipes[] = {"steps", "sigmas", "sampler", "shift-video",
-                                             "shift-audio"};
+    static const char *const of_recipes[] = {"steps",       "sigmas",      "sampler",
+                                             "shift-video", "shift-audio", "vsa-sparsity"};
     for (size_t i = 0; i < DF_COUNT(of_recipes); i++)
         if (strcmp(option->info.name, of_recipes[i]) == 0 && t->given->recipe > DF_RECIPE_NONE)
             return true;

@@ -6,6 +6,7 @@
 #include "options/table.h"
 #include "support/resident.h"
 #include "support/small_models.h"
+#include "support/vsa.h"
 
 #define MODEL "fixtures/dit/comfy.safetensors"
 #define DENOISE "denoise " ANEW "--precision f32 --request fixtures/dit/tiny.request.safetensors "
@@ -261,6 +262,55 @@ static void doubt_is_refused_until_the_user_settles_it(void **state)
     run_ok(BASE "-o out --lora " TURBO ":0.5 --lora " TURBO_768P ":0.5 --recipe turbo-8");
 }
 
+#define GATED_V2 "fastvideo_fasth3_8step_v2_pruned_int8_convrot.safetensors"
+
+static void a_model_with_gates_runs_vsa_at_its_own_sparsity(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *options, *attention;
+        double sparsity;
+    } runs[] = {
+        {GATED_V2, "vsa", 0.8},
+        {GATED_V2 " --attention vsa-int8", "vsa-int8", 0.8},
+        {GATED_V2 " --vsa-sparsity 0.5", "vsa", 0.5},
+        {GATED_V2 " --recipe pdmd", "vsa", 0.8},
+        {GATED_V2 " --recipe none --steps 1", "vsa", 0.9},
+        {"gated --recipe fasth3-v1", "vsa", 0.9},
+        {"gated --steps 1 --vsa-sparsity 0.7", "vsa", 0.7},
+    };
+    static const char *const refused[][2] = {
+        {"gated", "nothing tells which FastH3"},
+        {"gated --steps 1", "at which sparsity"},
+        {"gated --lora " TURBO, "at which sparsity"},
+        {GATED_V2 " --attention exact", "would leave out its gates"},
+        {GATED_V2 " --attention sol-int8", "would leave out its gates"},
+    };
+    write_gated(MODEL, "gated");
+    copy_file("gated", GATED_V2);
+    for (size_t i = 0; i < DF_COUNT(runs); i++) {
+        const json_t *report = run_report(DENOISE "-o out --diffusion-model %s", runs[i].options);
+        assert_string_equal(report_text(report, "environment/options/attention"),
+                            runs[i].attention);
+        assert_true(report_number(report, "environment/options/vsa_sparsity") == runs[i].sparsity);
+    }
+    for (size_t i = 0; i < DF_COUNT(refused); i++)
+        run_refused(refused[i][1], DENOISE "-o out --diffusion-model %s", refused[i][0]);
+    assert_holds(run_ok(DENOISE "-o out --diffusion-model " GATED_V2).err,
+                 "8 steps of euler, shifts 10 and 3, VSA at sparsity 0.8\n");
+    run_ok(DENOISE "-o out --diffusion-model gated --recipe none --attention exact --steps 1");
+    run_ok(BASE "-o dense --steps 1");
+    assert_true(same_bytes("out", "dense"));
+
+    const dit_case *c = load_dit_case("fixtures/dit/t2va.request.safetensors");
+    df_transformer *transformer = open_transformer(GATED_V2, "--precision f32");
+    require_denoise_velocity(prepare_case(transformer, c), c,
+                             "--precision f32 --diffusion-model gated --recipe none "
+                             "--attention vsa --vsa-sparsity 0.8",
+                             0.7);
+    df_dit_close(transformer);
+}
+
 static void a_clip_of_another_kind_gets_a_warning(void **state)
 {
     (void)state;
@@ -318,6 +368,7 @@ int main(void)
         cmocka_unit_test(a_checkpoint_is_told_by_its_own_name_or_metadata),
         cmocka_unit_test(fastvideo_s_manifest_is_followed_or_refused),
         cmocka_unit_test(doubt_is_refused_until_the_user_settles_it),
+        cmocka_unit_test(a_model_with_gates_runs_vsa_at_its_own_sparsity),
         cmocka_unit_test(a_clip_of_another_kind_gets_a_warning),
         cmocka_unit_test(every_way_to_make_a_clip_follows_the_recipe),
     };
