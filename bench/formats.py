@@ -18,6 +18,7 @@ OTHER_SHAPES = {"attn.out_proj": (5376, 7168), "mlp.fc1": (28672, 5376)}
 PRECISIONS = ("auto", "int8")  # the default, and with quantised activations as in ggml
 FORMATS = [
     *("bf16", "int8", "nvfp4", "fp8", "fp8-e5m2", "mxfp8", "w4a4", "w4a8", "w6a8", "nf4", "mlx"),
+    *("fp8-block", "quanto-int8"),
     *(name for name in ggml.TYPES if name != "nvfp4"),
 ]
 

@@ -67,6 +67,16 @@ static void print_model(const json_t *report, const json_t *model, bool verbose)
     print_layers(json_object_get(report, "layers"), verbose);
 }
 
+static void print_encoder(const json_t *encoder)
+{
+    printf("layout    %s\n", cli_text(encoder, "layout"));
+    printf("sizes     %.0f layers used, width %.0f\n", cli_number(encoder, "layers"),
+           cli_number(encoder, "hidden_size"));
+    print_counts("linears", json_object_get(encoder, "formats"));
+    printf("pictures  %s\n",
+           json_is_true(json_object_get(encoder, "reads_pictures")) ? "yes" : "no");
+}
+
 static void print_tensors(json_t *tensors)
 {
     const char *name;
@@ -156,6 +166,8 @@ static void print(const json_t *report, bool verbose)
     printf("files     %.0f, %s, %.0f tensors\n", cli_number(report, "files"),
            cli_bytes(cli_number(report, "file_bytes")), cli_number(report, "tensor_count"));
     print_counts("tensors", json_object_get(report, "dtypes"));
+    if (json_object_get(report, "encoder"))
+        print_encoder(json_object_get(report, "encoder"));
     if (model)
         print_model(report, model, verbose);
     else

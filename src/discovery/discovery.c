@@ -25,6 +25,8 @@ static const slot slots[] = {
      "vae/minimax_h3_audio_vae_fp32.safetensors"},
 };
 
+static const slot mmproj_slot = {DF_WANT_TEXT, DF_PART_MMPROJ, "vision tower", "--mmproj"};
+
 #define REFERENCE_DIT "diffusion_models/minimax_h3_ref2va_pruned_int8_convrot.safetensors"
 
 typedef struct discovery {
@@ -281,6 +283,8 @@ static df_status discover(discovery *d, unsigned wanted, df_lora_choice *loras, 
     for (size_t i = 0; i < DF_COUNT(slots); i++)
         if (wanted & slots[i].bit)
             DF_TRY(find_part(d, &slots[i], places[i]));
+    if (wanted & mmproj_slot.bit && paths->mmproj)
+        DF_TRY(find_part(d, &mmproj_slot, &paths->mmproj));
     if (wanted & DF_WANT_TEXT)
         DF_TRY(find_tokenizer(d, paths));
     for (int i = 0; i < lora_count; i++)

@@ -9,6 +9,7 @@
 /* df_checkpoint_open takes the first four. The tokenizer is a folder or a tokenizer.json. */
 typedef struct df_model_paths {
     const char *dit, *text_encoder, *video_vae, *audio_vae, *tokenizer;
+    const char *mmproj; /* df_discover only looks up one that is named */
 } df_model_paths;
 
 enum {

@@ -17,8 +17,9 @@ static const char *const file_names[] = {"extra_model_paths.yaml", "extra_models
 
 /* download_model_base is the Desktop app's `models`. */
 static const char *const kinds[] = {
-    "diffusion_models", "unet",      "unet_gguf", "text_encoders",       "clip", "clip_gguf", "vae",
-    "checkpoints",      "diffusers", "loras",     "download_model_base",
+    "diffusion_models",    "unet",       "unet_gguf",   "text_encoders", "clip",
+    "clip_gguf",           "vae",        "checkpoints", "diffusers",     "loras",
+    "download_model_base", "embeddings",
 };
 
 typedef struct reader {
@@ -144,7 +145,8 @@ static df_status read_kind(reader *r, const yaml_node_t *section, const char *ki
             return df_out_of_memory(r->err);
         if (line[0] == '/' || df_path_is_folder(path))
             DF_TRY(add(r, node,
-                       (df_extra_folder){.path = path, .holds_loras = strcmp(kind, "loras") == 0}));
+                       (df_extra_folder){
+                           .path = path, .holds_loras = strcmp(kind, "loras") == 0, .kind = kind}));
         line += length;
     }
     return DF_OK;
@@ -165,7 +167,7 @@ static df_status read_section(reader *r, const yaml_node_t *section)
     if (!base)
         return df_out_of_memory(r->err);
     if (node && !df_path_is_folder(base))
-        DF_TRY(add(r, node, (df_extra_folder){.path = base}));
+        DF_TRY(add(r, node, (df_extra_folder){.path = base, .kind = "base_path"}));
     for (size_t i = 0; i < DF_COUNT(kinds); i++)
         DF_TRY(read_kind(r, section, kinds[i], base));
     return DF_OK;

@@ -42,6 +42,9 @@ static int grade(const df_found *f, df_part part, df_weights_task task, bool len
         return 0;
     if (!f->is_h3)
         return lenient;
+    /* People keep llama.cpp's Qwen3-VL beside H3's own to write prompts with. */
+    if (f->lacks_tower)
+        return 2;
     return part != DF_PART_DIT || df_dit_suits(f->path, task) ? 3 : 2;
 }
 

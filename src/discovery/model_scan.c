@@ -53,7 +53,8 @@ static bool is_partial(const char *name)
 static bool is_weights(const char *name)
 {
     static const char *const suffixes[] = {".safetensors", ".sft", ".gguf", NULL};
-    return name[0] != '.' && strcmp(name, DF_HEADS_FILE) != 0 && ends_with_any(name, suffixes);
+    return name[0] != '.' && strcmp(name, DF_HEADS_FILE) != 0 && !df_is_later_part(name) &&
+           ends_with_any(name, suffixes);
 }
 
 static bool is_shard(const char *name)
@@ -106,6 +107,7 @@ static df_status describe(const df_checkpoint *c, df_found *found, df_error *pro
     DF_TRY_IN(df_file_info_read(c->files[0].path, &info, problem), problem, "%s", c->files[0].path);
     found->part = df_identify(c).part;
     found->is_h3 = df_part_is_h3(c, found->part);
+    found->lacks_tower = found->part == DF_PART_TEXT_ENCODER && !df_text_has_tower(c);
     found->bytes = df_checkpoint_file_bytes(c);
     found->file = info.id;
     return DF_OK;
@@ -256,11 +258,14 @@ static df_status scan_root(scan *s, const char *folder)
     DF_TRY(df_read_extra_paths(path, s->arena, &extra, err));
     DF_TRY_IN(scan_folder(s, path, NULL), err, "%s", path);
     s->in_extra_folder = true;
-    for (; extra; extra = extra->next)
-        if (!extra->problem && (s->name || !extra->holds_loras))
+    for (; extra; extra = extra->next) {
+        if (is_skipped(extra->kind) || (extra->holds_loras && !s->name))
+            continue;
+        if (!extra->problem)
             DF_TRY_IN(scan_folder(s, extra->path, NULL), err, "%s", extra->path);
-        else if (!s->name && !extra->holds_loras)
+        else if (!s->name)
             DF_TRY(add(s, (df_found){.path = extra->path}, extra->problem));
+    }
     return DF_OK;
 }
 

@@ -8,10 +8,17 @@
 #include "base/folder.h"
 
 #define INDEX_SUFFIX ".safetensors.index.json"
+#define SPLIT_SUFFIX "-%05" PRId64 "-of-%05" PRId64 ".gguf"
+#define MAX_SPLIT_PARTS 256
 
 static int by_name(const void *a, const void *b)
 {
     return strcmp(((const df_stored *)a)->name, ((const df_stored *)b)->name);
+}
+
+bool df_is_later_part(const char *name)
+{
+    return df_ends_with(name, ".gguf") && strstr(name, "-of-0") && !strstr(name, "-00001-of-0");
 }
 
 /* Lists the entries that end in `suffix`, and returns their number. */
@@ -21,7 +28,8 @@ static int names_with(const df_listing *folder, const char *suffix, df_text *nam
     *names = (df_text){""};
     for (int i = 0; i < folder->count; i++) {
         const char *name = folder->entries[i].name;
-        if (name[0] != '.' && df_ends_with(name, suffix) && strcmp(name, DF_HEADS_FILE) != 0) {
+        if (name[0] != '.' && df_ends_with(name, suffix) && strcmp(name, DF_HEADS_FILE) != 0 &&
+            !df_is_later_part(name)) {
             df_text_list_add(names, name);
             count++;
         }
@@ -82,6 +90,7 @@ static df_status merge_files(df_checkpoint *c, df_error *err)
         return df_bad_input(err, "%s: it has %" PRId64 " tensors, but the limit is %d", c->path,
                             total, DF_MAX_TENSORS);
     c->tensors = df_arena_new(&c->arena, df_stored, total);
+    c->count = 0;
     if (!c->tensors)
         return df_out_of_memory(err);
     for (int i = 0; i < c->file_count; i++)
@@ -153,12 +162,51 @@ static df_status open_index(df_checkpoint *c, const char *path, df_needed_fn *ne
     return status;
 }
 
+static df_status append_file(df_checkpoint *c, const char *path, df_error *err)
+{
+    df_tensor_file *files = df_arena_new(&c->arena, df_tensor_file, c->file_count + 1);
+    if (!files)
+        return df_out_of_memory(err);
+    for (int i = 0; i < c->file_count; i++)
+        files[i] = c->files[i];
+    c->files = files;
+    return df_tensor_file_open(path, &c->arena, &files[c->file_count++], err);
+}
+
+static int64_t split_number(const df_tensor_file *file, const char *key)
+{
+    return json_integer_value(json_object_get(file->numbers, key));
+}
+
+/* The first part of a split GGUF stands for all, which only their names lead to. */
+static df_status append_later_parts(df_checkpoint *c, const char *path, df_error *err)
+{
+    const int64_t count = split_number(c->files, "split.count");
+    if (count < 2 || split_number(c->files, "split.no") != 0)
+        return DF_OK;
+    const df_text end = df_format(SPLIT_SUFFIX, INT64_C(1), count);
+    if (!df_ends_with(path, end.text) || count > MAX_SPLIT_PARTS)
+        return df_bad_input(err,
+                            "%s: it is the first of %" PRId64
+                            " parts, so its name must end in %s, and there may be %d at most",
+                            path, count, end.text, MAX_SPLIT_PARTS);
+    for (int64_t i = 2; i <= count; i++) {
+        const char *part = df_arena_printf(&c->arena, "%.*s" SPLIT_SUFFIX,
+                                           (int)(strlen(path) - strlen(end.text)), path, i, count);
+        if (!part)
+            return df_out_of_memory(err);
+        if (!df_path_exists(part))
+            return df_bad_input(err, "%s: this part of a split GGUF is missing; download it too",
+                                part);
+        DF_TRY(append_file(c, part, err));
+    }
+    return DF_OK;
+}
+
 static df_status open_single(df_checkpoint *c, const char *path, df_error *err)
 {
-    c->files = df_arena_new(&c->arena, df_tensor_file, 1);
-    if (!c->files)
-        return df_out_of_memory(err);
-    DF_TRY(df_tensor_file_open(path, &c->arena, &c->files[c->file_count++], err));
+    DF_TRY(append_file(c, path, err));
+    DF_TRY(append_later_parts(c, path, err));
     return merge_files(c, err);
 }
 
@@ -213,7 +261,17 @@ df_status df_checkpoint_open_needed(const char *path, df_needed_fn *needed,
             df_note(observer, DF_NOTE_WARNING,
                     "%s: ignoring %" PRId64 " trailing bytes after the last tensor",
                     out->files[i].path, out->files[i].trailing_bytes);
-    return read_descriptors(out, err);
+    DF_TRY(read_descriptors(out, err));
+    return df_quantisation_read(out, err);
+}
+
+df_status df_checkpoint_add_file(df_checkpoint *checkpoint, const char *path, df_error *err)
+{
+    *checkpoint->known = (df_known_digests){0};
+    DF_TRY(append_file(checkpoint, path, err));
+    DF_TRY(merge_files(checkpoint, err));
+    checkpoint->scaled_fp8 = df_checkpoint_search(checkpoint, "scaled_fp8");
+    return DF_OK;
 }
 
 void df_checkpoint_close(df_checkpoint *checkpoint)
@@ -221,6 +279,7 @@ void df_checkpoint_close(df_checkpoint *checkpoint)
     for (int i = 0; i < checkpoint->file_count; i++)
         df_tensor_file_close(&checkpoint->files[i]);
     json_decref(checkpoint->descriptors);
+    json_decref(checkpoint->quantisation.quanto_map);
     df_arena_free(&checkpoint->arena);
     *checkpoint = (df_checkpoint){0};
 }
@@ -234,6 +293,8 @@ df_status df_checkpoint_check_whole(const df_checkpoint *checkpoint, df_error *e
         strcmp(rest, ".safetensors") == 0)
         return df_bad_input(err, "this is one shard of several; name the folder that holds all "
                                  "the shards and their index");
+    if (split_number(checkpoint->files, "split.no") != 0)
+        return df_bad_input(err, "this is a later part of a split GGUF; name the first");
     return DF_OK;
 }
 

@@ -1,8 +1,10 @@
-/* A set of named tensors: one safetensors or GGUF file, or the shards that an index lists. */
+/* A set of named tensors: one safetensors or GGUF file, the shards that an index lists, or the
+ * parts of a split GGUF. */
 #ifndef DF_FORMATS_CHECKPOINT_H
 #define DF_FORMATS_CHECKPOINT_H
 
 #include "base/hash.h"
+#include "formats/quantisation.h"
 #include "formats/tensor_file.h"
 
 /* What formats/fingerprint.h has worked out so far. */
@@ -23,11 +25,15 @@ typedef struct df_checkpoint {
     int64_t count;
     json_t *descriptors;         /* `layers` of the _quantization_metadata, or NULL */
     const df_stored *scaled_fp8; /* the mark of an old FP8 file, or NULL */
+    df_quantisation quantisation;
     df_known_digests *known;
 } df_checkpoint;
 
 /* Beside the shards of MiniMax-H3-Image, and no checkpoint of its own. */
 #define DF_HEADS_FILE "pdd_fused_heads.safetensors"
+
+/* Whether a file is named as a part of a split GGUF, other than the first. */
+bool df_is_later_part(const char *name);
 
 /* `path` is such a file, a `*.safetensors.index.json`, or a folder with one of either.
  * Close `out` after a failure too. */
@@ -37,8 +43,12 @@ df_status df_checkpoint_open(const char *path, const df_observer *observer, df_c
 typedef bool df_needed_fn(const char *tensor);
 df_status df_checkpoint_open_needed(const char *path, df_needed_fn *needed,
                                     const df_observer *observer, df_checkpoint *out, df_error *err);
+/* Makes one more file a part of it, as a shard is. That moves its files and tensors, and so comes
+ * before any binding. */
+df_status df_checkpoint_add_file(df_checkpoint *checkpoint, const char *path, df_error *err);
 void df_checkpoint_close(df_checkpoint *checkpoint);
-/* Refuses one shard of several, which only its file's name gives away. */
+/* Refuses one shard of several, which only its file's name gives away, and a later part of a split
+ * GGUF. */
 df_status df_checkpoint_check_whole(const df_checkpoint *checkpoint, df_error *err);
 
 /* NULL if there is no tensor of that name. */

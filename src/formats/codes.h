@@ -24,6 +24,8 @@ typedef enum df_format_id {
     DF_FORMAT_W6A8,
     DF_FORMAT_NF4,
     DF_FORMAT_MLX,
+    DF_FORMAT_FP8_BLOCK,
+    DF_FORMAT_QUANTO,
     /* GGUF's blocks of 32 values, and then of 256. */
     DF_FORMAT_Q8_0,
     DF_FORMAT_Q4_0,

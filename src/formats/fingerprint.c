@@ -38,7 +38,7 @@ static df_digest take_fingerprint(const df_checkpoint *checkpoint)
         digest = df_digest_add(digest, t->shape.dims, t->shape.rank * (int64_t)sizeof(int64_t));
         digest = df_digest_add(digest, sample.data, sample.size);
     }
-    return digest;
+    return df_quantisation_add(&checkpoint->quantisation, digest);
 }
 
 df_digest df_checkpoint_fingerprint(const df_checkpoint *checkpoint)

@@ -1,4 +1,7 @@
-/* The 8-bit floats: E4M3 or E5M2 codes with one scale, and MXFP8's with a power of two a block. */
+/* The 8-bit floats: E4M3 or E5M2 codes with one scale, MXFP8's with a power of two for each run of
+ * columns, and transformers' E4M3 with a float for each block of rows and columns. */
+#include <inttypes.h>
+
 #include "base/floats.h"
 #include "formats/format_support.h"
 #include "formats/nvfp4.h"
@@ -12,7 +15,12 @@ static df_status bind_undescribed(const df_checkpoint *checkpoint, const char *l
         return df_bind_tensor_scales(checkpoint, layer, "scale_weight", "scale_input", out, err);
     }
     out->full_precision = true;
-    return df_refuse_scales(checkpoint, layer, codes, err);
+    DF_TRY(df_refuse_scales(checkpoint, layer, codes, err));
+    return checkpoint->quantisation.is_scaled_fp8
+               ? df_bad_input(err,
+                              "its weight is %s with no scale, though quantization_config says fp8",
+                              df_stored_text(codes).text)
+               : DF_OK;
 }
 
 static df_status bind_fp8(const df_checkpoint *checkpoint, const char *layer,
@@ -42,6 +50,31 @@ static df_status bind_mxfp8(const df_checkpoint *checkpoint, const char *layer,
     return df_bind_tiled_scales(checkpoint, layer, DF_E8M0, DF_MXFP8_BLOCK, out, err);
 }
 
+/* Despite its name, the scale multiplies. The last blocks may be partial. */
+static df_status bind_fp8_block(const df_checkpoint *checkpoint, const char *layer,
+                                const df_stored *codes, const json_t *descriptor, df_weight *out,
+                                df_error *err)
+{
+    (void)descriptor;
+    df_weight_groups *g = &out->parts[0].groups;
+    g->rows = checkpoint->quantisation.block_rows;
+    g->size = checkpoint->quantisation.block_cols;
+    const df_stored *scales = df_checkpoint_find(checkpoint, "%s." DF_BLOCK_SCALES, layer);
+    const df_shape wanted = DF_SHAPE(df_div_up(out->rows, g->rows), df_div_up(out->cols, g->size));
+    if (!scales || !df_dtype_is_plain_float(scales->array.dtype) ||
+        !df_shape_equal(&scales->shape, &wanted))
+        return df_bad_input(
+            err,
+            DF_BLOCK_SCALES
+            " is %s, but a weight %s in blocks of %" PRId64 "x%" PRId64
+            " needs F32, F16 or BF16 %s. For another size of block, name the folder "
+            "whose config.json gives the weight_block_size",
+            scales ? df_stored_text(scales).text : "missing", df_stored_text(codes).text, g->rows,
+            g->size, df_shape_text(&wanted).text);
+    out->parts[0].block_scales = scales->array;
+    return DF_OK;
+}
+
 static void decode_fp8(df_weight_row row, int64_t first, int64_t count, float *out)
 {
     const uint8_t *codes = df_weight_row_codes(row) + first;
@@ -63,6 +96,13 @@ static void decode_mxfp8(df_weight_row row, int64_t first, int64_t count, float 
     for (int64_t i = 0; i < count; i++)
         out[i] *=
             df_f32_from_bits(df_e8m0_bits(df_tiled_scale(scales, (first + i) / DF_MXFP8_BLOCK)));
+}
+
+static void decode_fp8_block(df_weight_row row, int64_t first, int64_t count, float *out)
+{
+    decode_fp8(row, first, count, out);
+    for (int64_t i = 0; i < count; i++)
+        out[i] *= df_weight_group_scale(row.part, df_weight_group(row, first + i));
 }
 
 /* Magnitudes from 16 to 240, which leaves out NaN. */
@@ -111,6 +151,17 @@ static void synthesise_mxfp8(df_writer *writer, const char *layer, int64_t rows,
                         E4M3_CODES, seed);
 }
 
+static void synthesise_fp8_block(df_writer *writer, const char *layer, int64_t rows, int64_t cols,
+                                 float deviation, uint64_t seed)
+{
+    const float scale = deviation / E4M3_DEVIATION;
+    df_synthesise_floats(writer, df_format("%s." DF_BLOCK_SCALES, layer).text, DF_F32,
+                         DF_SHAPE(df_div_up(rows, DF_USUAL_BLOCK), df_div_up(cols, DF_USUAL_BLOCK)),
+                         scale, 0.2f * scale, ~seed);
+    df_synthesise_codes(writer, df_format("%s.weight", layer).text, DF_E4M3, DF_SHAPE(rows, cols),
+                        E4M3_CODES, seed);
+}
+
 const df_weight_format df_format_fp8 = {
     .id = DF_FORMAT_FP8,
     .name = "fp8",
@@ -145,4 +196,15 @@ const df_weight_format df_format_mxfp8 = {
     .bind = bind_mxfp8,
     .decode = decode_mxfp8,
     .synthesise = synthesise_mxfp8,
+};
+
+const df_weight_format df_format_fp8_block = {
+    .id = DF_FORMAT_FP8_BLOCK,
+    .name = "fp8-block",
+    .operand = DF_OPERAND_FLOAT,
+    .padding = 1,
+    .code_bits = 8,
+    .bind = bind_fp8_block,
+    .decode = decode_fp8_block,
+    .synthesise = synthesise_fp8_block,
 };

@@ -66,7 +66,8 @@ static df_status bind_nf4(const df_checkpoint *checkpoint, const char *layer,
     (void)descriptor;
     const df_stored *text = df_checkpoint_find(checkpoint, "%s." STATE, layer);
     if (!text)
-        return df_bad_input(err, STATE " is missing; of bitsandbytes' types only NF4 is supported");
+        return df_bad_input(err, "it has weight.absmax, but " STATE
+                                 " is missing; of bitsandbytes' types only NF4 is supported");
     json_t *state = NULL;
     DF_TRY_IN(df_json_parse(text->array.data, df_stored_bytes(text), &state, err), err, STATE);
     const df_status status = bind_with_state(checkpoint, layer, codes, state, out, err);
@@ -122,4 +123,5 @@ const df_weight_format df_format_nf4 = {
     .bind = bind_nf4,
     .decode = decode_nf4,
     .synthesise = synthesise_nf4,
+    .notes = {STATE},
 };

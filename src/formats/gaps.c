@@ -120,6 +120,12 @@ static bool is_adapters_gap(const df_tensor_file *file, const run *r)
            (after >= CHANCE_BYTES && is_zero(r->data + r->size, CHANCE_BYTES));
 }
 
+static bool is_weights(const char *name)
+{
+    return df_ends_with(name, "weight") || df_ends_with(name, "weight_v") ||
+           df_ends_with(name, "weight._data") || df_ends_with(name, "weight.1");
+}
+
 static bool is_gap(const df_tensor_file *file, const run *r)
 {
     const char *name = r->tensor->name;
@@ -136,10 +142,10 @@ static bool is_gap(const df_tensor_file *file, const run *r)
     if (strstr(name, "to_gate") || strstr(name, "logs_proj"))
         return false;
     /* Some of AdaLN's rows make gates. */
-    if (matrix && !strstr(name, "adaln") &&
-        (df_ends_with(name, "weight") || df_ends_with(name, "weight_v")))
+    if (matrix && !strstr(name, "adaln") && is_weights(name))
         return length * EMPTY_SHARE >= r->size;
-    return whole && (df_ends_with(name, "weight") || strstr(name, "weight_scale"));
+    return whole && (df_ends_with(name, "weight") || strstr(name, "weight_scale") ||
+                     df_ends_with(name, "weight._scale"));
 }
 
 /* The last that starts at or before `at`, or NULL. They are in the order of their places. */

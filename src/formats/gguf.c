@@ -1,11 +1,17 @@
 #include "formats/gguf.h"
 
 #include <inttypes.h>
+#include <math.h>
 #include <string.h>
 
 #define MAX_NAME_BYTES 1024
 #define MAX_KEYS (INT64_C(2) * DF_MAX_TENSORS)
 #define MAX_ALIGNMENT DF_MIB
+#define MAX_LISTED 256       /* numbers in an array that is kept */
+#define MAX_NUMBERS MAX_KEYS /* that are kept of all arrays */
+
+/* By type of value; 0 for strings and arrays. */
+static const uint8_t value_sizes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
 
 /* clang-format off */
 static const df_gguf_type types[] = {
@@ -40,6 +46,7 @@ typedef struct reader {
     int64_t at, alignment;
     json_t *shapes; /* by tensor: the place in the file of its true shape's length */
     json_t *names;
+    int64_t listed; /* numbers in the arrays kept so far */
 } reader;
 
 static df_status take(reader *r, uint64_t count, uint64_t size, const uint8_t **out)
@@ -88,12 +95,11 @@ static df_status take_name(reader *r, char *out)
 
 static df_status skip_values(reader *r, uint64_t type, uint64_t count, int depth)
 {
-    static const uint8_t sizes[] = {1, 1, 2, 2, 4, 4, 4, 1, 0, 0, 8, 8, 8};
     const uint8_t *bytes = NULL;
-    if (type >= DF_COUNT(sizes) || depth > DF_MAX_JSON_DEPTH)
+    if (type >= DF_COUNT(value_sizes) || depth > DF_MAX_JSON_DEPTH)
         return df_bad_input(r->err, "its value has an unknown type, or is nested too deeply");
-    if (sizes[type])
-        return take(r, count, sizes[type], &bytes);
+    if (value_sizes[type])
+        return take(r, count, value_sizes[type], &bytes);
     for (uint64_t i = 0, inner = 0, length = 0; i < count; i++) {
         if (type == DF_GGUF_STRING) {
             DF_TRY(take_string(r, &bytes, &length));
@@ -104,6 +110,47 @@ static df_status skip_values(reader *r, uint64_t type, uint64_t count, int depth
         DF_TRY(skip_values(r, inner, length, depth + 1));
     }
     return DF_OK;
+}
+
+static json_t *number_at(uint64_t type, const uint8_t *bytes)
+{
+    union {
+        uint64_t bits;
+        float single;
+        double wide;
+    } value = {0};
+    memcpy(&value, bytes, value_sizes[type]);
+    if (type == DF_GGUF_BOOL)
+        return json_boolean(value.bits);
+    if (type == DF_GGUF_F32 || type == DF_GGUF_F64) {
+        const double real = type == DF_GGUF_F32 ? value.single : value.wide;
+        return isfinite(real) ? json_real(real) : json_null();
+    }
+    /* The odd types are signed. */
+    const uint64_t sign = (type % 2) << (8 * value_sizes[type] - 1);
+    return json_integer((json_int_t)((value.bits ^ sign) - sign));
+}
+
+/* Of a value that skip_values has passed. NULL without memory. */
+static json_t *numbers_at(reader *r, uint64_t type, const uint8_t *value)
+{
+    if (type != DF_GGUF_ARRAY)
+        return number_at(type, value);
+    uint32_t inner = 0;
+    uint64_t count = 0;
+    memcpy(&inner, value, sizeof inner);
+    memcpy(&count, value + sizeof inner, sizeof count);
+    if (!value_sizes[inner] || count > MAX_LISTED || r->listed > MAX_NUMBERS)
+        return json_null();
+    r->listed += (int64_t)count;
+    json_t *list = json_array();
+    value += sizeof inner + sizeof count;
+    for (uint64_t i = 0; i < count; i++)
+        if (json_array_append_new(list, number_at(inner, value + i * value_sizes[inner]))) {
+            json_decref(list);
+            return NULL;
+        }
+    return list;
 }
 
 static df_status read_value(reader *r, const char *key)
@@ -128,6 +175,8 @@ static df_status read_value(reader *r, const char *key)
     } else if (type == DF_GGUF_STRING) { /* one that is not UTF-8 is no use, and is left out */
         json_object_set_new(r->file->metadata, key,
                             json_stringn((const char *)value + 8, (size_t)(r->at - start - 8)));
+    } else if (json_object_set_new(r->file->numbers, key, numbers_at(r, type, value))) {
+        return df_out_of_memory(r->err);
     }
     return DF_OK;
 }
@@ -257,8 +306,10 @@ df_status df_gguf_read(df_arena *arena, df_tensor_file *file, df_error *err)
     reader r = {file, arena, err, 4, DF_GGUF_ALIGNMENT, json_object(), json_object()};
     file->is_gguf = true;
     file->metadata = json_object();
-    const df_status status =
-        r.shapes && r.names && file->metadata ? read_header(&r) : df_out_of_memory(err);
+    file->numbers = json_object();
+    const df_status status = r.shapes && r.names && file->metadata && file->numbers
+                                 ? read_header(&r)
+                                 : df_out_of_memory(err);
     json_decref(r.shapes);
     json_decref(r.names);
     return status;

@@ -7,7 +7,15 @@
 #define DF_GGUF_ALIGNMENT 32
 #define DF_GGUF_SHAPE_KEY "comfy.gguf.orig_shape."
 
-enum { DF_GGUF_U32 = 4, DF_GGUF_I32 = 5, DF_GGUF_STRING = 8, DF_GGUF_ARRAY = 9 };
+enum {
+    DF_GGUF_U32 = 4,
+    DF_GGUF_I32,
+    DF_GGUF_F32,
+    DF_GGUF_BOOL,
+    DF_GGUF_STRING,
+    DF_GGUF_ARRAY,
+    DF_GGUF_F64 = 12
+};
 
 typedef struct df_gguf_type {
     const char *name;
@@ -20,8 +28,8 @@ typedef struct df_gguf_type {
 const df_gguf_type *df_gguf_type_of(df_dtype dtype, df_format_id format);
 
 bool df_is_gguf(const df_mapping *file);
-/* Fills `file` from its mapping. String values become its metadata, and a reshaped tensor gets its
- * true shape. */
+/* Fills `file` from its mapping. String values become its metadata, others its numbers, and a
+ * reshaped tensor gets its true shape. */
 df_status df_gguf_read(df_arena *arena, df_tensor_file *file, df_error *err);
 
 #endif

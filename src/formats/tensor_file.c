@@ -86,6 +86,7 @@ df_status df_tensor_file_open(const char *path, df_arena *arena, df_tensor_file 
 void df_tensor_file_close(df_tensor_file *file)
 {
     json_decref(file->metadata);
+    json_decref(file->numbers);
     df_mapping_close(&file->mapping);
     *file = (df_tensor_file){0};
 }

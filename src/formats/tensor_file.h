@@ -41,6 +41,8 @@ typedef struct df_tensor_file {
     df_mapping mapping;
     bool is_gguf;
     json_t *metadata; /* NULL if the file has none */
+    /* A GGUF's other keys: numbers, booleans and short lists of them. Any other value is null. */
+    json_t *numbers;
     df_stored *tensors;
     int64_t count;
     int64_t header_bytes;

@@ -6,18 +6,19 @@
 #include "base/floats.h"
 
 const df_weight_format *const df_weight_formats[DF_FORMAT_COUNT] = {
-    [DF_FORMAT_F32] = &df_format_f32,     [DF_FORMAT_F16] = &df_format_f16,
-    [DF_FORMAT_BF16] = &df_format_bf16,   [DF_FORMAT_INT8] = &df_format_int8,
-    [DF_FORMAT_NVFP4] = &df_format_nvfp4, [DF_FORMAT_FP8] = &df_format_fp8,
-    [DF_FORMAT_E5M2] = &df_format_e5m2,   [DF_FORMAT_MXFP8] = &df_format_mxfp8,
-    [DF_FORMAT_W4A4] = &df_format_w4a4,   [DF_FORMAT_W4A8] = &df_format_w4a8,
-    [DF_FORMAT_W6A8] = &df_format_w6a8,   [DF_FORMAT_NF4] = &df_format_nf4,
-    [DF_FORMAT_MLX] = &df_format_mlx,     [DF_FORMAT_Q8_0] = &df_format_q8_0,
-    [DF_FORMAT_Q4_0] = &df_format_q4_0,   [DF_FORMAT_Q4_1] = &df_format_q4_1,
-    [DF_FORMAT_Q5_0] = &df_format_q5_0,   [DF_FORMAT_Q5_1] = &df_format_q5_1,
-    [DF_FORMAT_Q2_K] = &df_format_q2_k,   [DF_FORMAT_Q3_K] = &df_format_q3_k,
-    [DF_FORMAT_Q4_K] = &df_format_q4_k,   [DF_FORMAT_Q5_K] = &df_format_q5_k,
-    [DF_FORMAT_Q6_K] = &df_format_q6_k,
+    [DF_FORMAT_F32] = &df_format_f32,       [DF_FORMAT_F16] = &df_format_f16,
+    [DF_FORMAT_BF16] = &df_format_bf16,     [DF_FORMAT_INT8] = &df_format_int8,
+    [DF_FORMAT_NVFP4] = &df_format_nvfp4,   [DF_FORMAT_FP8] = &df_format_fp8,
+    [DF_FORMAT_E5M2] = &df_format_e5m2,     [DF_FORMAT_MXFP8] = &df_format_mxfp8,
+    [DF_FORMAT_W4A4] = &df_format_w4a4,     [DF_FORMAT_W4A8] = &df_format_w4a8,
+    [DF_FORMAT_W6A8] = &df_format_w6a8,     [DF_FORMAT_NF4] = &df_format_nf4,
+    [DF_FORMAT_MLX] = &df_format_mlx,       [DF_FORMAT_Q8_0] = &df_format_q8_0,
+    [DF_FORMAT_Q4_0] = &df_format_q4_0,     [DF_FORMAT_Q4_1] = &df_format_q4_1,
+    [DF_FORMAT_Q5_0] = &df_format_q5_0,     [DF_FORMAT_Q5_1] = &df_format_q5_1,
+    [DF_FORMAT_Q2_K] = &df_format_q2_k,     [DF_FORMAT_Q3_K] = &df_format_q3_k,
+    [DF_FORMAT_Q4_K] = &df_format_q4_k,     [DF_FORMAT_Q5_K] = &df_format_q5_k,
+    [DF_FORMAT_Q6_K] = &df_format_q6_k,     [DF_FORMAT_FP8_BLOCK] = &df_format_fp8_block,
+    [DF_FORMAT_QUANTO] = &df_format_quanto,
 };
 
 const df_weight_format *df_plain_format(df_dtype dtype)

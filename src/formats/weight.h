@@ -44,6 +44,8 @@ typedef struct df_weight_groups {
     df_array nested_map, nested_scales;
     int64_t nested_size;
     float nested_offset;
+    /* Unless it is 0, a group is a block of so many rows by `size` columns, and no run. */
+    int64_t rows;
 } df_weight_groups;
 
 /* A plain matrix that lies at some place in a larger one. */
@@ -116,13 +118,15 @@ typedef struct df_weight_format {
      * plain one if the format cannot have that shape. */
     void (*synthesise)(df_writer *writer, const char *layer, int64_t rows, int64_t cols,
                        float deviation, uint64_t seed);
+    /* Suffixes of the tensors that `bind` checks or parses, and the weight does not point to. */
+    const char *notes[2];
 } df_weight_format;
 
 extern const df_weight_format df_format_f32, df_format_f16, df_format_bf16, df_format_int8,
     df_format_nvfp4, df_format_fp8, df_format_e5m2, df_format_mxfp8, df_format_w4a4, df_format_w4a8,
     df_format_w6a8, df_format_nf4, df_format_mlx, df_format_q8_0, df_format_q4_0, df_format_q4_1,
     df_format_q5_0, df_format_q5_1, df_format_q2_k, df_format_q3_k, df_format_q4_k, df_format_q5_k,
-    df_format_q6_k;
+    df_format_q6_k, df_format_fp8_block, df_format_quanto;
 extern const df_weight_format *const df_weight_formats[DF_FORMAT_COUNT];
 
 static inline bool df_format_is_plain(const df_weight_format *format)
@@ -140,12 +144,16 @@ const df_weight_format *df_plain_format(df_dtype dtype);
 /* The ConvRot group to store `cols` columns with; 0 if none divides them. */
 int64_t df_rotation_for(int64_t cols);
 
-/* Sets `used`, by tensor of the checkpoint, for all that the linear layer may have. */
-void df_weight_mark_tensors(const df_checkpoint *checkpoint, const char *layer, bool *used);
+/* The tensor of a layer's values or codes, `layer`.weight or what a format has in its place; NULL
+ * if there is no such layer. */
+const df_stored *df_weight_codes(const df_checkpoint *checkpoint, const char *layer);
 /* Binds the linear layer whose tensors are `layer`.weight and so on. Reads only descriptors and
  * single scales. */
 df_status df_weight_bind(const df_checkpoint *checkpoint, const char *layer, df_weight *out,
                          df_error *err);
+/* The same, and sets `used`, by tensor of the checkpoint, for those that its format read. */
+df_status df_weight_take(const df_checkpoint *checkpoint, const char *layer, bool *used,
+                         df_weight *out, df_error *err);
 /* Binds a plain float vector or matrix. */
 df_status df_weight_bind_plain(const df_stored *tensor, df_weight *out, df_error *err);
 /* Binds a convolution's plain [out, in, taps...] as [out, in * taps], with a `bias` unless NULL. */
@@ -180,7 +188,9 @@ float df_weight_row_bias(df_weight_row row);
 /* The group that column `k` of a row is in, its scale, and what the 16 codes stand for. */
 static inline int64_t df_weight_group(df_weight_row row, int64_t k)
 {
-    return (row.row * row.part->width + k) / row.part->groups.size;
+    const df_weight_groups *g = &row.part->groups;
+    return g->rows ? row.row / g->rows * df_div_up(row.part->width, g->size) + k / g->size
+                   : (row.row * row.part->width + k) / g->size;
 }
 
 float df_weight_group_scale(const df_weight_part *part, int64_t group);

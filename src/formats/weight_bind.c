@@ -57,12 +57,16 @@ static df_status choose_format(const df_checkpoint *checkpoint, const char *laye
     const df_dtype dtype = codes->array.dtype;
     if (descriptor)
         return described_format(descriptor, out, err);
-    if (dtype == DF_BLOCKS)
+    if (!df_ends_with(codes->name, ".weight"))
+        *out = &df_format_quanto;
+    else if (dtype == DF_BLOCKS)
         *out = df_weight_formats[codes->blocks];
     else if (df_checkpoint_find(checkpoint, "%s.weight.absmax", layer))
         *out = &df_format_nf4;
     else if (dtype == DF_U32 && df_checkpoint_find(checkpoint, "%s.scales", layer))
         *out = &df_format_mlx;
+    else if (dtype == DF_E4M3 && checkpoint->quantisation.block_rows)
+        *out = &df_format_fp8_block;
     else if (dtype == DF_E4M3 || dtype == DF_E5M2)
         *out = dtype == DF_E4M3 ? &df_format_fp8 : &df_format_e5m2;
     else
@@ -124,6 +128,8 @@ static df_status bind_described(const df_checkpoint *checkpoint, const char *lay
 
 static const char *const scale_tensors[] = {"weight_scale",
                                             "weight_scale_2",
+                                            "weight_scale_inv",
+                                            "weight._scale",
                                             "scale_weight",
                                             "weight_s_rel",
                                             "weight_s_channel",
@@ -147,22 +153,22 @@ df_status df_refuse_scales(const df_checkpoint *checkpoint, const char *layer,
     return DF_OK;
 }
 
-void df_weight_mark_tensors(const df_checkpoint *checkpoint, const char *layer, bool *used)
+const df_stored *df_weight_codes(const df_checkpoint *checkpoint, const char *layer)
 {
-    static const char *const others[] = {
-        "weight", "bias", "input_scale", "scale_input", "pre_quant_scale", "comfy_quant"};
-    for (size_t i = 0; i < DF_COUNT(others) + DF_COUNT(scale_tensors); i++) {
-        const char *suffix = i < DF_COUNT(others) ? others[i] : scale_tensors[i - DF_COUNT(others)];
-        const df_stored *tensor = df_checkpoint_find(checkpoint, "%s.%s", layer, suffix);
-        if (tensor)
-            used[tensor - checkpoint->tensors] = true;
-    }
+    /* The last is of quanto's packed types, which its format then refuses. */
+    static const char *const suffixes[] = {"weight", "weight._data", "weight._data._data"};
+    const df_stored *codes = NULL;
+    for (size_t i = 0; i < DF_COUNT(suffixes) && !codes; i++)
+        codes = df_checkpoint_find(checkpoint, "%s.%s", layer, suffixes[i]);
+    return codes;
 }
 
 df_status df_weight_bind(const df_checkpoint *checkpoint, const char *layer, df_weight *out,
                          df_error *err)
 {
-    const df_stored *codes = df_checkpoint_find(checkpoint, "%s.weight", layer);
+    if (checkpoint->quantisation.problem)
+        return df_bad_input(err, "%s", checkpoint->quantisation.problem);
+    const df_stored *codes = df_weight_codes(checkpoint, layer);
     if (!codes)
         return df_bad_input(err, "the tensor %s.weight is missing", layer);
     json_t *descriptor = NULL;
@@ -173,6 +179,50 @@ df_status df_weight_bind(const df_checkpoint *checkpoint, const char *layer, df_
     if (status != DF_OK)
         df_error_prefix(err, "layer %s", layer);
     return status;
+}
+
+static bool points_to(const df_weight *w, const df_stored *t)
+{
+    const df_weight_part *p = w->parts;
+    const void *const arrays[] = {p->codes,
+                                  p->block_scales.data,
+                                  p->row_scales.data,
+                                  p->bias.data,
+                                  p->groups.biases.data,
+                                  p->groups.codebook.data,
+                                  p->groups.nested_map.data,
+                                  p->groups.nested_scales.data,
+                                  w->pre_quant_scale.data,
+                                  w->input_scale.data};
+    for (size_t i = 0; i < DF_COUNT(arrays); i++)
+        if (arrays[i] == t->array.data)
+            return t->array.count > 0; /* an empty one has its neighbour's address */
+    return false;
+}
+
+static bool is_note(const df_weight_format *format, const df_stored *t, const char *suffix)
+{
+    for (size_t i = 0; i < DF_COUNT(format->notes); i++)
+        if (format->notes[i] && strcmp(suffix, format->notes[i]) == 0)
+            return true;
+    /* One number by which activations are divided for rounding, and multiplied again. A format that
+     * does not read it finds its own, or does not round. */
+    if (strcmp(suffix, "input_scale") == 0 || strcmp(suffix, "scale_input") == 0)
+        return t->array.count == 1;
+    return strcmp(suffix, "comfy_quant") == 0;
+}
+
+df_status df_weight_take(const df_checkpoint *checkpoint, const char *layer, bool *used,
+                         df_weight *out, df_error *err)
+{
+    DF_TRY(df_weight_bind(checkpoint, layer, out, err));
+    const df_text stem = df_format("%s.", layer);
+    const df_stored *all = checkpoint->tensors, *t = df_weight_codes(checkpoint, layer);
+    while (t > all && df_starts_with(t[-1].name, stem.text))
+        t--;
+    for (; t < all + checkpoint->count && df_starts_with(t->name, stem.text); t++)
+        used[t - all] |= points_to(out, t) || is_note(out->format, t, t->name + strlen(stem.text));
+    return DF_OK;
 }
 
 df_status df_weight_bind_plain(const df_stored *tensor, df_weight *out, df_error *err)

@@ -2,9 +2,10 @@
 
 #include <string.h>
 
-#include "models/text/encoder.h"
-
+#include "formats/weight.h"
 #include "models/geometry.h"
+#include "models/text/embedding.h"
+#include "models/text/spellings.h"
 
 static const struct {
     const char *name, *description;
@@ -13,13 +14,17 @@ static const struct {
     [DF_PART_UNKNOWN] = {"unknown", "no part of MiniMax H3 that ditfuse knows", {NULL}},
     [DF_PART_DIT] = {"dit", "an H3 diffusion transformer (DiT)", {NULL}},
     [DF_PART_LORA] = {"lora", "a LoRA adapter", {".lora_A.", ".lora_down."}},
-    [DF_PART_TEXT_ENCODER] = {"text_encoder", "a text encoder", {"model.embed_tokens."}},
+    [DF_PART_TEXT_ENCODER] = {"text_encoder",
+                              "a text encoder",
+                              {"model.embed_tokens.", "token_embd."}},
     [DF_PART_VIDEO_VAE] = {"video_vae",
                            "a video VAE",
                            {"decoder.x_embedder.", "decoder.register_tokens"}},
     [DF_PART_AUDIO_VAE] = {"audio_vae", "an audio VAE", {"dec_in_proj."}},
     [DF_PART_REQUEST] = {"request", "a request", {"video_noise", "text_tags"}},
     [DF_PART_LATENTS] = {"latents", "a file of denoised latents", {NULL}},
+    [DF_PART_MMPROJ] = {"mmproj", "a text encoder's vision tower (mmproj)", {"v.patch_embd."}},
+    [DF_PART_EMBEDDING] = {"embedding", "a prompt embedding", {DF_EMBEDDING_KEY}},
 };
 
 const char *df_part_name(df_part part)
@@ -32,15 +37,18 @@ const char *df_part_description(df_part part)
     return parts[part].description;
 }
 
-/* Finds what precedes `anchor` in a name such that `companion` has that prefix too. */
+/* Finds what precedes the layer `anchor` in a name such that the layer `companion` has that prefix
+ * too. */
 static bool find_prefix(const df_checkpoint *c, const char *anchor, const char *companion,
                         df_text *prefix)
 {
     for (const df_stored *t = c->tensors; t < c->tensors + c->count; t++) {
-        if (!df_ends_with(t->name, anchor))
+        const char *at = strstr(t->name, anchor);
+        if (!at)
             continue;
-        *prefix = df_format("%.*s", (int)(strlen(t->name) - strlen(anchor)), t->name);
-        if (df_checkpoint_find(c, "%s%s", prefix->text, companion))
+        *prefix = df_format("%.*s", (int)(at - t->name), t->name);
+        if (df_weight_codes(c, df_format("%s%s", prefix->text, anchor).text) &&
+            df_weight_codes(c, df_format("%s%s", prefix->text, companion).text))
             return true;
     }
     return false;
@@ -49,11 +57,10 @@ static bool find_prefix(const df_checkpoint *c, const char *anchor, const char *
 df_identity df_identify(const df_checkpoint *checkpoint)
 {
     df_identity found = {.part = DF_PART_DIT};
-    if (find_prefix(checkpoint, "video_patch_proj.weight", "video_patch_proj.weight",
-                    &found.prefix))
+    if (find_prefix(checkpoint, "video_patch_proj", "video_patch_proj", &found.prefix))
         return found;
     found.diffusers = true;
-    if (find_prefix(checkpoint, "token_refiner.final_norm.weight", "proj_in.weight", &found.prefix))
+    if (find_prefix(checkpoint, "token_refiner.final_norm", "proj_in", &found.prefix))
         return found;
 
     for (size_t part = 0; part < DF_COUNT(parts); part++)
@@ -74,10 +81,10 @@ static bool has_extent(const df_checkpoint *c, const char *fragment, int axis, i
 bool df_part_is_h3(const df_checkpoint *checkpoint, df_part part)
 {
     switch (part) {
-    case DF_PART_TEXT_ENCODER: /* of the dense Qwen3-VL models, only the 32B is this deep */
-        return (df_checkpoint_search(checkpoint, "layers.49.mlp.gate_proj.weight") ||
-                df_checkpoint_metadata(checkpoint, DF_TEXT_LAYERS_KEY)) &&
-               df_checkpoint_search(checkpoint, "visual.deepstack_merger_list.0.norm.weight");
+    case DF_PART_TEXT_ENCODER:
+        return df_text_encoder_is_h3(checkpoint);
+    case DF_PART_MMPROJ:
+        return df_mmproj_suits(checkpoint, NULL);
     case DF_PART_VIDEO_VAE:
         return df_checkpoint_search(checkpoint, "decoder.register_tokens") &&
                has_extent(checkpoint, "post_quant_conv.weight", 0, DF_VIDEO_CHANNELS);
@@ -87,10 +94,4 @@ bool df_part_is_h3(const df_checkpoint *checkpoint, df_part part)
     default:
         return part == DF_PART_DIT;
     }
-}
-
-bool df_could_be_weights(const df_stored *tensor)
-{
-    const df_dtype dtype = df_dtype_working(tensor->array.dtype);
-    return tensor->array.count > 0 && (dtype == DF_F32 || dtype == DF_F64);
 }

@@ -12,7 +12,9 @@ typedef enum df_part {
     DF_PART_VIDEO_VAE,
     DF_PART_AUDIO_VAE,
     DF_PART_REQUEST,
-    DF_PART_LATENTS
+    DF_PART_LATENTS,
+    DF_PART_MMPROJ,
+    DF_PART_EMBEDDING
 } df_part;
 
 typedef struct df_identity {
@@ -23,11 +25,8 @@ typedef struct df_identity {
 
 df_identity df_identify(const df_checkpoint *checkpoint);
 /* Other models have encoders and VAEs too. Whether a checkpoint that was identified as `part` has
- * what only H3's has; false for all but the four parts of the model. */
+ * what only H3's has; false for all but the four parts of the model and an mmproj. */
 bool df_part_is_h3(const df_checkpoint *checkpoint, df_part part);
-/* Whether a tensor that no layer took may be a part of the model, and not a mere mark or note.
- * Quantised codes may be integers, but their scales are not. */
-bool df_could_be_weights(const df_stored *tensor);
 /* "text_encoder", for reports. */
 const char *df_part_name(df_part part);
 /* "a text encoder", for sentences. */

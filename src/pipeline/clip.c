@@ -4,7 +4,7 @@
 #include <stdlib.h>
 
 #include "options/identity.h"
-#include "pipeline/prompt_tags.h"
+#include "pipeline/prompt_embeddings.h"
 
 df_clip *df_clip_new(df_pipeline *pipeline, const df_scene *scene, int64_t held_bytes)
 {
@@ -56,10 +56,8 @@ df_status df_clip_tokenize(df_clip *c, df_arena *arena)
 {
     const df_models *models = &c->pipeline->models;
     const df_scene *s = &c->scene;
-    if (!c->pipeline->call.options->literal_prompt)
-        DF_TRY(df_prompt_check_tags(s, c->pipeline->call.err));
-    DF_TRY(df_sequence_make(models->tokenizer, s->prompt, s->shown, s->count, arena, &c->sequence,
-                            c->pipeline->call.err));
+    DF_TRY(df_prompt_sequence(models, c->pipeline->call.options, s, arena, &c->sequence,
+                              c->pipeline->call.err));
     df_scene_request(s, &c->sequence, models->text_encoder->width, &c->request);
     return DF_OK;
 }

@@ -18,10 +18,11 @@ static json_t *names_json(const df_clip *c)
 {
     const df_options *o = c->pipeline->call.options;
     const df_model_paths *paths = &c->pipeline->models.paths;
-    return json_pack("{s:o*, s:o*, s:o*, s:o*, s:o*}", "diffusion_model",
-                     name_of(c->dit->file.path), "llm", name_of(paths->text_encoder), "first_frame",
-                     name_of(o->first_frame.path), "last_frame", name_of(o->last_frame.path),
-                     "kernel_plugin", name_of(o->kernel_plugin));
+    return json_pack("{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "diffusion_model",
+                     name_of(c->dit->file.path), "llm", name_of(paths->text_encoder), "mmproj",
+                     name_of(paths->mmproj), "first_frame", name_of(o->first_frame.path),
+                     "last_frame", name_of(o->last_frame.path), "kernel_plugin",
+                     name_of(o->kernel_plugin));
 }
 
 static json_t *references_json(const df_options *o)

@@ -5,6 +5,7 @@
 #include "graph/ops.h"
 #include "media/clip_writer.h"
 #include "pipeline/plan/plan.h"
+#include "pipeline/prompt_embeddings.h"
 #include "pipeline/ranks.h"
 #include "pipeline/recipe.h"
 #include "pipeline/seed.h"
@@ -72,6 +73,7 @@ df_status df_clip_begin(df_clip *c)
     DF_TRY(df_chosen_open(&p->kernels, call->options, call->err));
 
     DF_TRY(df_clip_tokenize(c, &c->arena));
+    df_prompt_announce(&c->sequence, call->observer);
     df_json_set(call->report, "text_tokens", json_integer(c->sequence.count));
     return p->team ? df_ranks_compare(p, df_clip_facts(c)) : DF_OK;
 }

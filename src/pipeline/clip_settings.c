@@ -18,8 +18,7 @@ static json_t *file_name_json(const char *path)
 
 static json_t *tokens_json(const df_sequence *sequence)
 {
-    return df_json_digest(
-        df_digest_add((df_digest){{0}}, sequence->ids, sequence->count * (int64_t)sizeof(int32_t)));
+    return df_json_digest(df_sequence_digest((df_digest){{0}}, sequence));
 }
 
 static json_t *inputs_json(const df_scene *s)

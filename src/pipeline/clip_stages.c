@@ -51,7 +51,7 @@ static df_status encode_prompt(df_clip *c, const df_stage_context *context)
 
     df_digest key;
     DF_TRY(encoder_key(c, DF_TEXT_ENCODER, &key));
-    key = df_digest_add(key, sequence->ids, sequence->count * (int64_t)sizeof *sequence->ids);
+    key = df_sequence_digest(key, sequence);
     for (int i = 0; i < c->scene.count; i++)
         key = df_pictures_digest(key, c->scene.shown[i].pictures);
     const bool cached = find_encoding(c->pipeline, "prompt", key, c->conditioning, count);

@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <string.h>
 
+#include "discovery/mmproj_search.h"
 #include "options/files.h"
 
 static df_status open_dit(df_models *m, const char *path, const df_options *options,
@@ -55,14 +56,37 @@ static df_status check_width(const df_models *m, const df_dit *dit, df_error *er
                         dit->size.text_dim);
 }
 
+df_status df_models_open_text_encoder(df_models *m, const df_observer *observer, df_error *err)
+{
+    df_checkpoint *file = &m->files[DF_TEXT_ENCODER];
+    const char *named = m->paths.mmproj;
+    df_error unfound = {""};
+    DF_TRY(open_file(m, DF_TEXT_ENCODER, m->paths.text_encoder, observer, err));
+    if (named && df_text_has_tower(file))
+        return df_bad_input(err, "%s has a vision tower of its own, so leave out --mmproj",
+                            file->path);
+    if (!named && df_language_spelling(file)->llama_cpp && !df_text_has_tower(file))
+        DF_TRY(df_search_mmproj(file, m->folder, &m->arena, &m->paths.mmproj, &unfound, err));
+    if (m->paths.mmproj && !named)
+        df_note(observer, DF_NOTE_INFO, "vision tower: %s", m->paths.mmproj);
+    if (m->paths.mmproj)
+        DF_TRY(df_checkpoint_add_file(file, m->paths.mmproj, err));
+    DF_TRY(df_text_encoder_open(file, observer, &m->arena, &m->text_encoder, err));
+    df_error *blindness = &m->text_encoder->blindness;
+    if (unfound.message[0])
+        *blindness = unfound;
+    if (named && blindness->message[0])
+        return df_bad_input(err, "--mmproj does not go with %s: %s", file->path,
+                            blindness->message);
+    return DF_OK;
+}
+
 static df_status open_dit_and_text(df_models *m, const df_options *options,
                                    const df_observer *observer, df_error *err)
 {
     DF_TRY(df_models_open_dit(m, m->paths.dit, options, false, observer, err));
     DF_TRY(check_makes_clips(&m->dit->dit, err));
-    DF_TRY(open_file(m, DF_TEXT_ENCODER, m->paths.text_encoder, observer, err));
-    DF_TRY(df_text_encoder_open(&m->files[DF_TEXT_ENCODER], observer, &m->arena, &m->text_encoder,
-                                err));
+    DF_TRY(df_models_open_text_encoder(m, observer, err));
     if (m->text_encoder->may_be_other && !options->text_only_llm)
         return df_bad_input(err,
                             "%s has no vision tower, so it may be the plain Qwen3, which gives a "
@@ -186,6 +210,7 @@ void df_models_report(const df_models *m, const df_opened_dit *dit, json_t *repo
     const char *const files[][2] = {
         {"diffusion_model", dit ? dit->file.path : NULL},
         {"llm", m->paths.text_encoder},
+        {"mmproj", m->paths.mmproj},
         {"tokenizer", m->paths.tokenizer},
         {"vae", m->paths.video_vae},
         {"audio_vae", m->paths.audio_vae},

@@ -42,6 +42,10 @@ void df_models_open_for_references(df_models *models, const df_options *options,
 /* A DiT alone, for every use. */
 df_status df_models_open_dit(df_models *models, const char *path, const df_options *options,
                              bool refiner_optional, const df_observer *observer, df_error *err);
+/* Opens only `paths.text_encoder`. Its mmproj, named in `paths` or found, joins its checkpoint, so
+ * that every digest and check of that covers both. */
+df_status df_models_open_text_encoder(df_models *models, const df_observer *observer,
+                                      df_error *err);
 void df_models_close(df_models *models);
 
 /* Refuses if an output would replace one of their files. */

@@ -4,7 +4,6 @@
 #include <string.h>
 #include <strings.h>
 
-#define INSIST "add --literal-prompt to have it read as words"
 #define MAX_QUOTED 80
 
 static const struct {
@@ -47,7 +46,7 @@ static df_status check_label(const df_scene *scene, const char *tag, df_shown_ki
         return DF_OK;
     return df_bad_input(err,
                         "the prompt has %.*s, but %d %s%s given, counting %s from 1. Give that "
-                        "input or change the prompt, or " INSIST,
+                        "input or change the prompt, or " DF_PROMPT_INSIST,
                         (int)df_min(end + 1 - tag, MAX_QUOTED), tag, given, kinds[kind].noun,
                         given == 1 ? " was" : "s were", kinds[kind].counted);
 }
@@ -60,7 +59,7 @@ static df_status check_adapter(const char *tag, df_error *err)
         if (rest && *rest == ':')
             return df_bad_input(err,
                                 "the prompt has <%s:...>, which loads nothing here. Take it out "
-                                "and give --lora FILE[:STRENGTH], or " INSIST,
+                                "and give --lora FILE[:STRENGTH], or " DF_PROMPT_INSIST,
                                 names[i]);
     }
     return DF_OK;

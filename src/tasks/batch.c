@@ -136,8 +136,7 @@ static df_status tokenize(batch *b, df_clip *clip, int index)
     prompt *p = &b->prompts[index / b->each];
     DF_TRY_IN(df_clip_tokenize(clip, &clip->arena), b->job->err, "prompt %d", index / b->each + 1);
     p->tokens = clip->sequence.count;
-    p->ids = df_digest_add((df_digest){{0}}, clip->sequence.ids,
-                           p->tokens * (int64_t)sizeof *clip->sequence.ids);
+    p->ids = df_sequence_digest((df_digest){{0}}, &clip->sequence);
     return DF_OK;
 }
 

@@ -50,7 +50,8 @@ static bool is_overridden(const taker *t, const df_option *option)
     static const char *const rivals[][2] = {
         {"frames", "seconds"}, {"steps", "sigmas"},
         {"sigmas", "steps"},   {"qkv-layout", "diffusion-model"},
-        {"attention", "fast"}, {"precision", "fast"}};
+        {"attention", "fast"}, {"precision", "fast"},
+        {"mmproj", "llm"}};
     for (size_t i = 0; i < DF_COUNT(rivals); i++)
         if (strcmp(option->info.name, rivals[i][0]) == 0 && gave_any(t, rivals[i][1]))
             return true;
@@ -101,12 +102,12 @@ static df_status bare_name(const taker *t, const json_t *holder, const char *key
 /* The models' lookup finds these under -d. */
 static df_status take_models(const taker *t)
 {
-    static const char *const names[] = {"diffusion-model", "llm", "vae", "audio-vae"};
+    static const char *const names[] = {"diffusion-model", "llm", "mmproj", "vae", "audio-vae"};
     const json_t *files = t->sources ? json_object_get(t->sources, "files")
                                      : json_object_get(t->settings, DF_SETTINGS_NOTES);
     for (size_t i = 0; i < DF_COUNT(names); i++) {
         const char *name = NULL;
-        if (gave_any(t, names[i]))
+        if (is_overridden(t, df_option_named(names[i])))
             continue;
         DF_TRY(bare_name(t, files, df_option_key(df_option_named(names[i])).text, &name));
         /* A folder's or an index's name is the same in every download. */
@@ -177,7 +178,7 @@ static json_t *expected_digests(const taker *t, const json_t *record, bool has_o
                                            DF_SOURCES_OTHER_DIGESTS};
     static const char *const digests[][2] = {
         {"diffusion_model", "diffusion-model"},
-        {"llm", "llm"},
+        {"llm", "llm mmproj"},
         {"vae", "vae"},
         {"audio_vae", "audio-vae " REFERENCES},
         {"lora", "lora lora-alpha recipe"},

@@ -92,6 +92,43 @@ static df_status inspect_mp4(df_job *job)
     return df_options_refuse(&job->options, "qkv-layout", "to a clip", job->err);
 }
 
+static df_status report_text_encoder(df_job *job, df_error *err)
+{
+    df_models models = {.paths.text_encoder = job->paths[0]};
+    const df_status status = df_models_open_text_encoder(&models, job->observer, err);
+    if (status == DF_OK) {
+        json_t *encoder = df_text_encoder_json(models.text_encoder);
+        if (models.paths.mmproj)
+            df_json_set(encoder, "mmproj", df_json_text(models.paths.mmproj));
+        df_job_report(job, "encoder", encoder);
+    }
+    df_models_close(&models);
+    return status;
+}
+
+/* Binds an encoder or a VAE as a clip would. It may well be another model's, so a refusal is only
+ * reported. */
+static df_status try_part(df_job *job, const df_checkpoint *c, df_part part)
+{
+    df_error problem = {""};
+    df_status status = DF_OK;
+    if (part == DF_PART_TEXT_ENCODER)
+        status = report_text_encoder(job, &problem);
+    else if (part == DF_PART_VIDEO_VAE)
+        status =
+            df_video_vae_open(c, job->observer, &job->arena, &(df_video_vae *){NULL}, &problem);
+    else if (part == DF_PART_AUDIO_VAE)
+        status =
+            df_audio_vae_open(c, job->observer, &job->arena, &(df_audio_vae *){NULL}, &problem);
+    if (status == DF_FAILED)
+        return df_failed(job->err, "%s", problem.message);
+    if (status != DF_OK) {
+        df_note(job->observer, DF_NOTE_WARNING, "%s", problem.message);
+        df_job_report(job, "problem", df_json_text(problem.message));
+    }
+    return DF_OK;
+}
+
 static df_status inspect(df_job *job)
 {
     const df_file_kind kind = df_file_kind_of(job->paths[0]);
@@ -117,6 +154,7 @@ static df_status inspect(df_job *job)
     }
     if (kind == DF_FILE_RAW_CLIP || df_checkpoint_metadata(c, "settings"))
         DF_TRY(report_origin(job));
+    DF_TRY(try_part(job, c, part));
     if (part != DF_PART_DIT)
         return df_options_refuse(&job->options, "qkv-layout", "to a file that is not a DiT",
                                  job->err);

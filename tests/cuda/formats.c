@@ -35,6 +35,17 @@ static void formats_of_every_linear_case(void **state)
     }
 }
 
+static void scaled_fp8_blocks_and_quanto_match_upstream(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"fp8_block_wide", "fp8_block_tall", "quanto_int8"};
+    for (size_t i = 0; i < DF_COUNT(names); i++) {
+        const char *stem = scratch_printf("fixtures/linear/%s", names[i]);
+        check_linear(stem, "f32", "y_weight_only", 1e-5);
+        check_linear(stem, "bf16", "y_weight_only", 4e-3);
+    }
+}
+
 static void variants_denoise_with_a_lora_as_on_the_cpu(void **state)
 {
     (void)state;
@@ -83,6 +94,7 @@ static void variants_denoise_as_upstream_does(void **state)
 
 static const struct CMUnitTest tests[] = {
     cmocka_unit_test(formats_of_every_linear_case),
+    cmocka_unit_test(scaled_fp8_blocks_and_quanto_match_upstream),
     cmocka_unit_test(variants_denoise_with_a_lora_as_on_the_cpu),
     cmocka_unit_test(variants_denoise_as_upstream_does),
 };

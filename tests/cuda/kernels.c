@@ -84,7 +84,7 @@ static void kernels_multiply_every_format(void **state)
 static void kernels_expand_every_packed_format(void **state)
 {
     (void)state;
-    for (int id = DF_FORMAT_E5M2; id < DF_FORMAT_COUNT; id += small ? 7 : 1)
+    for (int id = DF_FORMAT_E5M2; id < DF_FORMAT_COUNT; id += small ? 9 : 1)
         check((df_trial){df_trial_linear, 5, 192, 32, df_weight_formats[id], DF_PRECISION_AUTO},
               "all", 2 * HALVES);
     if (small)

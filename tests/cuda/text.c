@@ -52,6 +52,29 @@ static void text_takes_the_published_formats(void **state)
     df_arena_free(&arena);
 }
 
-static const struct CMUnitTest tests[] = {with_gpu(text_matches_upstream),
-                                          with_gpu(text_takes_the_published_formats)};
+/* A width of 64 is half a block of FP8's, and Q has two blocks' rows. */
+static void variants_of_fp8_blocks_and_quanto_encode_as_on_the_cpu(void **state)
+{
+    (void)state;
+    df_arena arena = {0};
+    df_device *cpu = NULL;
+    assert_ok(df_device_open("cpu", 1, &cpu, &test_error));
+    for (int id = DF_FORMAT_FP8_BLOCK; id <= DF_FORMAT_QUANTO; id++) {
+        const char *path = df_weight_formats[id]->name;
+        const df_sequence sequence =
+            synthesise_text_case(path, df_weight_formats[id], false, &arena);
+        df_stage_context exact = text_setting(cpu);
+        exact.engine.compile.precision = DF_PRECISION_F32;
+        tensor *want = NULL;
+        assert_ok(encode_with(path, exact, &sequence, &want));
+        require_within(path, DF_PRECISION_AUTO, &sequence, want);
+    }
+    df_device_close(cpu);
+    df_arena_free(&arena);
+}
+
+static const struct CMUnitTest tests[] = {
+    with_gpu(text_matches_upstream),
+    with_gpu(variants_of_fp8_blocks_and_quanto_encode_as_on_the_cpu),
+    with_gpu(text_takes_the_published_formats)};
 const test_list text_tests = {tests, DF_COUNT(tests)};

@@ -92,7 +92,7 @@ static void the_config_is_optional_but_must_agree(void **state)
     static const char *const cases[][2] = {
         {"{\"num_layers\": 3}", "num_layers is 3, but this model would run with 2"},
         {"{\"token_refiner_num_layers\": 2}", "token_refiner_num_layers is 2"},
-        {"{\"norm_eps\": 1e-6}", "norm_eps is 1e-06"},
+        {"{\"norm_eps\": 1e-6}", "norm_eps is 1e-6"},
         {"{\"rope_theta\": 500000.0}", "rope_theta is 500000"},
         {"{\"num_layers\": 2,}", "config.json: is not valid JSON"},
         {"<!doctype html>", "config.json: is a web page"},

@@ -1,8 +1,10 @@
 /* How a layer's format is found, and layers that cannot be read. */
 #include <math.h>
+#include <string.h>
 
+#include "formats/fingerprint.h"
 #include "support/program.h"
-#include "support/tensors.h"
+#include "support/weights.h"
 
 #define DESCRIPTOR(json) PUT_TEXT("layer.comfy_quant", json)
 #define IN_METADATA(json) METADATA("_quantization_metadata", "{\"layers\": {\"layer\": " json "}}")
@@ -89,6 +91,29 @@ static void unreadable_layers_are_refused(void **state)
         {"w4a8", "must be F8_E4M3 or F32 [8, 8]", {PUT("layer.weight_s_rel", DF_F32, 8, 4)}},
         {"w6a8", "rows of 6-bit codes", {PUT("layer.weight", DF_I8, 8, 95)}},
         {"w6a8", "6-bit codes cannot use", {PUT("layer.weight_codebook", DF_F32, 16)}},
+        {"bf16", "(weight_scale_inv)", {PUT("layer.weight_scale_inv", DF_F32, 1, 1)}},
+        {"fp8_block_wide",
+         "needs F32, F16 or BF16 [1, 3]",
+         {PUT("layer.weight_scale_inv", DF_F32, 1, 2)}},
+        {"fp8_block_wide", "weight_scale_inv is U8", {PUT("layer.weight_scale_inv", DF_U8, 1, 3)}},
+        {"fp8_block_wide",
+         "weight_scale_inv is missing",
+         {RENAME("layer.weight_scale_inv", "other.weight_scale_inv")}},
+        {"quanto_int8", "weight._scale is missing", {DROP("*._scale")}},
+        {"quanto_int8", "a scale for each row", {PUT("layer.weight._scale", DF_F32, 1, 8)}},
+        {"quanto_int8", "only qint8", {PUT("layer.weight._data", DF_E4M3, 8, 72)}},
+        {"quanto_int8",
+         "only qint8",
+         {RENAME("layer.weight._data", "layer.weight._data._data"),
+          PUT("layer.weight._data._data", DF_U8, 4, 72)}},
+        {"quanto_int8", "output_scale is 0.5, not 1", {SET("layer.output_scale", 0.5f)}},
+        /* {"layer": {"activations": "qint8"}} */
+        {"quanto_int8",
+         "gives its activations as qint8",
+         {METADATA("quantization_map_base64", "eyJsYXllciI6IHsiYWN0aXZhdGlvbnMiOiAicWludDgifX0=")}},
+        {"quanto_int8",
+         "quantization_map_base64 in its metadata",
+         {METADATA("quantization_map_base64", "ew==")}},
         {"bf16", "int8_tensorwise needs I8", {DESCRIPTOR(INT8("\"convrot\": false"))}},
         {"int8_convrot", "no quantisation descriptor", {DROP("*.comfy_quant")}},
         {"int8_convrot",
@@ -121,11 +146,60 @@ static void unreadable_layers_are_refused(void **state)
     }
 }
 
+static df_status bind_in_folder(const char *quantisation, df_checkpoint *file, df_weight *out)
+{
+    write_text("folder/config.json",
+               scratch_printf("{\"quantization_config\": {%s}}", quantisation));
+    df_checkpoint_close(file);
+    assert_ok(df_checkpoint_open("folder", NULL, file, &test_error));
+    return df_weight_bind(file, "layer", out, &test_error);
+}
+
+#define FP8(more) "\"quant_method\": \"fp8\", " more
+
+/* Every code is 1, so the weights are the scales. */
+static void a_folder_s_config_gives_the_blocks_of_fp8(void **state)
+{
+    (void)state;
+    enum { ROWS = 7, COLS = 50 };
+    tensor_file *stored = tensors_new();
+    memset(tensors_put(stored, "layer.weight", DF_E4M3, DF_SHAPE(ROWS, COLS))->data, 0x38,
+           (size_t)ROWS * COLS);
+    tensor *scales = tensors_put(stored, "layer.weight_scale_inv", DF_F32, DF_SHAPE(3, 4));
+    tensor_randomise(scales, 1);
+    make_folder("folder");
+    tensors_save(stored, "folder/model.safetensors");
+    df_checkpoint file = {0};
+    df_weight w;
+    float got[ROWS][COLS];
+    assert_ok(bind_in_folder(FP8("\"weight_block_size\": [3, 16]"), &file, &w));
+    decode_weight(&w, got[0]);
+    for (int n = 0; n < ROWS; n++)
+        for (int k = 0; k < COLS; k++)
+            assert_true(got[n][k] == ((const float *)scales->data)[n / 3 * 4 + k / 16]);
+    const df_digest first = df_checkpoint_fingerprint(&file);
+    assert_ok(bind_in_folder(FP8("\"weight_block_size\": [3, 15]"), &file, &w));
+    const df_digest second = df_checkpoint_fingerprint(&file);
+    assert_memory_not_equal(&first, &second, sizeof first);
+
+    assert_refused(bind_in_folder("", &file, &w), "in blocks of 128x128");
+    assert_refused(bind_in_folder(FP8("\"weight_block_size\": [3, 0]"), &file, &w),
+                   "two positive integers");
+    assert_refused(bind_in_folder(FP8("\"fmt\": \"e5m2\""), &file, &w), "fmt e5m2");
+    assert_refused(bind_in_folder("\"quant_method\": \"awq\"", &file, &w), "quant_method awq");
+    df_checkpoint_close(&file);
+    tensors_drop(stored, "*_inv");
+    tensors_save(stored, "folder/model.safetensors");
+    assert_refused(bind_in_folder(FP8("\"fmt\": \"e4m3\""), &file, &w), "with no scale");
+    df_checkpoint_close(&file);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_spelling_of_a_descriptor_is_read),
         cmocka_unit_test(unreadable_layers_are_refused),
+        cmocka_unit_test(a_folder_s_config_gives_the_blocks_of_fp8),
     };
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);
 }

@@ -33,17 +33,19 @@ static void damaged_decoders_are_refused(void **state)
         {{PUT("decoder.conv_post.weight", DF_F32, 1, 2, 6)}, "[1, 2, 7]"},
         {{PUT("decoder.conv_post.weight", DF_F32, 1, 2, 65)}, "[1, 2, 7]"},
         {{PUT("decoder.ups.0.0.weight", DF_F32, 24, 20, 8)}, "[24, 20, 9]"},
-        {{PUT("decoder.conv_post.bias", DF_F32, 1)}, "it has decoder.conv_post.bias"},
-        {{PUT("decoder.resblocks.21.convs1.0.bias", DF_F32, 1)}, "it has decoder.resblocks.21"},
+        {{PUT("decoder.conv_post.bias", DF_F32, 1)}, "the tensor decoder.conv_post.bias"},
+        {{PUT("decoder.resblocks.21.convs1.0.bias", DF_F32, 1)}, "the tensor decoder.resblocks.21"},
         {{CONFIG("{")}, "its metadata"},
-        {{CONFIG("{\"sample_rate\": 48000}")}, "sample_rate is not H3's (32000)"},
+        {{CONFIG("{\"sample_rate\": 48000}")}, "sample_rate is 48000, but"},
         {{CONFIG("{\"kwargs\": {\"decoder_rates\": [2, 2, 2, 2, 2, 5, 5]}}")}, "decoder_rates"},
         {{CONFIG("{\"encoder_rates\": [2, 4]}")}, "encoder_rates"},
         {{CONFIG("{\"num_attention_heads\": 2}")}, "num_attention_heads"},
         {{CONFIG("{\"resblock_dilation_sizes\": [[1, 3, 5], [1, 3, 5], [1, 3, 9]]}")}, "dilation"},
         {{CONFIG("{\"latents_mean\": [0]}")}, "latents_mean must be 32 finite numbers"},
-        {{CONFIG(NULL), SET("latents_std", 0)}, "latents_std must be 32 finite, positive"},
-        {{CONFIG(NULL), DROP("latents_*")}, "download audio_vae/config.json"},
+        {{CONFIG(NULL), SET("latents_std", 0)}, "latents_std must be 32 positive numbers"},
+        {{CONFIG(NULL), DROP("latents_std")}, "it has latents_mean but no latents_std"},
+        {{CONFIG("{\"kwargs\": {\"decoder_type\": \"dac\"}}")}, "decoder_type is \"dac\""},
+        {{PUT("pre_block.attn.k_bias", DF_F32, 192)}, "the tensor pre_block.attn.k_bias"},
     };
     audio_write_comfy(MODEL, "comfy");
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
@@ -62,7 +64,12 @@ static void the_files_beside_the_weights_are_read(void **state)
     write_text("vae/config.json", "<html>");
     refuse("vae/model.safetensors", "config.json");
     assert_int_equal(unlink("vae/metadata.json") | unlink("vae/config.json"), 0);
-    refuse("vae", "download audio_vae/config.json");
+
+    audio_rig *bare = NULL;
+    assert_ok(audio_open("vae", NULL, &bare));
+    assert_holds(bare->notes.text, "so H3's published ones are used");
+    assert_true(bare->vae->mean[0] == -0.020211687f && bare->vae->deviation[31] == 1.5613768f);
+    audio_close(bare);
 }
 
 static void statistics_come_from_the_metadata_first(void **state)
@@ -88,7 +95,6 @@ static void the_encoder_is_optional_until_it_is_needed(void **state)
     } cases[] = {
         {{DROP("encoder.*"), DROP("pre_block.*")}, "encoder.block.0.weight is missing"},
         {{PUT("encoder.block.1.block.4.weight", DF_F32, 4, 2, 5)}, "[4, 2, 4]"},
-        {{PUT("pre_block.attn.k_bias", DF_F32, 192)}, "it has pre_block.attn.k_bias"},
     };
     df_device *device = NULL;
     assert_ok(df_device_open("cpu", 1, &device, &test_error));

@@ -74,10 +74,9 @@ static void tensors_may_start_at_odd_addresses(void **state)
     for (size_t i = 0; i < DF_COUNT(models); i++)
         for (int shift = 1; shift <= 2; shift++) {
             tensor_file *model = tensors_load(models[i]);
-            tensors_put(model, "padding", DF_U8, DF_SHAPE(shift));
+            tensors_put(model, "rope.inv_freq", DF_U8, DF_SHAPE(shift)); /* it is never read */
             require_same_result(model, models[i]);
         }
-    assert_holds(denoise("changed", "got", "f32").err, "1 unknown tensors, such as padding");
 }
 
 static void names_may_have_a_prefix(void **state)
@@ -92,11 +91,14 @@ static void names_may_have_a_prefix(void **state)
         tensor_file *model = tensors_load(cases[i][0]);
         for (tensor *t = model->first; t; t = t->next)
             t->name = scratch_printf("%s%s", cases[i][1], t->name);
-        tensors_put(model, "blocks.7.norm1.weight", DF_F32, DF_SHAPE(5));
+        tensors_put(model, "vae.blocks.7.norm1.weight", DF_F32, DF_SHAPE(5));
         require_same_result(model, cases[i][0]);
         assert_string_equal(report_text(run_report("inspect changed"), "model/prefix"),
                             cases[i][1]);
     }
+    assert_holds(run_ok("inspect changed").err, "passing over 1 tensors of other parts");
+    rewrite("changed", "odd", EDITS(PUT("controlnet.weight", DF_F32, 5)));
+    run_refused("the tensor controlnet.weight", "inspect odd");
 }
 
 static void descriptors_in_the_metadata_need_not_have_the_prefix(void **state)

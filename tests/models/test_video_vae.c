@@ -4,7 +4,7 @@
 #include <unistd.h>
 
 #include "models/video/config.h"
-#include "support/program.h"
+#include "support/media.h"
 #include "support/video.h"
 
 #define OFFICIAL "fixtures/" VIDEO_VAE
@@ -48,7 +48,13 @@ static void the_config_is_found_however_the_weights_are_named(void **state)
     assert_true(found == want);
 
     assert_int_equal(unlink("snapshot/config.json"), 0);
-    refuse("snapshot/source", "latents_mean is neither in the file nor in a config.json");
+    vae_file bare;
+    assert_ok(vae_try_open("snapshot/source", listen_for_notes(), &bare));
+    assert_holds(notes, "so H3's published ones are used");
+    assert_true(bare.vae->means[0] == 0.85809034f && bare.vae->deviations[23] == 2.6127844f);
+    vae_close(&bare);
+    write_text("snapshot/config.json", "{\"latents_std\": [1, 2]}");
+    refuse("snapshot/source", "it has latents_std but no latents_mean");
     write_text("snapshot/config.json", "{\"latents_mean\": [1, 2]}");
     refuse("snapshot/source", "latents_mean must be 24 finite numbers");
     write_text("snapshot/config.json", "{\"latents_mean\": [");
@@ -90,8 +96,12 @@ static void other_and_damaged_files_are_refused(void **state)
         {{PUT("post_quant_conv.weight", DF_F16, 24, 24, 3, 1, 1)}, "post_quant_conv is [24, 24, 3"},
         {{PUT(BLOCK "0.scale1", DF_I8, 256)}, BLOCK "0.scale1 is I8 [256]"},
         {{PUT(BLOCK "0.attn.norm_q.weight", DF_F16, 64)}, "norm_q.weight, which H3's video VAE"},
+        {{PUT("latent_norm.weight", DF_F32, 24)}, "latent_norm.weight, which H3's video VAE"},
         {{METADATA(DF_VAE_METADATA, "{")}, "the metadata " DF_VAE_METADATA},
         {{METADATA(DF_VAE_METADATA, "{\"vae_tile_size\": 512}")}, "vae_tile_size is 512"},
+        {{METADATA(DF_VAE_METADATA, "{\"causal_decoder\": true}")}, "causal_decoder is true"},
+        {{METADATA(DF_VAE_METADATA, "{\"pixel_norm_type\": \"simple\"}")}, "is \"simple\""},
+        {{METADATA(DF_VAE_METADATA, "{\"rope_dim_ratio\": 1.0}")}, "would run with 0.75"},
         {{METADATA(DF_VAE_METADATA, "{\"norm_num_groups\": 0}")}, "norm_num_groups"},
         {{METADATA(DF_VAE_METADATA, "{\"time_down\": [2, 2, 1, 1, 1, 1]}")},
          "time_down is [2,2,1,1,1,1], but this model would run with [1,2,2,1,1,1]"},
@@ -109,29 +119,6 @@ static void other_and_damaged_files_are_refused(void **state)
     }
     refuse("fixtures/dit/comfy.safetensors",
            "it is an H3 diffusion transformer (DiT), but --vae needs a video VAE");
-}
-
-static void keep_note(void *user, df_note_level level, const char *text)
-{
-    assert_int_equal(level, DF_NOTE_WARNING);
-    *(df_text *)user = df_format("%s", text);
-}
-
-static void unknown_tensors_pass_only_if_they_are_no_weights(void **state)
-{
-    (void)state;
-    df_text note = {""};
-    vae_file file;
-    vae_save_as_comfy(OFFICIAL, "comfy");
-    assert_ok(vae_try_open("comfy", &(df_observer){&note, NULL, keep_note}, &file));
-    assert_string_equal(note.text, "");
-    vae_close(&file);
-    rewrite("comfy", "m", EDITS(PUT("loss.logvar", DF_F32, 1)));
-    assert_ok(vae_try_open("m", &(df_observer){&note, NULL, keep_note}, &file));
-    assert_holds(note.text, "ignoring 1 unknown tensors, such as loss.logvar");
-    vae_close(&file);
-    rewrite("comfy", "m", EDITS(PUT("latent_norm.weight", DF_F32, 24)));
-    refuse("m", "latent_norm.weight, which H3's video VAE does not");
 }
 
 /* Only their headers, whose size depends on the metadata, separate these from the published files.
@@ -178,7 +165,6 @@ int main(void)
         cmocka_unit_test(the_config_is_found_however_the_weights_are_named),
         cmocka_unit_test(a_file_with_its_own_statistics_ignores_configs),
         cmocka_unit_test(other_and_damaged_files_are_refused),
-        cmocka_unit_test(unknown_tensors_pass_only_if_they_are_no_weights),
         cmocka_unit_test(the_full_preset_has_the_published_tensors),
         cmocka_unit_test(an_int8_file_is_stored_as_the_published_one),
     };

@@ -153,8 +153,8 @@ static void the_config_is_followed_or_refused(void **state)
     static const char *const refused[][2] = {
         {"{\"rms_norm_eps\": 0}", "rms_norm_eps must be a positive number"},
         {"{\"rope_theta\": \"5e6\"}", "rope_theta must be a positive number"},
-        {"{\"rope_scaling\": {\"rope_type\": \"yarn\"}}", "another rope_type"},
-        {"{\"rope_scaling\": {\"mrope_section\": [16, 24, 24]}}", "another mrope_section"}};
+        {"{\"rope_scaling\": {\"rope_type\": \"yarn\"}}", "rope_type is \"yarn\""},
+        {"{\"rope_scaling\": {\"mrope_section\": [16, 24, 24]}}", "mrope_section is [16,24,24]"}};
     for (size_t i = 0; i < DF_COUNT(refused); i++) {
         configure(refused[i][0]);
         assert_refused(encode_with("tuned", text_setting(cpu), &sequence, &(tensor *){NULL}),

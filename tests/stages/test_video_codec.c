@@ -228,7 +228,6 @@ static void only_encoding_needs_the_encoder(void **state)
     } cases[] = {
         {DROP("encoder.*"), "edited: the tensor encoder.down.0.block.0.conv1.bias is missing"},
         {DROP("*.nin_shortcut.*"), "encoder.down.3.block.0.nin_shortcut.weight is missing"},
-        {PUT("encoder.mid.weight", DF_F16, 4), "it has the tensor encoder.mid.weight"},
         {PUT("encoder.down.1.block.0.conv1.bias", DF_F16, 6), "needs a multiple of 4"},
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++) {

@@ -65,13 +65,13 @@ int write_decoded(const char *from, const char *to, const char *pattern)
     json_object_update(file->metadata, c.files[0].metadata);
     bool *replaced = scratch_new(bool, c.count);
     for (const df_stored *t = c.tensors; t < c.tensors + c.count; t++) {
-        if (!df_ends_with(t->name, ".weight") || df_dtype_is_plain_float(t->array.dtype) ||
-            fnmatch(pattern, t->name, 0) != 0)
+        const char *name = scratch_replace(t->name, ".weight._data", ".weight");
+        if (!df_ends_with(name, ".weight") || df_dtype_is_plain_float(t->array.dtype) ||
+            fnmatch(pattern, name, 0) != 0)
             continue;
         df_weight w;
-        assert_ok(df_weight_bind(&c, layer_of(t->name), &w, &test_error));
-        df_weight_mark_tensors(&c, layer_of(t->name), replaced);
-        decode_weight(&w, tensors_put(file, t->name, DF_F32, DF_SHAPE(w.rows, w.cols))->data);
+        assert_ok(df_weight_take(&c, layer_of(name), replaced, &w, &test_error));
+        decode_weight(&w, tensors_put(file, name, DF_F32, DF_SHAPE(w.rows, w.cols))->data);
         count++;
     }
     for (const df_stored *t = c.tensors; t < c.tensors + c.count; t++)

@@ -6,6 +6,7 @@
  *   W4A8    the F32 codebook, then its scales
  *   W6A8    its scales
  *   NF4     the F32 codebook, then F32 scales, repeated where a block straddles rows
+ *   FP8 in blocks: the F32 scales of the blocks that it crosses
  *   MLX     its scales, then its biases
  *   GGUF    a U32: where it starts within the first of the blocks that it touches */
 #include <inttypes.h>
@@ -24,13 +25,20 @@ static int64_t common_divisor(int64_t a, int64_t b)
 static int64_t group_of(const df_weight *w)
 {
     const int64_t size = w->parts[0].groups.size;
+    if (w->parts[0].groups.rows)
+        return size;
     return size ? common_divisor(size, w->cols) : DF_MXFP8_BLOCK;
+}
+
+/* Whether a row's scales are looked up one by one, and not copied. */
+static bool gathers_scales(const df_weight *w)
+{
+    return w->format == &df_format_nf4 || w->format == &df_format_fp8_block;
 }
 
 static df_dtype scale_type(const df_weight *w)
 {
-    return w->format == &df_format_nf4 || !w->parts[0].groups.size ? DF_F32
-                                                                   : w->parts[0].block_scales.dtype;
+    return gathers_scales(w) || !w->parts[0].groups.size ? DF_F32 : w->parts[0].block_scales.dtype;
 }
 
 static bool has_codebook(const df_weight *w)
@@ -40,7 +48,7 @@ static bool has_codebook(const df_weight *w)
 
 static int64_t scale_bytes(const df_weight *w)
 {
-    return w->cols / group_of(w) * df_dtype_size(scale_type(w));
+    return df_div_up(w->cols, group_of(w)) * df_dtype_size(scale_type(w));
 }
 
 int64_t df_expanded_code_bytes(const df_weight *w)
@@ -90,7 +98,7 @@ void df_fill_expanded_blocks(const df_weight *w, df_weight_row row, char *out)
     } else if (w->format == &df_format_mxfp8) {
         for (int64_t i = 0; i < df_expanded_block_bytes(w); i++)
             out[i] = (char)df_tiled_scale(df_mxfp8_row_scales(row), i);
-    } else if (w->format == &df_format_nf4) {
+    } else if (gathers_scales(w)) {
         for (int64_t k = 0; k < w->cols; k += group)
             ((float *)out)[k / group] = df_weight_group_scale(part, df_weight_group(row, k));
     } else {

@@ -1,79 +1,44 @@
 #include "models/audio/config.h"
 
-#include <math.h>
 #include <string.h>
 
+#include "models/config_facts.h"
+#include "models/latent_statistics.h"
 #include "models/media.h"
 
-static bool is_list(const json_t *given, const int *values, size_t count)
-{
-    bool same = json_array_size(given) == count;
-    for (size_t i = 0; same && i < count; i++)
-        same = json_number_value(json_array_get(given, i)) == values[i];
-    return same;
-}
+/* From the config.json of MiniMaxAI/MiniMax-H3's audio_vae. */
+static const float published_means[DF_AUDIO_CHANNELS] = {
+    -0.020211687f, 0.38764665f,   -0.043982796f, -0.28591514f, 0.08179686f,  -0.3578264f,
+    0.04062381f,   -0.015525345f, -0.22336248f,  0.18210068f,  0.2941779f,   -0.07901168f,
+    -0.056815073f, -0.36990282f,  -0.31616315f,  0.5905951f,   -0.05213957f, 0.01367316f,
+    -0.03691648f,  0.09732661f,   -0.33946624f,  -0.30685678f, -0.24504599f, -0.034698524f,
+    0.028680323f,  -0.2121778f,   -0.16782631f,  0.3221288f,   -0.12230559f, 0.43566048f,
+    -0.05025992f,  0.39792582f};
+static const float published_deviations[DF_AUDIO_CHANNELS] = {
+    1.6895524f, 2.7626374f, 1.7945344f, 1.6801682f, 1.6390227f, 2.7788298f, 1.765909f,  1.6199758f,
+    2.6336524f, 1.8539357f, 2.5056498f, 1.8110192f, 1.9579657f, 1.6685498f, 1.492247f,  3.2986703f,
+    1.9491805f, 1.8720003f, 1.833408f,  1.648807f,  1.6176958f, 1.913145f,  1.5695245f, 1.694366f,
+    1.8318421f, 1.5540638f, 1.9344931f, 1.5991982f, 1.718046f,  1.6307219f, 1.8661226f, 1.5613768f};
 
-/* ComfyUI's metadata has some settings under `kwargs`, as has the official metadata.json. */
-static const json_t *setting(const json_t *config, const char *key)
-{
-    const json_t *inner = json_object_get(json_object_get(config, "kwargs"), key);
-    return inner ? inner : json_object_get(config, key);
-}
-
-static df_status differs(const char *key, const char *wanted, df_error *err)
-{
-    return df_bad_input(err, "its %s is not H3's (%s), and ditfuse runs no other", key, wanted);
-}
-
+/* ComfyUI's metadata has some settings under `kwargs`, as has the official metadata.json. The
+ * others that MiniMax's and diffusers' classes take show in the tensors. */
 static df_status check_settings(const json_t *config, df_error *err)
 {
-    static const struct {
-        const char *key;
-        int value;
-    } numbers[] = {{"sample_rate", DF_SAMPLE_RATE},
-                   {"sampling_rate", DF_SAMPLE_RATE},
-                   {"num_attention_heads", DF_AUDIO_HEADS}};
-    for (size_t i = 0; i < DF_COUNT(numbers); i++) {
-        const json_t *given = setting(config, numbers[i].key);
-        if (given && json_number_value(given) != numbers[i].value)
-            return differs(numbers[i].key, df_format("%d", numbers[i].value).text, err);
-    }
-    const json_t *up = setting(config, "decoder_rates"), *down = setting(config, "encoder_rates");
-    if (up && !is_list(up, df_audio_decoder_rates, DF_AUDIO_STAGES))
-        return differs("decoder_rates", "5, 5, 2, 2, 2, 2, 2", err);
-    if (down && !is_list(down, df_audio_encoder_rates, DF_AUDIO_BLOCKS))
-        return differs("encoder_rates", "2, 4, 4, 5, 5", err);
-    const json_t *dilations = setting(config, "resblock_dilation_sizes");
-    for (size_t i = 0; dilations && i < DF_AUDIO_BRANCHES; i++)
-        if (!is_list(json_array_get(dilations, i), df_audio_decoder_dilations, DF_AUDIO_UNITS))
-            return differs("resblock_dilation_sizes", "1, 3, 5", err);
-    return DF_OK;
-}
-
-/* The config comes first, since a file of narrow floats has rounded the tensor. */
-static df_status read_statistic(const df_checkpoint *c, const json_t *config, const char *key,
-                                float least, float *out, df_error *err)
-{
-    const json_t *list = json_object_get(config, key);
-    const df_stored *tensor = df_checkpoint_find(c, "%s", key);
-    const bool listed = list && !json_is_null(list);
-    if (!listed && !tensor)
-        return df_bad_input(err,
-                            "%s is neither in the file nor in a config.json beside it; download "
-                            "audio_vae/config.json too",
-                            key);
-    bool valid = listed ? json_array_size(list) == DF_AUDIO_CHANNELS
-                        : tensor->array.count == DF_AUDIO_CHANNELS &&
-                              df_dtype_is_plain_float(tensor->array.dtype);
-    for (int i = 0; valid && i < DF_AUDIO_CHANNELS; i++) {
-        const json_t *item = json_array_get(list, (size_t)i);
-        out[i] = listed ? (float)json_number_value(item) : df_array_get(tensor->array, i);
-        valid = (!listed || json_is_number(item)) && isfinite(out[i]) && out[i] > least;
-    }
-    return valid
-               ? DF_OK
-               : df_bad_input(err, "its %s must be %d finite%s numbers; use the model's own config",
-                              key, DF_AUDIO_CHANNELS, least == 0 ? ", positive" : "");
+    const df_text rate = df_fact_number(DF_SAMPLE_RATE), heads = df_fact_number(DF_AUDIO_HEADS);
+    const df_fact facts[] = {
+        {"sample_rate", rate.text},
+        {"sampling_rate", rate.text},
+        {"output_channel", "2"},
+        {"num_attention_heads", heads.text},
+        {"attn_proj", "true"},
+        {"encoder_rates", "[2,4,4,5,5]"},
+        {"decoder_type", "\"bigvgan\""},
+        {"decoder_rates", "[5,5,2,2,2,2,2]"},
+        {"resblock_dilation_sizes", "[[1,3,5],[1,3,5],[1,3,5]]"},
+    };
+    DF_TRY(df_check_facts(config, "its config", facts, DF_COUNT(facts), err));
+    return df_check_facts(json_object_get(config, "kwargs"), "its config", facts, DF_COUNT(facts),
+                          err);
 }
 
 /* Leaves `*out` alone if there is no such file. */
@@ -90,28 +55,30 @@ static df_status load_beside(const df_checkpoint *c, const char *name, json_t **
     return status;
 }
 
-static df_status read_all(df_audio_vae *vae, json_t **config, json_t **more, df_error *err)
+static df_status read_all(df_audio_vae *vae, json_t **config, json_t **more,
+                          const df_observer *observer, df_error *err)
 {
     const df_checkpoint *c = vae->checkpoint;
     const char *text = df_checkpoint_metadata(c, DF_AUDIO_METADATA);
     vae->layout = "comfyui";
     if (text) {
         DF_TRY_IN(df_json_parse(text, (int64_t)strlen(text), config, err), err, "its metadata");
-    } else if (!df_checkpoint_find(c, "latents_mean")) {
+    } else if (!df_checkpoint_find(c, DF_LATENT_MEANS)) {
         DF_TRY(load_beside(c, "config.json", config, err));
         DF_TRY(load_beside(c, "metadata.json", more, err));
         vae->layout = json_object_get(*config, "decoder_rates") ? "diffusers" : "official";
     }
     DF_TRY(check_settings(*config, err));
     DF_TRY(check_settings(json_object_get(*more, "metadata"), err));
-    DF_TRY(read_statistic(c, *config, "latents_mean", -INFINITY, vae->mean, err));
-    return read_statistic(c, *config, "latents_std", 0, vae->deviation, err);
+    const df_latent_statistics statistics = {
+        DF_AUDIO_CHANNELS, {published_means, published_deviations}, {vae->mean, vae->deviation}};
+    return df_latent_statistics_read(c, *config, statistics, observer, err);
 }
 
-df_status df_audio_read_config(df_audio_vae *vae, df_error *err)
+df_status df_audio_read_config(df_audio_vae *vae, const df_observer *observer, df_error *err)
 {
     json_t *config = NULL, *more = NULL;
-    const df_status status = read_all(vae, &config, &more, err);
+    const df_status status = read_all(vae, &config, &more, observer, err);
     json_decref(config);
     json_decref(more);
     return status;

@@ -5,6 +5,8 @@
 #include "graph/graph.h"
 #include "models/audio/config.h"
 #include "models/identify.h"
+#include "models/latent_statistics.h"
+#include "models/leftovers.h"
 
 #define WIDEST 65536
 #define AGAIN "; the file is incomplete or from another model, so download it again"
@@ -124,16 +126,16 @@ static df_status bind_part(loader *l, df_audio_part part)
     return DF_OK;
 }
 
-/* Running without a layer, or a scale, that the file has would give the wrong sound. */
-static df_status check_leftovers(const loader *l, const char *prefix)
+static df_status check_leftovers(const loader *l)
 {
     const df_checkpoint *c = l->vae->checkpoint;
-    for (const df_stored *t = c->tensors; t < c->tensors + c->count; t++)
-        if (!l->used[t - c->tensors] && df_starts_with(t->name, prefix) &&
-            !df_ends_with(t->name, ".zero_k_bias"))
-            return df_bad_input(l->err, "it has %s, which H3's audio VAE does not; use H3's own",
-                                t->name);
-    return DF_OK;
+    df_excuse_tensors(c, "", DF_NAMES(DF_LATENT_MEANS, DF_LATENT_DEVIATIONS), l->used);
+    /* Only training uses the first two, and the keys' bias is zero. */
+    df_excuse_tensors(c, "", DF_NAMES("logs_proj.*", "loss.*", "pre_block.attn.zero_k_bias"),
+                      l->used);
+    if (l->vae->encoder_problem.message[0]) /* it never runs */
+        df_excuse_tensors(c, "", DF_NAMES("encoder.*", "pre_block.*", "mean_proj.*"), l->used);
+    return df_refuse_leftovers(c, l->used, "H3's audio VAE", l->err);
 }
 
 static df_status bind_decoder(loader *l)
@@ -144,9 +146,7 @@ static df_status bind_decoder(loader *l)
     for (int i = 0; i < DF_AUDIO_STAGES; i++)
         DF_TRY(measure(l, df_format("decoder.ups.%d.0", i).text, 1, &size->decoder[i + 1]));
     DF_TRY(bind_part(l, DF_AUDIO_COARSE));
-    DF_TRY(bind_part(l, DF_AUDIO_FINE));
-    DF_TRY(check_leftovers(l, "dec_in_proj."));
-    return check_leftovers(l, "decoder.");
+    return bind_part(l, DF_AUDIO_FINE);
 }
 
 static df_status bind_encoder(loader *l)
@@ -160,10 +160,7 @@ static df_status bind_encoder(loader *l)
         return df_bad_input(l->err, "the rows of dec_in_proj.weight do not make %d heads" AGAIN,
                             DF_AUDIO_HEADS);
     DF_TRY(bind_part(l, DF_AUDIO_TRUNK));
-    DF_TRY(bind_part(l, DF_AUDIO_HEAD));
-    DF_TRY(check_leftovers(l, "encoder."));
-    DF_TRY(check_leftovers(l, "mean_proj."));
-    return check_leftovers(l, "pre_block.");
+    return bind_part(l, DF_AUDIO_HEAD);
 }
 
 static df_status bind_all(loader *l, const df_observer *observer)
@@ -174,14 +171,16 @@ static df_status bind_all(loader *l, const df_observer *observer)
     if (part != DF_PART_AUDIO_VAE)
         return df_bad_input(l->err, "it is %s, but --audio-vae needs %s", df_part_description(part),
                             df_part_description(DF_PART_AUDIO_VAE));
-    DF_TRY(df_audio_read_config(l->vae, l->err));
+    DF_TRY(df_audio_read_config(l->vae, observer, l->err));
     DF_TRY(bind_decoder(l));
     const df_status status = bind_encoder(l);
-    if (status != DF_BAD_INPUT)
+    if (status == DF_FAILED)
         return status;
-    l->vae->encoder_problem = *l->err;
-    df_note(observer, DF_NOTE_DETAIL, "%s cannot encode sound: %s", c->path, l->err->message);
-    return DF_OK;
+    if (status != DF_OK) {
+        l->vae->encoder_problem = *l->err;
+        df_note(observer, DF_NOTE_DETAIL, "%s cannot encode sound: %s", c->path, l->err->message);
+    }
+    return check_leftovers(l);
 }
 
 df_status df_audio_vae_open(const df_checkpoint *checkpoint, const df_observer *observer,

@@ -1,8 +1,10 @@
 #include "models/dit/checks.h"
 
 #include <inttypes.h>
-#include <math.h>
 #include <string.h>
+
+#include "models/config_facts.h"
+#include "models/leftovers.h"
 
 static bool has_tensor(const df_dit *dit, const char *name)
 {
@@ -38,64 +40,44 @@ df_status df_dit_check_supported(const df_dit *dit, df_error *err)
     return DF_OK;
 }
 
-df_status df_dit_check_leftovers(const df_dit *dit, const bool *used, const df_observer *observer,
+df_status df_dit_check_leftovers(const df_dit *dit, bool *used, const df_observer *observer,
                                  df_error *err)
 {
-    static const char *const network[] = {"blocks.", "transformer_blocks.", "token_refiner.",
-                                          "final_layer.", "norm_out."};
     const df_checkpoint *c = dit->checkpoint;
-    const char *prefix = dit->identity.prefix.text, *example = NULL;
-    int64_t ignored = 0;
-    for (int64_t i = 0; i < c->count; i++) {
-        const df_stored *t = &c->tensors[i];
-        if (used[i] || !df_starts_with(t->name, prefix))
-            continue;
-        const char *name = t->name + strlen(prefix);
-        /* The frequencies are computed: some files store them rounded to BF16. */
-        if (strcmp(name, "rope.inv_freq") == 0 || t == c->scaled_fp8)
-            continue;
-        bool matters = df_could_be_weights(t);
-        for (size_t n = 0; n < DF_COUNT(network); n++)
-            matters |= df_starts_with(name, network[n]);
-        if (matters)
-            return df_bad_input(err,
-                                "it has the tensor %s, which H3 does not; ignoring it "
-                                "could give a wrong result",
-                                name);
-        if (ignored++ == 0)
-            example = name;
-    }
-    if (example)
-        df_note(observer, DF_NOTE_WARNING, "%s: ignoring %" PRId64 " unknown tensors, such as %s",
-                c->path, ignored, example);
-    return DF_OK;
+    const char *prefix = dit->identity.prefix.text;
+    /* The frequencies are computed: some files store them rounded to BF16. */
+    df_excuse_tensors(c, prefix, DF_NAMES("rope.inv_freq"), used);
+    /* ComfyUI can save a whole model as one file, each part under a prefix. */
+    const char *const *parts =
+        DF_NAMES("vae.*", "video_vae.*", "audio_vae.*", "first_stage_model.*", "text_encoder.*",
+                 "text_encoders.*", "cond_stage_model.*");
+    const int64_t others = prefix[0] ? df_excuse_tensors(c, "", parts, used) : 0;
+    if (others)
+        df_note(observer, DF_NOTE_INFO, "%s: passing over %" PRId64 " tensors of other parts",
+                c->path, others);
+    return df_refuse_leftovers(c, used, "H3", err);
 }
 
 static df_status check_facts(const df_dit *dit, const json_t *config, const char *whose,
                              df_error *err)
 {
-    const struct {
-        const char *key;
-        double value;
-    } facts[] = {
-        {"num_layers", dit->size.blocks},
-        {"token_refiner_num_layers", dit->size.refiner_blocks},
-        {"num_refiner_layers", dit->size.refiner_blocks},
-        {"norm_eps", DF_NORM_EPSILON},
-        {"qk_norm_eps", DF_NORM_EPSILON},
-        {"final_norm_eps", DF_NORM_EPSILON},
-        {"rope_theta", 10000},
-        {"rope_freq_dim", DF_ROPE_PAIRS / 3.0},
-        {"rope_inv_freq_len", DF_ROPE_PAIRS / 3.0},
+    const df_text blocks = df_fact_number(dit->size.blocks),
+                  refiner_blocks = df_fact_number(dit->size.refiner_blocks),
+                  epsilon = df_fact_number(DF_NORM_EPSILON),
+                  frequencies = df_fact_number(DF_ROPE_PAIRS / 3.0);
+    const df_fact facts[] = {
+        {"num_layers", blocks.text},
+        {"token_refiner_num_layers", refiner_blocks.text},
+        {"num_refiner_layers", refiner_blocks.text},
+        {"norm_eps", epsilon.text},
+        {"qk_norm_eps", epsilon.text},
+        {"final_norm_eps", epsilon.text},
+        {"rope_theta", "10000"},
+        {"rope_freq_dim", frequencies.text},
+        {"rope_inv_freq_len", frequencies.text},
+        {"patch_size", "[1,2,2]"},
     };
-    for (size_t i = 0; i < DF_COUNT(facts); i++) {
-        const json_t *given = json_object_get(config, facts[i].key);
-        if (json_is_number(given) &&
-            !(fabs(json_number_value(given) - facts[i].value) <= 1e-6 * facts[i].value))
-            return df_bad_input(err, "%s says %s is %g, but this model would run with %g", whose,
-                                facts[i].key, json_number_value(given), facts[i].value);
-    }
-    return DF_OK;
+    return df_check_facts(config, whose, facts, DF_COUNT(facts), err);
 }
 
 /* ComfyUI keeps it there. Other tools may use the key for any text. */

@@ -6,9 +6,8 @@
 
 /* Before binding: is it a whole H3 DiT of a kind that ditfuse computes? */
 df_status df_dit_check_supported(const df_dit *dit, df_error *err);
-/* Tensors that binding did not use: an error if they could be weights or are inside the
- * network's own layers, else a warning. */
-df_status df_dit_check_leftovers(const df_dit *dit, const bool *used, const df_observer *observer,
+/* Refuses a tensor that binding did not use, unless it is known to be harmless. */
+df_status df_dit_check_leftovers(const df_dit *dit, bool *used, const df_observer *observer,
                                  df_error *err);
 /* A folder's config.json, if it has one, must agree with the tensors and the fixed constants. */
 df_status df_dit_check_config(const df_dit *dit, df_error *err);

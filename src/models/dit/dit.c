@@ -70,8 +70,7 @@ static df_status bind_stored(const loader *l, const char *name, df_layer_kind ki
 {
     const df_checkpoint *c = l->dit->checkpoint;
     if (kind == DF_LAYER_LINEAR || kind == DF_LAYER_BIASED_LINEAR) {
-        df_weight_mark_tensors(c, name, l->used);
-        DF_TRY(df_weight_bind(c, name, out, l->err));
+        DF_TRY(df_weight_take(c, name, l->used, out, l->err));
         if (kind == DF_LAYER_BIASED_LINEAR && !out->parts[0].bias.data)
             return bind_bias(l, name, out);
         return DF_OK;
@@ -176,7 +175,7 @@ static df_status read_time_sizes(const loader *l)
         size->time_dim = w.cols;
         return DF_OK;
     }
-    if (!df_checkpoint_find(c, "%s.weight", full_name(l->dit, "", time_in).text))
+    if (!df_weight_codes(c, full_name(l->dit, "", time_in).text))
         return df_bad_input(l->err, "it has neither time_embedder nor adaln_t_table; packs with "
                                     "modulation baked for one schedule are not supported");
     DF_TRY(peek(l, "", time_in, &w));
@@ -188,8 +187,8 @@ static df_status read_time_sizes(const loader *l)
 
 static bool has_linear(const df_dit *dit, int layer)
 {
-    return df_checkpoint_find(dit->checkpoint, "%s.weight",
-                              full_name(dit, "", df_outer_layer(&dit->size, layer)).text);
+    return df_weight_codes(dit->checkpoint,
+                           full_name(dit, "", df_outer_layer(&dit->size, layer)).text);
 }
 
 /* The official release's own head is not used, and need not be there. */

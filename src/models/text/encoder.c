@@ -6,9 +6,9 @@
 #include <string.h>
 
 #include "models/identify.h"
+#include "models/leftovers.h"
 #include "models/text/config.h"
 
-#define OFFICIAL "model.language_model."
 #define WANTED                                                                                     \
     "H3 needs Qwen3-VL-32B, as in FL2VA/text_encoder or qwen3vl_32b_minimax_h3_*.safetensors"
 #define MAX_BLOCKS 256
@@ -17,42 +17,65 @@
 
 typedef struct loader {
     df_text_encoder *encoder;
-    const char *prefix;        /* of the part being bound */
-    json_t *config, *metadata; /* config.json and minimax_h3_te; either may be NULL */
+    const df_text_spelling *spelling; /* of the network being bound */
+    json_t *config, *metadata;        /* config.json and minimax_h3_te; either may be NULL */
+    bool *used;                       /* by tensor of the checkpoint */
     df_arena *arena;
     df_error *err;
 } loader;
 
-bool df_text_encoder_needs(const char *tensor)
+static df_text_weights weights_of(const loader *l, df_text_unit unit)
 {
-    if (df_starts_with(tensor, OFFICIAL "layers."))
-        return strtol(tensor + strlen(OFFICIAL "layers."), NULL, 10) < DF_TEXT_LAYERS;
-    return strcmp(tensor, OFFICIAL "norm.weight") != 0 && strcmp(tensor, "lm_head.weight") != 0;
+    return df_text_weights_of(&l->encoder->size, unit, l->spelling->llama_cpp);
 }
 
-static df_status require(const loader *l, const char *name, const char *suffix,
-                         const df_stored **out)
+static bool is_linear(const df_text_weight *w)
 {
-    *out = df_checkpoint_find(l->encoder->checkpoint, "%s%s", name, suffix);
-    return *out ? DF_OK : df_bad_input(l->err, "the tensor %s%s is missing", name, suffix);
+    return w->kind == DF_TEXT_LINEAR || w->kind == DF_TEXT_BIASED_LINEAR;
+}
+
+static df_status take(const loader *l, const char *name, const char *suffix, const df_stored **out)
+{
+    const df_checkpoint *c = l->encoder->checkpoint;
+    *out = df_checkpoint_find(c, "%s%s", name, suffix);
+    if (!*out)
+        return df_bad_input(l->err, "the tensor %s%s is missing", name, suffix);
+    l->used[*out - c->tensors] = true;
+    return DF_OK;
+}
+
+/* `found` gets the shape, where the weight does not keep it. */
+static df_status bind_plain(const loader *l, const char *name, const df_text_weight *wanted,
+                            const df_stored *bias, df_shape *found, df_weight *out)
+{
+    const df_stored *stored = NULL;
+    DF_TRY(take(l, name, wanted->kind == DF_TEXT_KERNEL ? ".weight" : "", &stored));
+    df_stored tensor = *stored;
+    const int64_t *dims = wanted->shape.dims;
+    /* ggml has four axes, so some GGUF files join a kernel's first two. */
+    if (wanted->shape.rank == 5 &&
+        df_shape_equal(&tensor.shape, &DF_SHAPE(dims[0] * dims[1], dims[2], dims[3], dims[4])))
+        tensor.shape = wanted->shape;
+    *found = tensor.shape;
+    return wanted->kind == DF_TEXT_TENSOR ? df_weight_bind_plain(&tensor, out, l->err)
+                                          : df_weight_bind_kernel(&tensor, bias, out, l->err);
 }
 
 static df_status bind(const loader *l, const char *name, const df_text_weight *wanted,
                       df_weight *out)
 {
-    const df_stored *tensor = NULL, *bias = NULL;
-    DF_TRY(require(l, name, wanted->kind == DF_TEXT_TENSOR ? "" : ".weight", &tensor));
+    const df_stored *bias = NULL;
+    df_shape found = {0};
+    if (wanted->kind == DF_TEXT_ABSENT)
+        return DF_OK;
     if (wanted->kind == DF_TEXT_BIASED_LINEAR || wanted->kind == DF_TEXT_KERNEL)
-        DF_TRY(require(l, name, ".bias", &bias));
-    df_shape found = tensor->shape;
-    if (wanted->kind == DF_TEXT_TENSOR) {
-        DF_TRY(df_weight_bind_plain(tensor, out, l->err));
-    } else if (wanted->kind == DF_TEXT_KERNEL) {
-        DF_TRY(df_weight_bind_kernel(tensor, bias, out, l->err));
-    } else {
-        DF_TRY(df_weight_bind(l->encoder->checkpoint, name, out, l->err));
+        DF_TRY(take(l, name, ".bias", &bias));
+    if (is_linear(wanted)) {
+        DF_TRY(df_weight_take(l->encoder->checkpoint, name, l->used, out, l->err));
         df_weight_fit(out, wanted->shape.dims[0], wanted->shape.dims[1]);
         found = DF_SHAPE(out->rows, out->cols);
+    } else {
+        DF_TRY(bind_plain(l, name, wanted, bias, &found, out));
     }
     out->full_precision = true;
     if (df_shape_equal(&found, &wanted->shape))
@@ -64,15 +87,18 @@ static df_status bind(const loader *l, const char *name, const df_text_weight *w
 static df_status bind_units(const loader *l, df_text_unit unit)
 {
     df_text_encoder *e = l->encoder;
-    const df_text_weights wanted = df_text_weights_of(&e->size, unit);
+    const df_text_weights wanted = weights_of(l, unit);
     const int count = df_text_unit_count(&e->size, unit);
     e->units[unit] = df_arena_new(l->arena, df_text_row, count);
     if (!e->units[unit])
         return df_out_of_memory(l->err);
-    for (int i = 0; i < count; i++)
+    for (int i = 0; i < count; i++) {
+        /* llama.cpp numbers a tap by its block. */
+        const int number = unit == DF_VISION_TAP && l->spelling->llama_cpp ? e->size.taps[i] : i;
         for (int slot = 0; slot < wanted.count; slot++)
-            DF_TRY(bind(l, df_text_weight_name(l->prefix, &wanted, i, slot).text, &wanted.of[slot],
-                        &e->units[unit][i].weights[slot]));
+            DF_TRY(bind(l, df_text_weight_name(l->spelling->prefix, &wanted, number, slot).text,
+                        &wanted.of[slot], &e->units[unit][i].weights[slot]));
+    }
     return DF_OK;
 }
 
@@ -80,8 +106,7 @@ static df_status bind_units(const loader *l, df_text_unit unit)
 static int count_units(const loader *l, df_text_unit unit)
 {
     const df_checkpoint *c = l->encoder->checkpoint;
-    const df_text stem =
-        df_format("%s%s", l->prefix, df_text_weights_of(&l->encoder->size, unit).stem);
+    const df_text stem = df_format("%s%s", l->spelling->prefix, weights_of(l, unit).stem);
     int64_t count = 0;
     for (const df_stored *t = c->tensors; t < c->tensors + c->count; t++)
         if (df_starts_with(t->name, stem.text))
@@ -93,21 +118,22 @@ static int count_units(const loader *l, df_text_unit unit)
 /* A weight's rows in the first unit, in multiples of `step`. */
 static df_status read_rows(const loader *l, df_text_unit unit, int slot, int64_t step, int64_t *out)
 {
-    const df_text_weights weights = df_text_weights_of(&l->encoder->size, unit);
-    const df_text name = df_text_weight_name(l->prefix, &weights, 0, slot);
-    const unsigned kind = weights.of[slot].kind;
-    const df_stored *tensor = NULL;
-    DF_TRY(require(l, name.text, kind == DF_TEXT_TENSOR ? "" : ".weight", &tensor));
-    df_weight w = {.rows = tensor->shape.rank && tensor->array.count ? tensor->shape.dims[0] : 0};
-    if (w.rows > 0 && (kind == DF_TEXT_LINEAR || kind == DF_TEXT_BIASED_LINEAR))
+    const df_text_weights weights = weights_of(l, unit);
+    const df_text name = df_text_weight_name(l->spelling->prefix, &weights, 0, slot);
+    df_weight w = {0};
+    if (is_linear(&weights.of[slot])) {
         DF_TRY(df_weight_bind(l->encoder->checkpoint, name.text, &w, l->err));
-    const int64_t rows = w.rows;
-    *out = rows / step;
-    if (rows > 0 && rows % step == 0)
+    } else {
+        const df_stored *tensor = NULL;
+        DF_TRY(take(l, name.text, "", &tensor));
+        w.rows = tensor->shape.rank && tensor->array.count ? tensor->shape.dims[0] : 0;
+    }
+    *out = w.rows / step;
+    if (w.rows > 0 && w.rows % step == 0)
         return DF_OK;
     return df_bad_input(
-        l->err, "%s is %s, but its rows must be a positive multiple of %" PRId64 "; " WANTED,
-        tensor->name, df_stored_text(tensor).text, step);
+        l->err, "%s has %" PRId64 " rows, but needs a positive multiple of %" PRId64 "; " WANTED,
+        name.text, w.rows, step);
 }
 
 static df_status choose_depth(const loader *l, const df_observer *observer)
@@ -125,13 +151,16 @@ static df_status choose_depth(const loader *l, const df_observer *observer)
                 "%s: a test model that stops after %" PRId64 " layers; H3 was trained on %d",
                 c->path, wanted, DF_TEXT_LAYERS);
     l->encoder->size.layers = (int)wanted;
+    const df_text stem = df_format("%s%s", l->spelling->prefix, weights_of(l, DF_TEXT_LAYER).stem);
+    for (int unused = (int)wanted; unused < found; unused++)
+        df_excuse_tensors(c, stem.text, DF_NAMES(df_format("%d.*", unused).text), l->used);
     return DF_OK;
 }
 
 static df_status bind_table(const loader *l)
 {
     df_text_encoder *e = l->encoder;
-    const df_text name = df_format("%sembed_tokens", l->prefix);
+    const df_text name = df_format("%s%s", l->spelling->prefix, l->spelling->anchor);
     DF_TRY(df_weight_bind(e->checkpoint, name.text, &e->table, l->err));
     e->size.vocabulary = e->table.rows;
     DF_TRY(bind(l, name.text,
@@ -141,6 +170,9 @@ static df_status bind_table(const loader *l)
         return df_bad_input(
             l->err, "%s is stored with rotated or scaled columns, which only a linear layer may be",
             name.text);
+    if (df_weight_has_bias(&e->table))
+        return df_bad_input(l->err, "it has %s.bias, which only a linear layer may have",
+                            name.text);
     return DF_OK;
 }
 
@@ -191,8 +223,27 @@ static df_status read_taps(const loader *l)
                                 count_units(l, DF_VISION_TAP));
 }
 
+static df_status read_numbered_taps(const loader *l)
+{
+    df_text_size *size = &l->encoder->size;
+    const df_text_weights tap = weights_of(l, DF_VISION_TAP);
+    for (int block = 0; block < size->vision_blocks; block++) {
+        const df_text name = df_text_weight_name(l->spelling->prefix, &tap, block, DF_MERGER_NORM);
+        if (!df_checkpoint_find(l->encoder->checkpoint, "%s", name.text))
+            continue;
+        if (size->tap_count == df_min(DF_MAX_DEEPSTACK, size->layers - 1))
+            return df_bad_input(l->err, "%s is of one DeepStack merger too many", name.text);
+        size->taps[size->tap_count++] = block;
+    }
+    return size->tap_count
+               ? DF_OK
+               : df_bad_input(l->err, "it has no v.deepstack tensors, as Qwen3-VL's tower has");
+}
+
 static df_status bind_tower(const loader *l)
 {
+    const df_checkpoint *c = l->encoder->checkpoint;
+    const bool llama_cpp = l->spelling->llama_cpp;
     df_text_size *size = &l->encoder->size;
     size->vision_blocks = count_units(l, DF_VISION_BLOCK);
     if (size->vision_blocks == 0)
@@ -202,10 +253,18 @@ static df_status bind_tower(const loader *l)
     DF_TRY(read_rows(l, DF_VISION_INPUT, DF_VISION_POSITIONS, 1, &size->vision_grid));
     size->vision_width *= DF_VISION_HEAD;
     size->vision_grid = llround(sqrt((double)size->vision_grid));
-    DF_TRY(read_taps(l));
+    DF_TRY(llama_cpp ? read_numbered_taps(l) : read_taps(l));
+    DF_TRY(df_tower_config_check(l->config, c->files,
+                                 llama_cpp ? &c->files[c->file_count - 1] : NULL, size, l->err));
     for (df_text_unit unit = DF_VISION_INPUT; unit <= DF_VISION_MERGER; unit++)
         DF_TRY(bind_units(l, unit));
     return DF_OK;
+}
+
+/* An mmproj has its own. */
+static const char *architecture_of(const df_checkpoint *c)
+{
+    return json_string_value(json_object_get(c->files[0].metadata, "general.architecture"));
 }
 
 static df_status read_configs(loader *l)
@@ -224,7 +283,26 @@ static df_status read_configs(loader *l)
     const char *type = json_string_value(json_object_get(l->config, "model_type"));
     if (type && !df_starts_with(type, "qwen3_vl"))
         return df_bad_input(l->err, "its config.json describes a %s model; " WANTED, type);
-    return df_text_config_read(l->config, &l->encoder->size, l->err);
+    /* For other architectures, llama.cpp's converter may reorder rows under the same names. */
+    const char *architecture = architecture_of(c);
+    if (l->spelling->llama_cpp && architecture && strcmp(architecture, DF_TEXT_ARCHITECTURE) != 0)
+        return df_bad_input(
+            l->err, "its general.architecture is %.40s, not " DF_TEXT_ARCHITECTURE "; " WANTED,
+            architecture);
+    return df_text_config_read(l->config, c->files, &l->encoder->size, l->err);
+}
+
+static df_status check_leftovers(const loader *l, const df_text_spelling *tower)
+{
+    const df_checkpoint *c = l->encoder->checkpoint;
+    /* A tower that could not be bound never runs. */
+    const bool blind = l->encoder->blindness.message[0];
+    df_excuse_tensors(c, tower->prefix, blind ? tower->everything : tower->unused, l->used);
+    df_excuse_tensors(c, l->spelling->prefix, l->spelling->unused, l->used);
+    /* The last is ComfyUI's, for every encoder that it saves. */
+    df_excuse_tensors(c, "", DF_NAMES("lm_head.*", "model.lm_head.*", "logit_scale"), l->used);
+    return df_refuse_leftovers(c, l->used, tower->llama_cpp ? "Qwen3-VL or its mmproj" : "Qwen3-VL",
+                               l->err);
 }
 
 static df_status bind_all(loader *l, const df_observer *observer)
@@ -236,28 +314,35 @@ static df_status bind_all(loader *l, const df_observer *observer)
     if (part != DF_PART_TEXT_ENCODER)
         return df_bad_input(l->err, "it is %s, not a text encoder; " WANTED,
                             df_part_description(part));
+    l->spelling = df_language_spelling(c);
+    e->layout = l->spelling->layout;
     DF_TRY(read_configs(l));
-    l->prefix = df_checkpoint_search(c, OFFICIAL) ? OFFICIAL : "model.";
     DF_TRY(bind_language_model(l, observer));
 
     loader tower = *l;
-    tower.prefix = df_checkpoint_search(c, "model.visual.") ? "model.visual." : "visual.";
+    tower.spelling = df_tower_spelling(c);
     tower.err = &e->blindness;
-    if (bind_tower(&tower) != DF_OK)
+    if (bind_tower(&tower) == DF_FAILED)
+        return df_out_of_memory(l->err);
+    if (e->blindness.message[0] && tower.spelling->llama_cpp)
+        df_error_prefix(&e->blindness, "%s", df_path_name(c->files[c->file_count - 1].path));
+    if (e->blindness.message[0])
         df_note(observer, DF_NOTE_INFO, "%s: %s, so it cannot read pictures", c->path,
                 e->blindness.message);
-    const char *architecture = df_checkpoint_metadata(c, "general.architecture");
+    const char *architecture = architecture_of(c);
     e->may_be_other = !json_object_get(l->config, "model_type") && !l->metadata &&
-                      !df_checkpoint_search(c, "visual.") && !df_checkpoint_search(c, OFFICIAL) &&
-                      !(architecture && df_starts_with(architecture, "qwen3vl"));
-    return DF_OK;
+                      !df_checkpoint_search(c, "visual.") &&
+                      !df_checkpoint_search(c, "language_model.") &&
+                      !(architecture && df_starts_with(architecture, DF_TEXT_ARCHITECTURE));
+    return check_leftovers(l, tower.spelling);
 }
 
 df_status df_text_encoder_open(const df_checkpoint *checkpoint, const df_observer *observer,
                                df_arena *arena, df_text_encoder **out, df_error *err)
 {
-    loader l = {df_arena_new(arena, df_text_encoder, 1), .arena = arena, .err = err};
-    if (!l.encoder)
+    loader l = {df_arena_new(arena, df_text_encoder, 1),
+                .used = df_arena_new(arena, bool, checkpoint->count), .arena = arena, .err = err};
+    if (!l.encoder || !l.used)
         return df_out_of_memory(err);
     l.encoder->checkpoint = checkpoint;
     const df_status status = bind_all(&l, observer);
@@ -266,6 +351,24 @@ df_status df_text_encoder_open(const df_checkpoint *checkpoint, const df_observe
     DF_TRY_IN(status, err, "%s", checkpoint->path);
     *out = l.encoder;
     return DF_OK;
+}
+
+json_t *df_text_encoder_json(const df_text_encoder *e)
+{
+    const df_text_weights slots = df_text_weights_of(&e->size, DF_TEXT_LAYER, false);
+    json_t *formats = json_object();
+    for (int layer = 0; layer < e->size.layers; layer++)
+        for (int slot = 0; slot < slots.count; slot++) {
+            const df_weight *w = &e->units[DF_TEXT_LAYER][layer].weights[slot];
+            if (!is_linear(&slots.of[slot]) || !w->format)
+                continue;
+            const df_text name = df_weight_format_text(w);
+            const json_int_t before = json_integer_value(json_object_get(formats, name.text));
+            json_object_set_new(formats, name.text, json_integer(before + w->part_count));
+        }
+    return json_pack("{s:s, s:i, s:I, s:b, s:o}", "layout", e->layout, "layers", e->size.layers,
+                     "hidden_size", (json_int_t)e->width, "reads_pictures",
+                     !e->blindness.message[0], "formats", formats);
 }
 
 df_digest df_text_encoder_add_config(const df_text_encoder *encoder, df_digest digest)

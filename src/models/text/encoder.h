@@ -6,9 +6,7 @@
 #include "models/dit/synth.h"
 #include "models/text/layers.h"
 #include "models/text/sequence.h"
-
-/* The metadata with which a test model says that it has fewer than DF_TEXT_LAYERS on purpose. */
-#define DF_TEXT_LAYERS_KEY "ditfuse.text_layers"
+#include "models/text/spellings.h"
 
 /* Where a layer's gate and up are stored alike, the gate holds both and the up is empty. */
 typedef struct df_text_row {
@@ -19,7 +17,8 @@ typedef struct df_text_row {
  * of times the others, and a weight that is used once costs more to read than to multiply. */
 typedef struct df_text_encoder {
     const df_checkpoint *checkpoint;
-    int64_t width; /* of the result */
+    const char *layout; /* "official", "comfyui" or "llama.cpp" */
+    int64_t width;      /* of the result */
     df_text_size size;
     df_weight table;
     df_text_row *units[DF_VISION_MERGER + 1];
@@ -28,14 +27,14 @@ typedef struct df_text_encoder {
     bool may_be_other;
 } df_text_encoder;
 
-/* False for the parts of Qwen3-VL that H3 never runs, and true for every other tensor of any model.
- * With df_checkpoint_open_needed, the shards that hold only those parts may be missing. */
-bool df_text_encoder_needs(const char *tensor);
-
 /* Takes every size from the tensors and checks every layer against them, reading no weights.
- * The result lives in `arena`; `checkpoint` must outlive it. */
+ * An mmproj must be the checkpoint's last file. The result lives in `arena`; `checkpoint` must
+ * outlive it. */
 df_status df_text_encoder_open(const df_checkpoint *checkpoint, const df_observer *observer,
                                df_arena *arena, df_text_encoder **out, df_error *err);
+
+/* For reports: its layout and sizes, and how many of its layers' linears have each format. */
+json_t *df_text_encoder_json(const df_text_encoder *encoder);
 
 /* Adds what its config says, which its checkpoint's digest lacks. */
 df_digest df_text_encoder_add_config(const df_text_encoder *encoder, df_digest digest);

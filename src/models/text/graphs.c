@@ -63,6 +63,13 @@ static int64_t patch_count(const df_text_problem *p)
     return 4 * p->rows * p->cols;
 }
 
+static df_value project(df_graph *g, df_value pixels, int slot)
+{
+    df_value x = df_cast(g, pixels, DF_F32);
+    x = df_divide(g, x, df_constant(g, 127.5f));
+    return df_linear(g, df_subtract(g, x, df_constant(g, 1)), slot);
+}
+
 static void build_input(df_graph *g, const df_text_problem *p)
 {
     const int64_t patches = patch_count(p), side = DF_VISION_PATCH;
@@ -71,13 +78,20 @@ static void build_input(df_graph *g, const df_text_problem *p)
     df_value x = df_input(g, DF_U8, DF_SHAPE(2, p->rows, 2, side, p->cols, 2, side, 3));
     const df_value corners = df_input(g, DF_I32, DF_SHAPE(4, patches));
     const df_value shares = matrix_input(g, 4, patches), table = weight(g, DF_VISION_POSITIONS);
-    x = df_transpose(g, x, (const int[]){1, 4, 2, 5, 7, 0, 3, 6});
+    const bool by_frame = g->weights[DF_VISION_SECOND_FRAME].format;
+    x = df_transpose(g, x,
+                     by_frame ? (const int[]){1, 4, 2, 5, 0, 7, 3, 6}
+                              : (const int[]){1, 4, 2, 5, 7, 0, 3, 6});
     x = df_reshape(g, x, DF_SHAPE(patches, DF_VISION_PATCH_VALUES));
 
     g->label.chunk = DF_CHUNK_ROWS;
-    x = df_cast(g, x, DF_F32);
-    x = df_divide(g, x, df_constant(g, 127.5f));
-    x = df_linear(g, df_subtract(g, x, df_constant(g, 1)), DF_VISION_PATCHES);
+    if (by_frame) {
+        const int64_t half = DF_VISION_PATCH_VALUES / 2;
+        const df_value first = project(g, df_slice(g, x, 1, 0, half), DF_VISION_PATCHES);
+        x = df_add(g, first, project(g, df_slice(g, x, 1, half, half), DF_VISION_SECOND_FRAME));
+    } else {
+        x = project(g, x, DF_VISION_PATCHES);
+    }
     for (int i = 0; i < 4; i++) {
         const df_value share = df_reshape(g, df_slice(g, shares, 0, i, 1), DF_SHAPE(patches, 1));
         const df_value corner = df_reshape(g, df_slice(g, corners, 0, i, 1), DF_SHAPE(patches));

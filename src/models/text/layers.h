@@ -46,7 +46,9 @@ enum {
     DF_TEXT_DOWN,
     DF_TEXT_WEIGHTS
 };
-enum { DF_VISION_PATCHES, DF_VISION_POSITIONS };
+/* The last is empty unless the patch kernel is split by frame. The first then has the first
+ * frame's. */
+enum { DF_VISION_PATCHES, DF_VISION_POSITIONS, DF_VISION_SECOND_FRAME };
 /* A layer norm's bias follows its weight. */
 enum {
     DF_VISION_NORM1,
@@ -59,8 +61,15 @@ enum {
 enum { DF_MERGER_NORM, DF_MERGER_FC1 = 2, DF_MERGER_FC2 };
 
 typedef struct df_text_weight {
-    /* A tensor's name is whole; the others' lack `.weight`. */
-    enum { DF_TEXT_TENSOR, DF_TEXT_LINEAR, DF_TEXT_BIASED_LINEAR, DF_TEXT_KERNEL } kind;
+    /* The name of a tensor or a bare kernel is whole; the others' lack `.weight`. */
+    enum {
+        DF_TEXT_ABSENT,
+        DF_TEXT_TENSOR,
+        DF_TEXT_LINEAR,
+        DF_TEXT_BIASED_LINEAR,
+        DF_TEXT_KERNEL,
+        DF_TEXT_BARE_KERNEL
+    } kind;
     const char *name;
     df_shape shape;
 } df_text_weight;
@@ -72,7 +81,8 @@ typedef struct df_text_weights {
     df_text_weight of[DF_TEXT_WEIGHTS];
 } df_text_weights;
 
-df_text_weights df_text_weights_of(const df_text_size *size, df_text_unit unit);
+/* With transformers' names, or llama.cpp's. Its converter reorders no rows of Qwen3-VL's. */
+df_text_weights df_text_weights_of(const df_text_size *size, df_text_unit unit, bool llama_cpp);
 /* How many of a unit the model has. */
 int df_text_unit_count(const df_text_size *size, df_text_unit unit);
 /* "model.layers.7.mlp.up_proj", given the `prefix` of the language model or the tower. */

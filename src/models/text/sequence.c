@@ -7,8 +7,7 @@
 
 #include "models/geometry.h"
 
-#define MAX_TOKENS 262144 /* the encoder's context */
-#define MAX_EXTENT 65536  /* of pictures, on any axis */
+#define MAX_EXTENT 65536 /* of pictures, on any axis */
 #define MAX_ASPECT 200
 #define FRAME_STEP 12 /* two frames a second */
 
@@ -28,12 +27,12 @@ static df_status add_text(builder *b, const char *text)
 
 static df_status check_length(const builder *b)
 {
-    if (b->tokens.count <= MAX_TOKENS)
+    if (b->tokens.count <= DF_MAX_TOKENS)
         return DF_OK;
     return df_bad_input(
         b->err,
         "the prompt and its pictures make over %d tokens, the most that the text encoder takes",
-        MAX_TOKENS);
+        DF_MAX_TOKENS);
 }
 
 static int64_t sampled_frames(const df_shown *shown)
@@ -151,7 +150,17 @@ static void place(const builder *b, int32_t *tags, int32_t *positions)
             tags[at] = DF_TAG_VIDEO;
 }
 
-static df_status build(builder *b, const char *prompt, const df_shown *shown, int count,
+static df_status add_prompt(builder *b, df_prompt prompt)
+{
+    for (const df_prompt_piece *p = prompt.pieces; p < prompt.pieces + prompt.count; p++) {
+        DF_TRY(add_text(b, p->words));
+        for (int64_t i = 0; i < p->rows; i++)
+            DF_TRY(df_tokens_add(&b->tokens, DF_EMBEDDED_TOKEN, b->err));
+    }
+    return b->tokens.count ? DF_OK : add_text(b, "<|endoftext|>");
+}
+
+static df_status build(builder *b, df_prompt prompt, const df_shown *shown, int count,
                        df_arena *arena, df_sequence *out)
 {
     int64_t grids = 0;
@@ -161,7 +170,7 @@ static df_status build(builder *b, const char *prompt, const df_shown *shown, in
         return df_out_of_memory(b->err);
     for (int i = 0; i < count; i++)
         DF_TRY(add_shown(b, &shown[i], i));
-    DF_TRY(add_text(b, prompt[0] || count > 0 ? prompt : "<|endoftext|>"));
+    DF_TRY(add_prompt(b, prompt));
     DF_TRY(check_length(b));
 
     const int64_t length = b->tokens.count;
@@ -173,14 +182,32 @@ static df_status build(builder *b, const char *prompt, const df_shown *shown, in
     place(b, tags, positions);
     *out = (df_sequence){length, ids,      tags,          positions,
                          shown,  b->grids, b->grid_count, b->tokenizer->id_count};
+    if (prompt.value_count)
+        out->prompt = prompt;
     return DF_OK;
 }
 
-df_status df_sequence_make(const df_tokenizer *tokenizer, const char *prompt, const df_shown *shown,
-                           int count, df_arena *arena, df_sequence *out, df_error *err)
+df_status df_sequence_make_embedded(const df_tokenizer *tokenizer, df_prompt prompt,
+                                    const df_shown *shown, int count, df_arena *arena,
+                                    df_sequence *out, df_error *err)
 {
     builder b = {tokenizer, .err = err};
     const df_status status = build(&b, prompt, shown, count, arena, out);
     free(b.tokens.ids);
     return status;
+}
+
+df_status df_sequence_make(const df_tokenizer *tokenizer, const char *prompt, const df_shown *shown,
+                           int count, df_arena *arena, df_sequence *out, df_error *err)
+{
+    return df_sequence_make_embedded(tokenizer, (df_prompt){&(df_prompt_piece){prompt}, 1}, shown,
+                                     count, arena, out, err);
+}
+
+df_digest df_sequence_digest(df_digest digest, const df_sequence *s)
+{
+    digest = df_digest_add(digest, s->ids, s->count * (int64_t)sizeof *s->ids);
+    return s->prompt.value_count ? df_digest_add(digest, s->prompt.values,
+                                                 s->prompt.value_count * (int64_t)sizeof(float))
+                                 : digest;
 }

@@ -3,6 +3,7 @@
 #ifndef DF_MODELS_TEXT_SEQUENCE_H
 #define DF_MODELS_TEXT_SEQUENCE_H
 
+#include "base/hash.h"
 #include "models/media.h"
 #include "models/tokenizer/tokenizer.h"
 
@@ -27,6 +28,25 @@ typedef struct df_token_grid {
     int64_t first, rows, cols; /* a token for each cell of the scaled picture, from token `first` */
 } df_token_grid;
 
+/* Words, and then any rows that enter the encoder as they are, in place of tokens' own. */
+typedef struct df_prompt_piece {
+    const char *words;
+    int64_t rows;
+    const char *path; /* of the rows' file */
+} df_prompt_piece;
+
+typedef struct df_prompt {
+    const df_prompt_piece *pieces;
+    int count;
+    const float *values; /* of all their rows */
+    int64_t value_count;
+} df_prompt;
+
+enum {
+    DF_EMBEDDED_TOKEN = -1, /* the id of such a row */
+    DF_MAX_TOKENS = 262144, /* the encoder's context */
+};
+
 typedef struct df_sequence {
     int64_t count;
     const int32_t *ids;
@@ -36,11 +56,18 @@ typedef struct df_sequence {
     const df_token_grid *grids;
     int grid_count;
     int32_t id_count; /* the tokenizer's */
+    df_prompt prompt; /* zeroed if it is only words */
 } df_sequence;
 
 /* Reads only the pictures' sizes, and keeps the pointer `shown`. If there would be no token at all,
  * there is one that ends a text, as in ComfyUI. */
 df_status df_sequence_make(const df_tokenizer *tokenizer, const char *prompt, const df_shown *shown,
                            int count, df_arena *arena, df_sequence *out, df_error *err);
+/* The same for a prompt with embeddings, whose pointers it keeps. */
+df_status df_sequence_make_embedded(const df_tokenizer *tokenizer, df_prompt prompt,
+                                    const df_shown *shown, int count, df_arena *arena,
+                                    df_sequence *out, df_error *err);
+/* Adds its ids, and the values of its embeddings. */
+df_digest df_sequence_digest(df_digest digest, const df_sequence *sequence);
 
 #endif

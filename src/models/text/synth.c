@@ -50,6 +50,8 @@ static void add_floats(maker *m, const char *name, const char *suffix, df_shape 
 
 static void add_weight(maker *m, const char *name, const df_text_weight *w)
 {
+    if (w->kind == DF_TEXT_ABSENT)
+        return;
     const int64_t rows = w->shape.dims[0], cols = df_shape_count(&w->shape) / rows;
     const float deviation = 0.7f / sqrtf((float)cols);
     if (w->kind == DF_TEXT_TENSOR) {
@@ -97,7 +99,7 @@ void df_text_encoder_synthesise(df_writer *writer, df_preset preset, const df_we
     }
     add_table(&m, size);
     for (df_text_unit unit = DF_TEXT_LAYER; unit <= DF_VISION_MERGER; unit++) {
-        const df_text_weights weights = df_text_weights_of(size, unit);
+        const df_text_weights weights = df_text_weights_of(size, unit, false);
         const char *prefix = unit == DF_TEXT_LAYER ? "model." : "visual.";
         for (int i = 0; i < df_text_unit_count(size, unit); i++)
             for (int slot = 0; slot < weights.count; slot++)

@@ -121,6 +121,13 @@ static kind kind_of(int32_t c)
     return is_among(c, spaces, DF_COUNT(spaces)) ? SPACE : OTHER;
 }
 
+int df_space_bytes(const char *text)
+{
+    int32_t c = 0;
+    const int size = (int)utf8proc_iterate((const uint8_t *)text, -1, &c);
+    return size > 0 && is_among(c, spaces, DF_COUNT(spaces)) ? size : 0;
+}
+
 static bool ends_line(int32_t c)
 {
     return c == '\r' || c == '\n';

@@ -7,6 +7,9 @@
 /* The offset of the first byte that is not part of a UTF-8 character, or -1. */
 int64_t df_find_invalid_utf8(const char *text, int64_t size);
 
+/* The bytes of the white-space character that starts a string of UTF-8; 0 if none does. */
+int df_space_bytes(const char *text);
+
 /* Brings valid UTF-8 to NFC and returns how many code points that gave; -1 without memory. */
 int64_t df_to_nfc(const char *text, int64_t size, df_arena *arena, int32_t **out);
 

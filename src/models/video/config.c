@@ -1,13 +1,23 @@
 #include "models/video/config.h"
 
-#include <math.h>
 #include <string.h>
 
+#include "models/config_facts.h"
+#include "models/latent_statistics.h"
 #include "models/video/decoder.h"
 #include "models/video/encoder.h"
 
-#define MEANS "latents_mean"
-#define DEVIATIONS "latents_std"
+/* From the config.json of MiniMaxAI/MiniMax-H3's video_vae. */
+static const float published_means[DF_VIDEO_CHANNELS] = {
+    0.85809034f, -0.96065915f, 1.066164f,     -0.50903255f, -0.2727582f,  -1.3675414f,
+    -0.2553255f, -0.26907554f, -0.5376841f,   -0.04640973f, 0.66573703f,  0.19690128f,
+    -0.5460608f, -0.4035342f,  -0.23683025f,  0.25928453f,  -0.30133945f, 0.21134199f,
+    -1.1206849f, 0.35819334f,  -0.042251438f, 0.260483f,    0.22864093f,  0.7056032f};
+static const float published_deviations[DF_VIDEO_CHANNELS] = {
+    1.2223774f,  1.2767264f, 1.6831775f, 1.7549455f, 1.5636216f, 2.1941435f,
+    0.9653138f,  1.0569886f, 0.8419489f, 0.7729953f, 1.8955938f, 0.94684184f,
+    0.79968095f, 0.449889f,  0.71974f,   0.6936293f, 2.961095f,  2.76942f,
+    3.0496185f,  2.1088054f, 3.2762263f, 3.1627357f, 2.2816813f, 2.6127844f};
 
 /* Takes over `more`. Nested settings join the top level, and the first of a name wins. */
 static df_status merge(json_t *settings, json_t *more, df_error *err)
@@ -45,109 +55,78 @@ static df_status gather(const df_checkpoint *c, df_arena *arena, json_t *setting
     const int folder = slash ? (int)(slash + 1 - path) : 0;
     static const char *const places[] = {"config.json", "../config.json"};
     for (size_t i = 0; i < DF_COUNT(places); i++)
-        if (!json_object_get(settings, MEANS) && !df_checkpoint_find(c, MEANS))
+        if (!json_object_get(settings, DF_LATENT_MEANS) && !df_checkpoint_find(c, DF_LATENT_MEANS))
             DF_TRY(merge_file(settings, df_arena_printf(arena, "%.*s%s", folder, path, places[i]),
                               err));
     return DF_OK;
 }
 
-/* The settings come first, because ComfyUI's F16 file rounds the tensors. Values that are not above
- * `least` are refused. */
-static df_status read_statistic(const df_checkpoint *c, const json_t *settings, const char *name,
-                                float least, float *out, df_error *err)
-{
-    const json_t *list = json_object_get(settings, name);
-    const df_stored *tensor = df_checkpoint_find(c, "%s", name);
-    if (!list && !tensor)
-        return df_bad_input(err,
-                            "%s is neither in the file nor in a config.json beside it or one "
-                            "folder up; download the VAE's config.json too (in the official "
-                            "snapshot, video_vae/config.json)",
-                            name);
-    bool sound = list ? json_array_size(list) == DF_VIDEO_CHANNELS
-                      : tensor->array.count == DF_VIDEO_CHANNELS &&
-                            df_dtype_is_plain_float(tensor->array.dtype);
-    for (int i = 0; i < DF_VIDEO_CHANNELS && sound; i++) {
-        const json_t *item = json_array_get(list, (size_t)i);
-        out[i] = list ? (float)json_number_value(item) : df_array_get(tensor->array, i);
-        sound = (!list || json_is_number(item)) && isfinite(out[i]) && out[i] > least;
-    }
-    if (sound)
-        return DF_OK;
-    return df_bad_input(err, "%s must be %d %s numbers; the %s is damaged or another model's", name,
-                        DF_VIDEO_CHANNELS, least == 0 ? "positive" : "finite",
-                        list ? "config" : "tensor");
-}
-
+/* Of the settings that MiniMax's and diffusers' classes take, the others show in the tensors, or
+ * only say how work is shared among devices. */
 static df_status check_facts(const df_video_vae *vae, const json_t *settings, df_error *err)
 {
     const struct {
         const char *keys[2]; /* MiniMax's and diffusers' */
-        double value;
+        df_text value;
     } facts[] = {
-        {{"vae_clip_length", "clip_length"}, DF_CLIP_FRAMES},
-        {{"vae_token_drop", "token_drop"}, 2 * DF_CLIP_LATENTS - DF_CHUNK_LATENTS},
-        {{"vae_tile_size"}, DF_TILE_SIDE * DF_PIXELS_PER_LATENT},
-        {{"vae_tile_overlap_min"}, DF_TILE_OVERLAP * DF_PIXELS_PER_LATENT},
-        {{"num_layers", "decoder_num_layers"}, vae->size.blocks},
-        {{"dim_head", "decoder_attention_head_dim"}, DF_VAE_HEAD_SIZE},
-        {{"rope_theta", "decoder_rope_theta"}, DF_VAE_ROPE_THETA},
-        {{"rope_dim_ratio", "decoder_rope_dim_ratio"}, 2.0 * DF_VAE_ROPE_PAIRS / DF_VAE_HEAD_SIZE},
-        {{NULL, "decoder_norm_eps"}, DF_NORM_EPSILON},
-        {{NULL, "norm_eps"}, DF_GROUP_NORM_EPSILON},
+        {{"vae_clip_length", "clip_length"}, df_fact_number(DF_CLIP_FRAMES)},
+        {{"vae_token_drop", "token_drop"}, df_fact_number(2 * DF_CLIP_LATENTS - DF_CHUNK_LATENTS)},
+        {{"vae_tile_size"}, df_fact_number(DF_TILE_SIDE * DF_PIXELS_PER_LATENT)},
+        {{"vae_tile_overlap_min"}, df_fact_number(DF_TILE_OVERLAP * DF_PIXELS_PER_LATENT)},
+        {{"vae_encoder_tiling"}, {"1, true"}},
+        {{"vae_decoder_tiling"}, {"1, true"}},
+        {{"pixel_norm_type"}, {"\"imagenet\""}},
+        {{"scaling_factor", "scaling_factor"}, {"1"}},
+        {{"shift_factor", "shift_factor"}, {"0, null"}},
+
+        {{"num_layers", "decoder_num_layers"}, df_fact_number(vae->size.blocks)},
+        {{"dim_head", "decoder_attention_head_dim"}, df_fact_number(DF_VAE_HEAD_SIZE)},
+        {{"rope_theta", "decoder_rope_theta"}, df_fact_number(DF_VAE_ROPE_THETA)},
+        {{"rope_dim_ratio", "decoder_rope_dim_ratio"},
+         df_fact_number(2.0 * DF_VAE_ROPE_PAIRS / DF_VAE_HEAD_SIZE)},
+        {{"eps", "decoder_norm_eps"}, df_fact_number(DF_NORM_EPSILON)},
+        {{"norm_type"}, {"\"rms_norm\""}},
+        {{"qk_norm_type"}, {"\"rms_norm\""}},
+        {{"ffn_activation_fn"}, {"\"silu\""}},
+        {{"causal_decoder"}, {"false"}},
+        {{"t_causal"}, {"false"}},
+
+        {{NULL, "norm_eps"}, df_fact_number(DF_GROUP_NORM_EPSILON)},
+        {{"space_down", "spatial_downsample_factors"}, {"[2,2,2,2,1,1]"}},
+        {{"time_down", "temporal_downsample_factors"}, {"[1,2,2,1,1,1]"}},
+        {{"padding_mode", "spatial_padding_mode"}, {"\"reflect\""}},
+        {{"padding_mode_t"}, {"null"}},
+        {{"causal_encoder"}, {"true"}},
+        {{"use_t_isolated_gn"}, {"true"}},
     };
     for (size_t i = 0; i < DF_COUNT(facts); i++) {
-        const char *key = facts[i].keys[vae->diffusers];
-        const json_t *given = key ? json_object_get(settings, key) : NULL;
-        if (json_is_number(given) &&
-            !(fabs(json_number_value(given) - facts[i].value) <= 1e-6 * facts[i].value))
-            return df_bad_input(err, "its config says %s is %g, but this model would run with %g",
-                                key, json_number_value(given), facts[i].value);
+        const df_fact fact = {facts[i].keys[vae->diffusers], facts[i].value.text};
+        DF_TRY(df_check_facts(settings, "its config", &fact, fact.key != NULL, err));
     }
     return DF_OK;
 }
 
-/* Settings of the encoder that leave no trace in its tensors. */
-static df_status check_encoder_facts(const df_video_vae *vae, const json_t *settings, df_error *err)
-{
-    static const struct {
-        const char *keys[2], *json;
-    } facts[] = {
-        {{"time_down", "temporal_downsample_factors"}, "[1,2,2,1,1,1]"},
-        {{"padding_mode", "spatial_padding_mode"}, "\"reflect\""},
-    };
-    for (size_t i = 0; i < DF_COUNT(facts); i++) {
-        const char *key = facts[i].keys[vae->diffusers];
-        const json_t *given = json_object_get(settings, key);
-        df_text json = {""};
-        json_dumpb(given, json.text, sizeof json.text - 1, JSON_COMPACT | JSON_ENCODE_ANY);
-        if (given && strcmp(json.text, facts[i].json) != 0)
-            return df_bad_input(err, "its config says %s is %s, but this model would run with %s",
-                                key, json.text, facts[i].json);
-    }
-    return DF_OK;
-}
-
-static df_status apply(df_video_vae *vae, const json_t *settings, df_error *err)
+static df_status apply(df_video_vae *vae, const json_t *settings, const df_observer *observer,
+                       df_error *err)
 {
     const json_t *groups = json_object_get(settings, "norm_num_groups");
     vae->size.groups = groups ? json_integer_value(groups) : DF_VAE_GROUPS;
     if (vae->size.groups < 1)
         return df_bad_input(err, "its config's norm_num_groups must be a positive integer");
-    DF_TRY(read_statistic(vae->checkpoint, settings, MEANS, -INFINITY, vae->means, err));
-    DF_TRY(read_statistic(vae->checkpoint, settings, DEVIATIONS, 0, vae->deviations, err));
-    DF_TRY(check_facts(vae, settings, err));
-    return check_encoder_facts(vae, settings, err);
+    const df_latent_statistics statistics = {
+        DF_VIDEO_CHANNELS, {published_means, published_deviations}, {vae->means, vae->deviations}};
+    DF_TRY(df_latent_statistics_read(vae->checkpoint, settings, statistics, observer, err));
+    return check_facts(vae, settings, err);
 }
 
-df_status df_video_vae_configure(df_video_vae *vae, df_error *err)
+df_status df_video_vae_configure(df_video_vae *vae, const df_observer *observer, df_error *err)
 {
     df_arena arena = {0};
     json_t *settings = json_object();
     df_status status =
         settings ? gather(vae->checkpoint, &arena, settings, err) : df_out_of_memory(err);
     if (status == DF_OK)
-        status = apply(vae, settings, err);
+        status = apply(vae, settings, observer, err);
     json_decref(settings);
     df_arena_free(&arena);
     return status;

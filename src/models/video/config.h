@@ -9,6 +9,6 @@
 
 /* For a VAE whose decoder is bound: sets the latents' statistics and the number of groups, and
  * refuses settings that differ from those it would run with. */
-df_status df_video_vae_configure(df_video_vae *vae, df_error *err);
+df_status df_video_vae_configure(df_video_vae *vae, const df_observer *observer, df_error *err);
 
 #endif

@@ -5,6 +5,8 @@
 #include <string.h>
 
 #include "models/identify.h"
+#include "models/latent_statistics.h"
+#include "models/leftovers.h"
 #include "models/video/config.h"
 
 #define MAX_BLOCKS 256
@@ -44,8 +46,7 @@ static df_status refuse_shape(const loader *l, const df_vae_layer *layer, df_sha
 
 static df_status bind_linear(const loader *l, const df_vae_layer *layer, df_weight *out)
 {
-    df_weight_mark_tensors(l->vae->checkpoint, layer->name.text, l->used);
-    DF_TRY(df_weight_bind(l->vae->checkpoint, layer->name.text, out, l->err));
+    DF_TRY(df_weight_take(l->vae->checkpoint, layer->name.text, l->used, out, l->err));
     return df_weight_fit(out, layer->shape.dims[0], layer->shape.dims[1])
                ? DF_OK
                : refuse_shape(l, layer, DF_SHAPE(out->rows, out->cols));
@@ -57,7 +58,8 @@ static df_status bind(const loader *l, df_vae_layer layer, df_weight *out)
         return DF_OK;
     const char *name = layer.name.text, *suffix = layer.kind == DF_VAE_TENSOR ? "" : ".weight";
     const df_stored *tensor = NULL, *bias = NULL;
-    DF_TRY(require(l, name, suffix, &tensor));
+    if (layer.kind != DF_VAE_LINEAR)
+        DF_TRY(require(l, name, suffix, &tensor));
     if (layer.kind != DF_VAE_TENSOR)
         DF_TRY(require(l, name, ".bias", &bias));
     if (layer.kind == DF_VAE_LINEAR)
@@ -114,23 +116,6 @@ static df_status bind_block(const loader *l, int block)
     return DF_OK;
 }
 
-static df_status refuse_tensor(const loader *l, const char *name)
-{
-    return df_bad_input(l->err,
-                        "it has the tensor %s, which H3's video VAE does not; ignoring it "
-                        "could give a wrong result",
-                        name);
-}
-
-static df_status refuse_leftovers(const loader *l, const char *prefix)
-{
-    const df_checkpoint *c = l->vae->checkpoint;
-    for (int64_t i = 0; i < c->count; i++)
-        if (!l->used[i] && df_starts_with(c->tensors[i].name, prefix))
-            return refuse_tensor(l, c->tensors[i].name);
-    return DF_OK;
-}
-
 static df_status bind_decoder(const loader *l)
 {
     df_video_vae *vae = l->vae;
@@ -147,8 +132,7 @@ static df_status bind_decoder(const loader *l)
         DF_TRY(bind(l, df_vae_decoder_layer(size, vae->diffusers, i), &vae->decoder[i]));
     for (int block = 0; block < size->blocks; block++)
         DF_TRY(bind_block(l, block));
-    take(l, "decoder.mask_token", ""); /* only training uses it */
-    return refuse_leftovers(l, "decoder.");
+    return DF_OK;
 }
 
 static df_status bind_encoder(const loader *l)
@@ -171,31 +155,19 @@ static df_status bind_encoder(const loader *l)
             for (int i = 0; i < DF_VAE_RESIDUAL_LAYERS; i++)
                 DF_TRY(bind(l, df_vae_residual_layer(size, diffusers, level, block, i),
                             &weights[df_vae_residual_slot(size, level, block) + i]));
-    DF_TRY(refuse_leftovers(l, "encoder."));
     vae->encoder = weights;
     return DF_OK;
 }
 
-/* Outside the two networks. Only training uses `loss`. */
-static df_status check_leftovers(const loader *l, const df_observer *observer)
+static df_status check_leftovers(const loader *l)
 {
     const df_checkpoint *c = l->vae->checkpoint;
-    const char *example = NULL;
-    int64_t ignored = 0;
-    for (int64_t i = 0; i < c->count; i++) {
-        const char *name = c->tensors[i].name;
-        const bool known = l->used[i] || df_starts_with(name, "latents_") ||
-                           df_starts_with(name, "encoder.") ||
-                           df_starts_with(name, "quant_conv.") || &c->tensors[i] == c->scaled_fp8;
-        if (!known && df_could_be_weights(&c->tensors[i]) && !df_starts_with(name, "loss."))
-            return refuse_tensor(l, name);
-        if (!known && ignored++ == 0)
-            example = name;
-    }
-    if (example)
-        df_note(observer, DF_NOTE_WARNING, "%s: ignoring %" PRId64 " unknown tensors, such as %s",
-                c->path, ignored, example);
-    return DF_OK;
+    df_excuse_tensors(c, "", DF_NAMES(DF_LATENT_MEANS, DF_LATENT_DEVIATIONS), l->used);
+    /* Only training uses these. */
+    df_excuse_tensors(c, "", DF_NAMES("decoder.mask_token", "loss.*"), l->used);
+    if (!l->vae->encoder) /* it never runs */
+        df_excuse_tensors(c, "", DF_NAMES("encoder.*", "quant_conv.*"), l->used);
+    return df_refuse_leftovers(c, l->used, "H3's video VAE", l->err);
 }
 
 static df_status bind_all(const loader *l, const df_observer *observer)
@@ -207,10 +179,10 @@ static df_status bind_all(const loader *l, const df_observer *observer)
         return df_bad_input(l->err, "it is %s, but --vae needs %s", df_part_description(part),
                             df_part_description(DF_PART_VIDEO_VAE));
     DF_TRY(bind_decoder(l));
-    DF_TRY(df_video_vae_configure(l->vae, l->err));
+    DF_TRY(df_video_vae_configure(l->vae, observer, l->err));
     if (bind_encoder(&(loader){l->vae, l->used, l->arena, &l->vae->encoder_problem}) == DF_FAILED)
         return df_out_of_memory(l->err);
-    return check_leftovers(l, observer);
+    return check_leftovers(l);
 }
 
 df_status df_video_vae_open(const df_checkpoint *checkpoint, const df_observer *observer,
@@ -221,7 +193,7 @@ df_status df_video_vae_open(const df_checkpoint *checkpoint, const df_observer *
     if (!l.vae || !l.used)
         return df_out_of_memory(err);
     l.vae->checkpoint = checkpoint;
-    l.vae->diffusers = df_checkpoint_find(checkpoint, "decoder.proj_in.weight");
+    l.vae->diffusers = df_weight_codes(checkpoint, "decoder.proj_in");
     l.vae->layout = df_checkpoint_find(checkpoint, "latents_mean") ? "comfyui" : "official";
     if (l.vae->diffusers)
         l.vae->layout = "diffusers";

@@ -26,7 +26,8 @@ typedef struct df_video_vae {
 
 /* Takes every size from the tensors and checks every layer against them, reading no weights. The
  * latents' statistics come from the metadata, else from tensors, else from a config.json beside the
- * weights or one folder up. The result lies in `arena`, and `checkpoint` must outlive it. */
+ * weights or one folder up, else they are H3's. The result lies in `arena`, and `checkpoint` must
+ * outlive it. */
 df_status df_video_vae_open(const df_checkpoint *checkpoint, const df_observer *observer,
                             df_arena *arena, df_video_vae **out, df_error *err);
 

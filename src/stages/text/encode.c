@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <stdlib.h>
+#include <string.h>
 
 #include "media/resize.h"
 #include "models/text/graphs.h"
@@ -57,7 +58,8 @@ static df_status add_unit(pass *p, df_text_unit unit, int64_t runs)
 {
     const df_text_encoder *encoder = p->encoding->encoder;
     const df_stack_spec spec = {.weights = (const df_weight *)encoder->units[unit],
-                                .weight_count = df_text_weights_of(&encoder->size, unit).count,
+                                .weight_count =
+                                    df_text_weights_of(&encoder->size, unit, false).count,
                                 .count = df_text_unit_count(&encoder->size, unit),
                                 .stride = sizeof(df_text_row),
                                 .runs = runs,
@@ -229,10 +231,16 @@ static df_status run_passes(const encoding *e)
 static void embed(const encoding *e)
 {
     const df_weight *table = &e->encoder->table;
+    const float *given = e->sequence->prompt.values;
     for (int64_t token = 0; token < e->sequence->count; token++) {
+        float *out = e->stream + token * table->cols;
+        if (e->sequence->ids[token] == DF_EMBEDDED_TOKEN) {
+            memcpy(out, given, (size_t)table->cols * sizeof *out);
+            given += table->cols;
+            continue;
+        }
         const df_weight_row row = df_weight_locate(table, e->sequence->ids[token]);
         const float scale = df_weight_row_scale(row);
-        float *out = e->stream + token * table->cols;
         table->format->decode(row, 0, table->cols, out);
         for (int64_t i = 0; i < table->cols; i++)
             out[i] *= scale;

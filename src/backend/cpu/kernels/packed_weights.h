@@ -125,6 +125,24 @@ static void decode_mlx(df_weight_row row, int64_t first, int64_t count, float *o
             decode_affine(bits, row, first, count, out);
 }
 
+static void decode_fp8_block(df_weight_row row, int64_t first, int64_t count, float *out)
+{
+    const int64_t size = row.part->groups.size;
+    int64_t group = df_weight_group(row, first);
+    for (int64_t n = size - first % size; count > 0; n = size, group++) {
+        const uint8_t *codes = df_weight_row_codes(row) + first;
+        const float scale = float_at(row.part->block_scales, group);
+        n = df_min(n, count);
+        EACH_VECTOR(n, {
+            df_vhalves room;
+            put(out + i, from_e4m3(widen_u8(whole(codes + i, len, 1, &room))) * scale, len);
+        });
+        first += n;
+        out += n;
+        count -= n;
+    }
+}
+
 /* df_gguf_code for lanes j and on. */
 DF_INLINE df_vi gguf_codes(const df_gguf_run *r, int j)
 {

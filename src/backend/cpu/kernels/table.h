@@ -38,6 +38,8 @@ static const df_cpu_products products = VECTOR_PRODUCTS;
                [DF_FORMAT_W6A8] = decode_w6a8,                                                     \
                [DF_FORMAT_NF4] = decode_nf4,                                                       \
                [DF_FORMAT_MLX] = decode_mlx,                                                       \
+               [DF_FORMAT_FP8_BLOCK] = decode_fp8_block,                                           \
+               [DF_FORMAT_QUANTO] = decode_int8,                                                   \
                EACH_GGUF(GGUF_ENTRY)},                                                             \
     .decode_nvfp4_row = decode_nvfp4_row,                                                          \
     .int8_per_word = INT8_PER_WORD,                                                                \

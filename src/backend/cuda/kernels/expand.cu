@@ -61,6 +61,10 @@ DF_FN void expand(float (&v)[RUN], const df_matrix &m, long row, unsigned first,
             v[j] = df_unpack_f16(codes[k] << 8);
         else if (FORMAT == DF_FORMAT_MXFP8)
             v[j] = df_unpack_e4m3(codes[k]) * __uint_as_float(df_e8m0_bits(blocks[k / GROUP]));
+        else if (FORMAT == DF_FORMAT_FP8_BLOCK)
+            v[j] = df_unpack_e4m3(codes[k]) * value_at(scales, k / GROUP);
+        else if (FORMAT == DF_FORMAT_QUANTO)
+            v[j] = (signed char)codes[k];
         else if (FORMAT == DF_FORMAT_W4A4)
             v[j] = (df_bit_field(codes, k, 4) ^ 8) - 8;
         else if (FORMAT == DF_FORMAT_W4A8)
