@@ -55,11 +55,12 @@ static void print_accuracy(const json_t *report)
     }
     const json_t *error = json_object_get(report, "error");
     const json_t *prefix = json_object_get(error, "prefix");
-    printf("relative L2 error on %.0f rows: %.3g", cli_number(error, "samples"),
-           cli_number(error, "rel_l2"));
+    if (error)
+        printf("relative L2 error on %.0f rows: %.3g", cli_number(error, "samples"),
+               cli_number(error, "rel_l2"));
     if (prefix)
         printf("; in the prefix: %.3g", cli_number(prefix, "rel_l2"));
-    printf("\noutput SHA-256: %s\n", cli_text(report, "output_sha256"));
+    printf("%soutput SHA-256: %s\n", error ? "\n" : "", cli_text(report, "output_sha256"));
 }
 
 static void print_tails(const json_t *rows)

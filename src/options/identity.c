@@ -137,12 +137,17 @@ static df_text modes_that_take(const df_option *option)
 
 df_status df_options_check_attention(const df_options *options, df_error *err)
 {
-    if (options->fast && !df_options_were_set(options, "attention"))
-        return DF_OK;
     for (const df_option *o = df_option_table; o < table_end(); o++)
         if (!df_option_suits_attention(o, options->attention) &&
             options->given[o - df_option_table])
             return df_bad_input(err, "--%s does not apply without --attention %s", o->info.name,
                                 modes_that_take(o).text);
     return DF_OK;
+}
+
+df_status df_options_check_attention_early(const df_options *options, df_error *err)
+{
+    const bool may_change = !df_options_were_set(options, "attention") &&
+                            (options->fast || df_options_given(options, "vsa-sparsity"));
+    return may_change ? DF_OK : df_options_check_attention(options, err);
 }

@@ -21,7 +21,9 @@ df_status df_options_adopt(df_options *options, const json_t *identity, unsigned
 /* False for what both sides of a comparison must share. True for a name that `task` lacks, which
  * df_options_set refuses with a better message. */
 bool df_option_suits_one_side(const char *name, df_task task);
-/* Refuses the options of sparse attention with any other mode, once --fast has chosen it. */
+/* Refuses the options of Sol and of VSA with any other mode. */
 df_status df_options_check_attention(const df_options *options, df_error *err);
+/* The same before a model is open. It passes what that model or --fast may yet make right. */
+df_status df_options_check_attention_early(const df_options *options, df_error *err);
 
 #endif

@@ -118,9 +118,7 @@ static df_status begin(df_pipeline *p)
     const df_call *call = &p->call;
     df_mappings_guard();
     DF_TRY(df_ranks_join(p));
-    /* Whether this one applies may be up to the model, so df_pipeline_use_device checks it. */
-    if (!df_options_given(call->options, "vsa-sparsity"))
-        DF_TRY(df_options_check_attention(call->options, call->err));
+    DF_TRY(df_options_check_attention_early(call->options, call->err));
     return df_options_check_files(call->options, call->output, call->err);
 }
 

@@ -70,6 +70,7 @@ static void the_profile_of_attention_has_vsas_phases(void **state)
         assert_int_equal(json_object_size(report_at(report, "differences")), i ? 4 : 1);
         assert_lacks(report_dump(report, "differences"), "false");
     }
+    assert_lacks(run_ok("profile attention" ONCE " --attention %s", cases[0]).out, "error");
 }
 
 static void the_two_kinds_can_be_compared(void **state)
@@ -84,6 +85,13 @@ static void the_two_kinds_can_be_compared(void **state)
         const double error = report_number(report, "error/rel_l2");
         require(error > 1e-5 && error <= 0.018, "%s: %g", subjects[i], error);
     }
+    run_ok("synth --attention vsa --heads 1 -o model");
+    run_ok("compare attention --diffusion-model model --rows 99 --warmup 0 --repeats 2 "
+           "--a=--vsa-sparsity=0.5 --b=--fast");
+    run_refused(
+        "VSA takes other operands",
+        "compare attention --diffusion-model model --rows 99 --attention vsa --b=--attention=int8");
+    run_refused("--vsa-sparsity does not apply", "compare block" SMALL "--b=--vsa-sparsity=0.5");
     run_refused("VSA takes other operands", "compare attention" SMALL "--b=--attention=vsa");
     run_ok("compare block" SMALL "--warmup 0 --repeats 2 --b=--attention=vsa --max-rel-l2 1");
 }

@@ -24,12 +24,6 @@ static df_status check_side(const df_job *job, const char *words)
     df_options options;
     df_loaded_plugin plugin = {0};
     df_status status = df_side_options(&job->options, words, &options, job->err);
-    if (status == DF_OK && options.task == DF_TASK_COMPARE_ATTENTION &&
-        df_attention_is_tiled((df_attention_mode)options.attention) !=
-            df_attention_is_tiled((df_attention_mode)job->options.attention))
-        status = df_bad_input(
-            job->err, "VSA takes other operands than the rest; give --attention vsa outside "
-                      "--a and --b to compare two kinds of it, or use `compare block`");
     if (status == DF_OK && options.kernel_plugin)
         status = df_plugin_open(options.kernel_plugin, &plugin, job->err);
     df_plugin_close(&plugin);

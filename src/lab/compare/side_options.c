@@ -57,5 +57,5 @@ df_status df_side_options(const df_options *shared, const char *words, df_option
         DF_TRY(df_argument_read((const char *const *)list + i, count - i, &argument, err));
         DF_TRY(set_option(&argument, out, err));
     }
-    return df_options_check_attention(out, err);
+    return df_options_check_attention_early(out, err);
 }
