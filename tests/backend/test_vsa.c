@@ -56,6 +56,7 @@ static void every_kind_of_layout_matches(void **state)
         {{{0, 0, 70}, {0, 0, 74}, {5, 6, 10}}, 0.8},
         /* Several videos, of which one starts within a word of routes and ends in the next. */
         {{{0, 0, 3}, {1, 5, 41}, {0, 0, 65}, {2, 1, 57}, {3, 2, 1}}, 0.7},
+        {{{1, 1, 270}}, 0.9}, /* the coarse term takes 64 tiles at a time */
         /* Tiles of two blocks, of which the second is whole, short or empty. */
         {{{0, 0, 150}, {5, 5, 13}, {0, 0, 20}, {4, 3, 9}}, 0.7, true},
     };

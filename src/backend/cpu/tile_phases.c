@@ -123,12 +123,18 @@ static void coarse(const void *context, int64_t item, int thread)
     float peak = -INFINITY, total = 0, sums[C] = {0}, *out = df_line_of(p.out, p.head, p.tile);
     for (int64_t t = 0; t < p.tiles; t++)
         peak = scores[t] > peak ? scores[t] : peak;
-    for (int64_t t = 0; t < p.tiles; t++) {
-        /* What is below adds nothing to a total of at least 1, and would be slow subnormals. */
-        const float weight = exp2f(scores[t] - peak < -80 ? -80 : scores[t] - peak);
-        total += weight;
-        for (int64_t c = 0; c < C; c++)
-            sums[c] += weight * values[t * C + c];
+    /* The weights have a loop of their own, or GCC moves exp2f into that over the channels. */
+    for (int64_t first = 0; first < p.tiles; first += B) {
+        const int64_t count = df_min(B, p.tiles - first);
+        float weights[B];
+        for (int64_t t = 0; t < count; t++) {
+            /* What is lower adds nothing to a total of at least 1, and would be slow subnormals. */
+            const float below = scores[first + t] - peak;
+            total += weights[t] = exp2f(below < -80 ? -80 : below);
+        }
+        for (int64_t t = 0; t < count; t++)
+            for (int64_t c = 0; c < C; c++)
+                sums[c] += weights[t] * values[(first + t) * C + c];
     }
     for (int64_t c = 0; c < C; c++)
         out[c] = sums[c] / total;
