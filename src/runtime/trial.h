@@ -45,7 +45,8 @@ void df_trial_strided_convolution(df_graph *graph, const df_trial *trial);
 void df_trial_attention(df_graph *graph, const df_trial *trial);
 /* The same with heads of size `width`, four of queries on two of keys; once causal, once not. */
 void df_trial_grouped_attention(df_graph *graph, const df_trial *trial);
-/* As in the DiT: q and k pass through the norm and RoPE first. A tiled mode has a gate too. */
+/* As in the DiT: q and k pass through the norm and RoPE first. A tiled mode has a gate too,
+ * unless it drops nothing, and so is exact attention. */
 void df_trial_normed_attention(df_graph *graph, const df_trial *trial);
 /* Heads of size `inner`, or of 128 if that is 0. */
 void df_trial_rope(df_graph *graph, const df_trial *trial);

@@ -105,7 +105,9 @@ void df_trial_normed_attention(df_graph *g, const df_trial *t)
         return;
     }
     const df_tiled_attention tiled = df_attend_tiles(g, q, k, v, t->attention, false);
-    df_graph_output(g, df_untile(g, tiled, heads_of(g, t, input(g, t->rows, t->width), 0)));
+    const df_value gate =
+        t->attention.sparsity > 0 ? heads_of(g, t, input(g, t->rows, t->width), 0) : DF_NO_VALUE;
+    df_graph_output(g, df_untile(g, tiled, gate));
 }
 
 void df_trial_rope(df_graph *g, const df_trial *t)

@@ -115,7 +115,7 @@ static void attention_on_wgmma_is_checked_and_can_be_avoided(void **state)
     const char *command =
         "denoise --overwrite --device cuda --diffusion-model model --request request "
         "--steps 1 --attention int8";
-    setenv("GPUSIM_PLANT", "df_hopper_attention:30000", 1);
+    setenv("GPUSIM_PLANT", "df_hopper_attention:100000", 1);
     const outcome wrong = run_failing(DF_FAILED, "the kernel attention_wgmma gives wrong results",
                                       "%s -o out", command);
     assert_holds(wrong.err, "--cuda-paths all,-attention_wgmma avoids it");

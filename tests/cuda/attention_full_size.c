@@ -18,7 +18,9 @@ static df_program compile(df_attention_method m, int64_t heads, int64_t pitch)
     df_value in[3];
     for (int i = 0; i < 3; i++)
         in[i] = df_slice(&g, df_slice(&g, x, 0, 0, i ? m.keys : m.queries), 1, i * heads, heads);
-    df_graph_output(&g, df_attention_by(&g, in[0], in[1], in[2], m, false));
+    df_graph_output(
+        &g, m.tiling ? df_untile(&g, df_attend_tiles(&g, in[0], in[1], in[2], m, false), in[2])
+                     : df_attention_by(&g, in[0], in[1], in[2], m, false));
     assert_ok(df_program_compile(gpu, &g, (df_compile_options){DF_PRECISION_AUTO}, &program,
                                  &test_error));
     assert_true(program.graph.count <= MAX_NODES);
@@ -72,11 +74,15 @@ static void full_size_strides_leave_attention_unchanged(void **state)
 {
     (void)state;
     enum { ROWS = 200, BYTES = 2 * ROWS * C };
-    EACH_MODE (mode) {
+    df_tiling tiling = df_tiling_new(4, 4, 4);
+    df_tiling_add_region(&tiling, 5, 5, ROWS / 25);
+    for (df_attention_mode mode = DF_ATTENTION_SAGE2; mode < DF_ATTENTION_MODES; mode++) {
         uint8_t *results[2];
         for (int far = 0; far < 2; far++) {
             int64_t pitch = far ? INT64_C(1) << 25 : INT64_C(6) * C;
-            const df_attention_method m = {mode, .tau = 1, .queries = ROWS, .keys = ROWS};
+            const df_attention_method m = {
+                mode,         .tau = 1,        .queries = ROWS,
+                .keys = ROWS, .sparsity = 0.5, df_attention_is_tiled(mode) ? &tiling : NULL};
             df_program program = compile(m, 1, pitch / 2 / C);
             const df_graph *g = &program.graph;
             void *memory[MAX_NODES] = {0};

@@ -249,6 +249,20 @@ static void forecast_of_fast_is_that_of_its_own_plan(void **state)
     assert_true(isnan(none));
 }
 
+static void forecast_of_fast_counts_vsa_in_8_bits(void **state)
+{
+    (void)state;
+    double offered = NAN, none = 0;
+    run_ok("synth --part all --attention vsa -o gated");
+    df_pipeline *pipeline =
+        open_pipeline("gated", "--device cuda --precision bf16 --width 1344 --height 768");
+    pipeline->rates = (df_rates){SIMULATOR(current_profile)().architecture == 90 ? h100 : rtx_4090};
+    const double usual = planned_seconds(pipeline, "", &offered);
+    const double fast = planned_seconds(pipeline, "--fast", &none);
+    df_pipeline_close(pipeline);
+    assert_true(offered < usual && fabs(offered / fast - 1) < 0.1);
+}
+
 static void forecast_with_fast_is_printed(void **state)
 {
     (void)state;
@@ -269,5 +283,6 @@ static const struct CMUnitTest tests[] = {
             with_own_verdicts(fast_passes_over_modes_that_fail_their_self_tests)),
     only_if(simulates_no_b200, cmocka_unit_test(forecast_with_fast_is_printed)),
     only_if(simulates_no_b200, cmocka_unit_test(forecast_of_fast_is_that_of_its_own_plan)),
+    only_if(simulates_no_b200, cmocka_unit_test(forecast_of_fast_counts_vsa_in_8_bits)),
 };
 const test_list rate_tests = {tests, DF_COUNT(tests)};

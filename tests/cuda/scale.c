@@ -10,6 +10,7 @@
 #include "runtime/self_test.h"
 #include "runtime/trial.h"
 #include "runtime/trial_bias.h"
+#include "support/vsa.h"
 
 enum { ROWS = 37810, WIDTH = 5376, INNER = 7168, FFN = 14336, HEAD = 128 };
 
@@ -39,6 +40,10 @@ static void compare(df_cuda_path path, unsigned also_off, df_trial trial, double
     df_device *second = NULL;
     double error = NAN;
     trial = sized(trial);
+    const df_tiling tiling =
+        vsa_tiling(trial.rows == ROWS ? &(vsa_layout){{{0, 0, 514}, {37, 24, 42}}}
+                                      : &(vsa_layout){{{0, 0, 10}, {5, 3, 4}}});
+    trial.attention.tiling = df_attention_is_tiled(trial.attention.mode) ? &tiling : NULL;
     df_trial reference = trial;
     reference.attention = (df_attention_method){DF_ATTENTION_EXACT};
     if (path >= DF_PATH_FIRST_ON_DEMAND)
@@ -73,7 +78,8 @@ static void compare(df_cuda_path path, unsigned also_off, df_trial trial, double
 /* As many positions as a tile of the video encoder has, with its first layers' channels. */
 #define VAE_CONVOLUTION                                                                            \
     ((df_trial){df_trial_convolution, ROWS, 27L * 128, 128, &df_format_bf16, DF_PRECISION_BF16})
-/* With this tau Sol skips nothing, so that it can be held against exact attention. */
+/* With this tau Sol skips nothing, as VSA at sparsity 0, so that they can be held against exact
+ * attention. */
 #define FAST(mode)                                                                                 \
     ((df_trial){df_trial_normed_attention, ROWS, INNER, ROWS, NULL, DF_PRECISION_BF16,             \
                 .attention = {DF_ATTENTION_##mode, .tau = -1000}})
@@ -106,7 +112,9 @@ static void compare(df_cuda_path path, unsigned also_off, df_trial trial, double
     X(attention_sage2, MODE(SAGE2), 0, FAST(SAGE2), E4M3_CODES)                                    \
     X(attention_int8, MODE(INT8), 1u << DF_PATH_ATTENTION_WGMMA, FAST(INT8), CODES)                \
     X(attention_sol_bf16, MODE(SOL), 0, FAST(SOL), HALVES)                                         \
-    X(attention_sol_int8, MODE(SOL_INT8), 1u << DF_PATH_ATTENTION_WGMMA, FAST(SOL_INT8), CODES)
+    X(attention_sol_int8, MODE(SOL_INT8), 1u << DF_PATH_ATTENTION_WGMMA, FAST(SOL_INT8), CODES)    \
+    X(attention_vsa_bf16, MODE(VSA), 0, FAST(VSA), HALVES)                                         \
+    X(attention_vsa_int8, MODE(VSA_INT8), 0, FAST(VSA_INT8), CODES)
 
 #define DEFINE(name, path, also_off, trial, limit)                                                 \
     static bool has_##name(void)                                                                   \

@@ -8,7 +8,7 @@
 
 #define EACH_VSA_MODE(mode)                                                                        \
     for (df_attention_mode mode = DF_ATTENTION_VSA; (mode) <= DF_ATTENTION_VSA_INT8; (mode)++)
-#define VSA_MAX_PARTS 5
+#define VSA_MAX_PARTS 6
 
 /* As `op attention` takes it: a part is a video's grid, or {0, 0, rows}. Zeros end the list. */
 typedef struct vsa_layout {

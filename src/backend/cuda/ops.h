@@ -19,6 +19,8 @@ df_heads_view df_heads_view_of(const df_tensor *tensor);
 /* Of a tensor [H, blocks, ...], whose blocks count as rows. */
 df_heads_view df_blocks_view_of(const df_tensor *tensor);
 df_index_view df_index_view_of(const df_tensor *tensor);
+/* `table` is the tile table of the launch's tiling. */
+df_table_view df_table_view_of(const df_launch *launch, const df_tensor *table);
 /* From a Q/K norm's (w) or (w, cos, sin), which are the launch's inputs from `first` on. */
 df_rope_tables df_rope_tables_of(const df_launch *launch, int first);
 int64_t df_row_count(const df_layout *layout);
@@ -133,7 +135,6 @@ void df_cuda_phase(df_cuda *cuda, const df_launch *launch);
 
 /* tile_phases.c */
 
-df_table_view df_table_view_of(const df_launch *launch, const df_tensor *table);
 void df_cuda_tile_phase(df_cuda *cuda, const df_launch *launch);
 
 /* rows.c: the forward composites, and producers. */

@@ -1,18 +1,5 @@
 /* VSA's own phases: a kernel for each op of which df_op_is_on_tiles holds. */
-#include <stddef.h>
-
 #include "backend/cuda/spot_check.h"
-
-#define SAME_FIELD(name) (offsetof(df_block_entry, name) == offsetof(df_tile_block, name))
-_Static_assert(sizeof(df_block_entry) == sizeof(df_tile_block) && SAME_FIELD(rows) &&
-                   SAME_FIELD(part_tiles) && SAME_FIELD(kept) && SAME_FIELD(tile_rows),
-               "the kernels must see the graph's table");
-
-df_table_view df_table_view_of(const df_launch *launch, const df_tensor *table)
-{
-    const df_tile_table t = df_tile_table_at(launch->node->attrs.attention.tiling, table->data);
-    return (df_table_view){(df_block_entry *)t.blocks, t.row_in_slot, t.slot_of_row};
-}
 
 static df_cuda_kernel *kernel_of(df_cuda *cuda, const char *name, bool gated)
 {

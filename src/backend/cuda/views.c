@@ -1,3 +1,5 @@
+#include <stddef.h>
+
 #include "backend/cuda/ops.h"
 
 int64_t df_row_count(const df_layout *layout)
@@ -105,4 +107,15 @@ df_row_block df_row_block_for(int64_t runs)
 {
     const int64_t each = df_div_up(runs, DF_ROW_THREADS);
     return (df_row_block){(int)df_round_up(df_div_up(runs, each), 32), (int)each};
+}
+
+#define SAME_FIELD(name) (offsetof(df_block_entry, name) == offsetof(df_tile_block, name))
+_Static_assert(sizeof(df_block_entry) == sizeof(df_tile_block) && SAME_FIELD(rows) &&
+                   SAME_FIELD(part_tiles) && SAME_FIELD(kept) && SAME_FIELD(tile_rows),
+               "the kernels must see the graph's table");
+
+df_table_view df_table_view_of(const df_launch *launch, const df_tensor *table)
+{
+    const df_tile_table t = df_tile_table_at(launch->node->attrs.attention.tiling, table->data);
+    return (df_table_view){(df_block_entry *)t.blocks, t.row_in_slot, t.slot_of_row};
 }
