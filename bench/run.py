@@ -15,12 +15,14 @@ import modulation
 import ranks
 import text
 import video
+import vsa
 from harness import Bench
 
 BENCHMARKS = {
     "block": block.run,
     "attention": attention.run,
     "fast-attention": attention.run_fast,
+    "vsa": vsa.run,
     "stages": block.run_stages,
     "generated": block.run_generated,
     "formats": formats.run,
