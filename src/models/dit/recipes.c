@@ -2,19 +2,19 @@
 
 /* clang-format off */
 const df_recipe df_recipes[DF_RECIPE_COUNT] = {
-    [DF_RECIPE_TURBO_4] = {"LightX2V Turbo", 4, {12, 3}, .alpha = 8, .matches_references = true},
-    [DF_RECIPE_TURBO_8] = {"LightX2V Turbo", 8, {12, 3}, .alpha = 8, .matches_references = true},
-    [DF_RECIPE_TURBO_4_768P] = {"LightX2V Turbo 768p", 4, {6, 3}, .alpha = 128, .matches_references = true},
-    [DF_RECIPE_TURBO_8_768P] = {"LightX2V Turbo 768p", 8, {6, 3}, .alpha = 8, .matches_references = true},
-    [DF_RECIPE_LARRYVRH] = {"larryvrh's Turbo", 6, {12, 3}},
-    [DF_RECIPE_FASTH3_V1] = {"FastH3 v1", 4, {12, 3}, {0.999, 0.749, 0.5, 0.25},
+    [DF_RECIPE_TURBO_4] = {"LightX2V Turbo", 4, DF_SAMPLER_EULER, {12, 3}, .alpha = 8, .matches_references = true},
+    [DF_RECIPE_TURBO_8] = {"LightX2V Turbo", 8, DF_SAMPLER_EULER, {12, 3}, .alpha = 8, .matches_references = true},
+    [DF_RECIPE_TURBO_4_768P] = {"LightX2V Turbo 768p", 4, DF_SAMPLER_EULER, {6, 3}, .alpha = 128, .matches_references = true},
+    [DF_RECIPE_TURBO_8_768P] = {"LightX2V Turbo 768p", 8, DF_SAMPLER_EULER, {6, 3}, .alpha = 8, .matches_references = true},
+    [DF_RECIPE_LARRYVRH] = {"larryvrh's Turbo", 6, DF_SAMPLER_EULER, {12, 3}},
+    [DF_RECIPE_FASTH3_V1] = {"FastH3 v1", 4, DF_SAMPLER_EULER, {12, 3}, {0.999, 0.749, 0.5, 0.25},
                              .sparsity = 0.9, .task = DF_FOR_PROMPTS},
-    [DF_RECIPE_FASTH3_V2] = {"FastH3 V2", 8, {10, 3}, {0.999, 0.874, 0.749, 0.624, 0.5, 0.375, 0.25, 0.125},
+    [DF_RECIPE_FASTH3_V2] = {"FastH3 V2", 8, DF_SAMPLER_EULER, {10, 3}, {0.999, 0.874, 0.749, 0.624, 0.5, 0.375, 0.25, 0.125},
                              .sparsity = 0.8, .needs_gates = true, .task = DF_FOR_PROMPTS},
-    [DF_RECIPE_PDD] = {"PDD", 8, {12, 3}},
-    [DF_RECIPE_PDMD] = {"PDMD", 2, {12, 3}},
-    [DF_RECIPE_DMAD] = {"DMAD", 4, {12, 2}, .sampler = DF_SAMPLER_RENOISE},
-    [DF_RECIPE_FLEX] = {"Pika H3 Flex", 6, {12, 3}, {1, 0.75, 0.5, 0.25, 0.1, 0.04}, DF_SAMPLER_RENOISE},
+    [DF_RECIPE_PDD] = {"PDD", 8, DF_SAMPLER_EULER, {12, 3}},
+    [DF_RECIPE_PDMD] = {"PDMD", 2, DF_SAMPLER_EULER, {12, 3}},
+    [DF_RECIPE_DMAD] = {"DMAD", 4, DF_SAMPLER_RENOISE, {12, 2}},
+    [DF_RECIPE_FLEX] = {"Pika H3 Flex", 6, DF_SAMPLER_RENOISE, {12, 3}, {1, 0.75, 0.5, 0.25, 0.1, 0.04}},
 };
 /* clang-format on */
 

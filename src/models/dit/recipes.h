@@ -40,9 +40,9 @@ typedef enum df_recipe_task {
 typedef struct df_recipe {
     const char *title;
     int steps;
+    df_sampler sampler;
     double shifts[DF_STREAM_COUNT];
     double grid[DF_MAX_GRID_STEPS]; /* each step's sigma before the shift; zeros if they are even */
-    df_sampler sampler;
     double alpha;            /* of its adapter, if that states none; 0 for the rank */
     double sparsity;         /* of VSA, if the model has gates; 0 if it is not known */
     bool needs_gates;        /* no dense version is published */
