@@ -64,7 +64,8 @@ static df_status read_fasth3_name(const char *name, df_few_step *out, df_error *
         return df_bad_input(err,
                             "by %s it is FastH3 %s, which is not supported; use FastH3 v1 or V2",
                             out->evidence.text, strstr(rest, "omni") ? "OmniRef" : "Trim");
-    const bool first = strstr(rest, "_v1") || strstr(rest, "_preview") || steps_in(rest) == 4;
+    const bool first = strstr(rest, "_v1") || strstr(rest, "_preview") ||
+                       strstr(rest, "_datafree") || steps_in(rest) == 4;
     const bool second = strstr(rest, "_v2") || steps_in(rest) == 8;
     out->doubt = first == second ? UNKNOWN_FASTH3 : NULL;
     if (!out->doubt)
