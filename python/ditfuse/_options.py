@@ -93,8 +93,8 @@ def _lora(lora: Any) -> bytes:
 
 
 def settings_of(task: int, options: Mapping[str, object]) -> Iterator[Setting]:
-    # An alpha that comes before the LoRAs is for all of them.
-    for key, value in sorted(options.items(), key=lambda item: item[0] != "lora_alpha"):
+    # An alpha or a layout that comes before the LoRAs is for all of them.
+    for key, value in sorted(options.items(), key=lambda item: not item[0].startswith("lora_")):
         name = "from" if key == "from_" else key.replace("_", "-")
         is_flag = isinstance(value, bool | np.bool_)
         takes = options_of(task).get(name, "")

@@ -48,7 +48,7 @@ df_weight df_weight_last_taps(df_weight kernel, int64_t taps, int64_t kept)
     return kernel;
 }
 
-static int64_t stored_row(df_row_order order, int64_t rows, int64_t row)
+int64_t df_stored_row(df_row_order order, int64_t rows, int64_t row)
 {
     if (order == DF_ROWS_SWAPPED_HALVES)
         return (row + rows / 2) % rows;
@@ -66,7 +66,7 @@ static void gather_patches(df_weight_row row, int64_t size, int64_t first, int64
         const int64_t taken = df_min(first + count, p->first_col + p->cols) - from;
         if (own < 0 || own >= p->rows || taken <= 0)
             continue;
-        const int64_t at = stored_row(p->order, p->rows, own) * p->cols + from - p->first_col;
+        const int64_t at = df_stored_row(p->order, p->rows, own) * p->cols + from - p->first_col;
         void *to = out + (from - first) * size;
         if (size == df_dtype_size(p->values.dtype))
             memcpy(to, (const char *)p->values.data + at * size, (size_t)(taken * size));
@@ -140,7 +140,9 @@ bool df_weight_fit(df_weight *weight, int64_t rows, int64_t cols)
 
 bool df_weight_same_kind(const df_weight *a, const df_weight *b)
 {
-    return a->rows == b->rows && same_recipe(a, b);
+    const df_side_term *s = &a->side, *t = &b->side;
+    return a->rows == b->rows && same_recipe(a, b) && s->role == t->role && s->order == t->order &&
+           s->first_row == t->first_row && s->other_input == t->other_input;
 }
 
 bool df_weight_has_one_scale(const df_weight *weight)
@@ -207,7 +209,7 @@ void df_weight_release(const df_weight *weight)
 
 df_weight_row df_weight_locate(const df_weight *weight, int64_t row)
 {
-    row = stored_row(weight->order, weight->rows, row);
+    row = df_stored_row(weight->order, weight->rows, row);
     const df_weight_part *part = weight->parts;
     for (; row >= part->rows; part++)
         row -= part->rows;

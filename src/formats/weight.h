@@ -73,6 +73,23 @@ typedef struct df_weight_part {
     df_weight_groups groups;
 } df_weight_part;
 
+/* A linear's side path is a sum of terms. A term is a run of plain weights, applied in turn. */
+typedef enum df_side_role {
+    DF_SIDE_NONE,
+    DF_SIDE_FIRST, /* begins a term */
+    /* Begins a term that is the Kronecker product of this weight with what the rest of it makes. */
+    DF_SIDE_KRONECKER,
+    DF_SIDE_NEXT
+} df_side_role;
+
+/* All but `role` are of a term, and are set in its first weight. */
+typedef struct df_side_term {
+    df_side_role role;
+    df_row_order order; /* of its results */
+    int64_t first_row;  /* of the linear's, where those are added */
+    bool other_input;   /* it does not read the linear's input, so the model builds it */
+} df_side_term;
+
 /* A [rows, cols] matrix: one or more stored parts, stacked and then reordered. A vector, such as
  * a norm's weight, has one row. */
 typedef struct df_weight {
@@ -85,12 +102,13 @@ typedef struct df_weight {
     bool full_precision; /* the file asks that activations stay unquantised */
     df_array pre_quant_scale, input_scale;
     df_rounding rounding;
-    /* The next two weights of its array are a LoRA's A [r, cols] and B [rows, r]. */
-    bool adapted;
+    bool adapted;      /* terms that read its input follow it in its array */
+    df_side_term side; /* if it is in such a term */
+    unsigned edits; /* what adapters have done to the weight itself; see models/adapters/edits.h */
 } df_weight;
 
 /* The places that a linear takes in an array of weights if it can be adapted. */
-enum { DF_LORA_DOWN = 1, DF_LORA_UP, DF_ADAPTED_SLOTS };
+enum { DF_ADAPTED_SLOTS = 13 };
 
 typedef struct df_weight_row {
     const df_weight_part *part;
@@ -181,6 +199,8 @@ int64_t df_weight_visit(const df_weight *weight, df_bytes_fn *visit, void *user)
 /* Takes it out of the process's resident memory. It must lie in mapped files. */
 void df_weight_release(const df_weight *weight);
 
+/* Which of `rows` stored ones the model means by `row`. */
+int64_t df_stored_row(df_row_order order, int64_t rows, int64_t row);
 df_weight_row df_weight_locate(const df_weight *weight, int64_t row);
 float df_weight_row_scale(df_weight_row row);
 float df_weight_row_bias(df_weight_row row);

@@ -7,6 +7,7 @@
 #include "graph/passes.h"
 #include "graph/rewrite.h"
 #include "graph/rounding.h"
+#include "graph/side_path.h"
 
 #define LEAST_REQUANTISED 128 /* rows and columns */
 
@@ -96,21 +97,6 @@ static df_operand choose_operand(const df_node *linear, const df_weight *weight,
     return quantised >> operand & 1 && may_quantise(linear, weight) ? operand : DF_OPERAND_FLOAT;
 }
 
-/* (x Aᵀ) Bᵀ, from the input as it is: merged into quantised weights, so small a change is lost. */
-static df_value side_path(df_graph *g, const df_node *linear)
-{
-    const df_label label = g->label;
-    df_value y = linear->inputs[0];
-    df_graph_stage(g, "lora");
-    for (int i = DF_LORA_DOWN; i <= DF_LORA_UP; i++) {
-        const df_attrs attrs = {.slot = linear->attrs.slot + i,
-                                .keep_float = linear->attrs.keep_float};
-        y = df_graph_add(g, (df_node){DF_OP_LINEAR, DF_INPUTS(y), attrs});
-    }
-    g->label = label;
-    return y;
-}
-
 static df_value assign(const df_rewrite *rewrite, df_value value, const df_node *node)
 {
     (void)value;
@@ -124,7 +110,8 @@ static df_value assign(const df_rewrite *rewrite, df_value value, const df_node 
     const df_rounding rounding = quantised & DF_AS_PRESCRIBED && may_quantise(node, weight)
                                      ? weight->rounding
                                      : DF_ROUND_NONE;
-    const df_value side = weight->adapted ? side_path(g, node) : DF_NO_VALUE;
+    const df_value side =
+        weight->adapted ? df_side_path(g, node->inputs[0], node->attrs, false) : DF_NO_VALUE;
     df_value *x = &linear.inputs[0];
     if (weight->pre_quant_scale.data) {
         g->label.part = "pre_quant_scale";

@@ -3,14 +3,6 @@
 #include "graph/passes.h"
 #include "graph/rewrite.h"
 
-static bool is_side_path(const df_graph *g, const df_node *linear)
-{
-    for (int i = DF_LORA_DOWN; i <= DF_LORA_UP; i++)
-        if (linear->attrs.slot >= i && g->weights[linear->attrs.slot - i].adapted)
-            return true;
-    return false;
-}
-
 static bool rounds(const df_graph *g, const df_node *node)
 {
     if (node->op == DF_OP_FAST_ATTENTION)
@@ -18,7 +10,7 @@ static bool rounds(const df_graph *g, const df_node *node)
     if (node->op != DF_OP_LINEAR)
         return node->op == DF_OP_ATTENTION;
     return node->attrs.operand == DF_OPERAND_FLOAT && !node->attrs.keep_float &&
-           (is_side_path(g, node) || !df_multiplies_f32(g, node));
+           (g->weights[node->attrs.slot].side.role != DF_SIDE_NONE || !df_multiplies_f32(g, node));
 }
 
 static df_value mark(const df_rewrite *rewrite, df_value value, const df_node *node)

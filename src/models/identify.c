@@ -9,11 +9,13 @@
 
 static const struct {
     const char *name, *description;
-    const char *fragments[3]; /* of a tensor's name; any one will do */
+    const char *fragments[8]; /* of a tensor's name; any one will do */
 } parts[] = {
     [DF_PART_UNKNOWN] = {"unknown", "no part of MiniMax H3 that ditfuse knows", {NULL}},
     [DF_PART_DIT] = {"dit", "an H3 diffusion transformer (DiT)", {NULL}},
-    [DF_PART_LORA] = {"lora", "a LoRA adapter", {".lora_A.", ".lora_down."}},
+    [DF_PART_LORA] = {"lora",
+                      "a LoRA adapter",
+                      {".lora_A", ".lora_down", ".lokr_w", ".hada_w", ".set_weight"}},
     [DF_PART_TEXT_ENCODER] = {"text_encoder",
                               "a text encoder",
                               {"model.embed_tokens.", "token_embd."}},
@@ -54,8 +56,44 @@ static bool find_prefix(const df_checkpoint *c, const char *anchor, const char *
     return false;
 }
 
+static bool has_fragment(const df_checkpoint *c, df_part part)
+{
+    for (const char *const *fragment = parts[part].fragments; *fragment; fragment++)
+        if (df_checkpoint_search(c, *fragment))
+            return true;
+    return false;
+}
+
+static bool has_ending(const df_checkpoint *c, const char *ending)
+{
+    for (int64_t i = 0; i < c->count; i++)
+        if (df_ends_with(c->tensors[i].name, ending))
+            return true;
+    return false;
+}
+
+static bool has_whole_mlp(const df_checkpoint *c)
+{
+    static const char *const layers[][2] = {
+        {"blocks.0.mlp.fc1.weight", "blocks.0.mlp.fc2.weight"},
+        {"blocks.0.ff.net.0.proj.weight", "blocks.0.ff.net.2.weight"}};
+    for (size_t i = 0; i < DF_COUNT(layers); i++)
+        if (has_ending(c, layers[i][0]) && has_ending(c, layers[i][1]))
+            return true;
+    return false;
+}
+
+/* An adapter may replace the layers that mark a DiT, but it has no whole blocks. */
+static bool is_adapter(const df_checkpoint *c)
+{
+    return (has_fragment(c, DF_PART_LORA) || has_ending(c, ".diff") || has_ending(c, ".diff_b")) &&
+           !has_whole_mlp(c);
+}
+
 df_identity df_identify(const df_checkpoint *checkpoint)
 {
+    if (is_adapter(checkpoint))
+        return (df_identity){.part = DF_PART_LORA};
     df_identity found = {.part = DF_PART_DIT};
     if (find_prefix(checkpoint, "video_patch_proj", "video_patch_proj", &found.prefix))
         return found;
@@ -64,9 +102,8 @@ df_identity df_identify(const df_checkpoint *checkpoint)
         return found;
 
     for (size_t part = 0; part < DF_COUNT(parts); part++)
-        for (const char *const *fragment = parts[part].fragments; *fragment; fragment++)
-            if (df_checkpoint_search(checkpoint, *fragment))
-                return (df_identity){.part = (df_part)part};
+        if (has_fragment(checkpoint, (df_part)part))
+            return (df_identity){.part = (df_part)part};
     const df_stored *video = df_checkpoint_find(checkpoint, "video");
     return (df_identity){.part =
                              video && video->shape.rank == 4 ? DF_PART_LATENTS : DF_PART_UNKNOWN};

@@ -150,7 +150,7 @@ const df_option df_option_table[] = {
     {{"lora-alpha", "ALPHA", "in place of the alpha of the --lora before it, or else of all"},
      OPENS_DIT, DF_ADAPTS_MODEL, TYPE(lora_alpha, lora_alpha)},
     {{"lora-qkv-layout", "auto|planar|interleaved", "row order of qkv_proj in the --lora before it, or else in all"},
-     OPENS_DIT, DF_ADAPTS_MODEL | AGAIN, TYPE(lora_qkv_layout, lora_qkv_layout)},
+     OPENS_DIT, DF_ADAPTS_MODEL, TYPE(lora_qkv_layout, lora_qkv_layout)},
     {{"time-embedding", "FILE", "a pruned model's full one, for adapters of the full-width AdaLN (default: under -d)"},
      OPENS_DIT, DF_ADAPTS_MODEL | READS(time_embedding)},
     {{"lora-allow-unused", NULL, "go on without an adapter's tensors that cannot be applied"},

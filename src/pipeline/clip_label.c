@@ -18,11 +18,12 @@ static json_t *names_json(const df_clip *c)
 {
     const df_options *o = c->pipeline->call.options;
     const df_model_paths *paths = &c->pipeline->models.paths;
-    return json_pack("{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "diffusion_model",
-                     name_of(c->dit->file.path), "llm", name_of(paths->text_encoder), "mmproj",
-                     name_of(paths->mmproj), "first_frame", name_of(o->first_frame.path),
-                     "last_frame", name_of(o->last_frame.path), "kernel_plugin",
-                     name_of(o->kernel_plugin));
+    const df_time_embedding *time = &c->dit->loras.time;
+    return json_pack(
+        "{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "diffusion_model", name_of(c->dit->file.path),
+        "llm", name_of(paths->text_encoder), "mmproj", name_of(paths->mmproj), "first_frame",
+        name_of(o->first_frame.path), "last_frame", name_of(o->last_frame.path), "kernel_plugin",
+        name_of(o->kernel_plugin), "time_embedding", name_of(time->is_named ? time->path : NULL));
 }
 
 static json_t *references_json(const df_options *o)
@@ -34,14 +35,26 @@ static json_t *references_json(const df_options *o)
     return list;
 }
 
+/* A folder that is given as an adapter is named for that. */
+static json_t *adapter_name(const char *path)
+{
+    char rest[PATH_MAX];
+    snprintf(rest, sizeof rest, "%s", path);
+    const df_text name = df_path_pop(rest);
+    return name.text[strspn(name.text, ".")] ? df_json_text(name.text) : NULL;
+}
+
 static json_t *loras_json(const df_opened_dit *dit)
 {
     json_t *list = json_array();
-    for (const df_opened_lora *l = dit->loras.each; l < dit->loras.each + dit->loras.count; l++)
-        json_array_append_new(list,
-                              json_pack("{s:o*, s:f, s:o*}", "name", name_of(l->choice.path),
-                                        "strength", l->choice.strength, "alpha",
-                                        l->choice.alpha != 0 ? json_real(l->choice.alpha) : NULL));
+    for (int i = 0; i < dit->loras.count; i++) {
+        const df_lora_choice *c = &dit->loras.each[i].lora.choice;
+        json_array_append_new(
+            list, json_pack("{s:o*, s:f, s:o*, s:s*}", "name", adapter_name(c->path), "strength",
+                            c->strength, "alpha", c->alpha != 0 ? json_real(c->alpha) : NULL,
+                            "qkv_layout",
+                            c->qkv_layout ? df_qkv_order_name((df_qkv_order)c->qkv_layout) : NULL));
+    }
     return list;
 }
 

@@ -5,6 +5,7 @@
 
 #include "discovery/mmproj_search.h"
 #include "options/files.h"
+#include "pipeline/admission.h"
 
 static df_status open_dit(df_models *m, const char *path, const df_options *options,
                           bool refiner_optional, const df_observer *observer, df_opened_dit **out,
@@ -13,6 +14,7 @@ static df_status open_dit(df_models *m, const char *path, const df_options *opti
     df_opened_dit *opened = df_arena_new(&m->arena, df_opened_dit, 1);
     if (!opened)
         return df_out_of_memory(err);
+    opened->loras.folder = m->folder;
     const df_status status =
         df_opened_dit_open(path, options, refiner_optional, observer, opened, err);
     if (status == DF_OK)
@@ -38,7 +40,7 @@ static df_status open_file(df_models *m, df_encoder which, const char *path,
 
 static df_status check_makes_clips(const df_dit *dit, df_error *err)
 {
-    if (!dit->heads.count)
+    if (!dit->size.silent)
         return DF_OK;
     return df_bad_input(err,
                         "%s is MiniMax-H3-Image, whose VAE is not supported; `denoise` runs it",

@@ -4,18 +4,10 @@
 #include <string.h>
 
 #include "formats/fingerprint.h"
-#include "formats/gaps.h"
 #include "models/text/encoder.h"
 #include "options/files.h"
+#include "pipeline/admission.h"
 #include "pipeline/recipe.h"
-
-df_status df_admit_weights(const df_checkpoint *file, const df_options *options, df_error *err)
-{
-    if (!options->allow_zeros)
-        DF_TRY(df_gaps_check_quickly(file, err));
-    (void)df_checkpoint_fingerprint(file);
-    return DF_OK;
-}
 
 static df_status admit_heads(const char *path, const df_options *options, df_error *err)
 {
@@ -60,9 +52,12 @@ df_status df_opened_dit_open(const char *path, const df_options *options, bool r
             dit->layout, dit->size.table_rows ? ", pruned" : "", dit->size.blocks, dit->size.width,
             df_qkv_order_name(dit->qkv.order), dit->qkv.reason,
             dit->identity.diffusers ? "up then gate" : "gate then up", formats_text(dit).text);
-    DF_TRY(df_opened_loras_open(&out->loras, options, observer, err));
+    DF_TRY(df_opened_loras_open(&out->loras, options, observer, &out->arena, err));
     DF_TRY(df_recipe_choose(out, options, err));
-    return df_opened_loras_attach(&out->loras, &out->dit, options, observer, &out->arena, err);
+    DF_TRY(df_opened_loras_attach(&out->loras, &out->dit, options, observer, &out->arena, err));
+    for (int i = 0; i < out->loras.count; i++)
+        DF_TRY(df_admit_weights(&out->loras.each[i].lora.file, options, err));
+    return DF_OK;
 }
 
 void df_opened_dit_close(df_opened_dit *d)

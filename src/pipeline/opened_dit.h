@@ -14,10 +14,6 @@ typedef struct df_opened_dit {
     df_opened_loras loras;
 } df_opened_dit;
 
-/* For every file of weights, once it is open: refuses an unfinished download, and takes the
- * fingerprint that later checks compare with. */
-df_status df_admit_weights(const df_checkpoint *file, const df_options *options, df_error *err);
-
 /* Says what it found. Close `out` after a failure too. */
 df_status df_opened_dit_open(const char *path, const df_options *options, bool refiner_optional,
                              const df_observer *observer, df_opened_dit *out, df_error *err);

@@ -6,6 +6,7 @@
 
 #include "discovery/embedding_search.h"
 #include "models/text/embedding.h"
+#include "pipeline/admission.h"
 #include "pipeline/prompt_tags.h"
 
 typedef struct reader {

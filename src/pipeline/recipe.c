@@ -25,10 +25,10 @@ df_status df_recipe_choose(df_opened_dit *d, const df_options *o, df_error *err)
     DF_TRY(df_few_step_of_model(&d->dit, all, err));
     for (df_opened_lora *l = d->loras.each; l < d->loras.each + d->loras.count; l++) {
         df_few_step own;
-        DF_TRY(df_few_step_of_adapter(&l->file, &d->dit.size, &own, err));
-        l->choice.recipe_alpha = own.recipe.alpha;
+        DF_TRY(df_few_step_of_adapter(&l->lora.file, &d->dit.size, &own, err));
+        l->lora.choice.recipe_alpha = own.recipe.alpha;
         recognised_adapter |= df_is_few_step(&own);
-        if (l->choice.strength != 0)
+        if (l->lora.choice.strength != 0)
             merge(all, &own);
     }
     if (o->recipe == DF_RECIPE_AUTO)
@@ -39,7 +39,7 @@ df_status df_recipe_choose(df_opened_dit *d, const df_options *o, df_error *err)
         all->recipe.sparsity = own_sparsity;
     all->recipe.needs_gates = false;
     if (!recognised_adapter && d->loras.count)
-        d->loras.each[0].choice.recipe_alpha = all->recipe.alpha;
+        d->loras.each[0].lora.choice.recipe_alpha = all->recipe.alpha;
     return DF_OK;
 }
 
@@ -144,15 +144,17 @@ static df_status follow_heads(const df_opened_dit *opened, df_options *o, df_err
 {
     const df_dit *dit = &opened->dit;
     const int steps = dit->heads.count;
-    const df_text when =
-        df_format("to MiniMax-H3-Image, whose heads are made for its own %d steps of Euler", steps);
+    const df_text when = df_format("to %.400s, whose heads are made for its own %d steps of Euler",
+                                   dit->heads.owner, steps);
     DF_TRY(df_options_refuse(o, "sigmas shift-video shift-audio", when.text, err));
     DF_TRY(df_options_refuse(o, o->steps != steps ? "steps" : "", when.text, err));
     DF_TRY(df_options_refuse(o, o->sampler ? "sampler" : "", when.text, err));
     o->steps = steps;
-    o->sigma_count = steps + 1;
-    o->shift_video = o->shift_audio = 1;
-    memcpy(o->sigmas, dit->heads.sigmas, (size_t)o->sigma_count * sizeof *o->sigmas);
+    o->sigma_count = dit->heads.sigmas ? steps + 1 : 0;
+    o->shift_video = dit->heads.shift_video;
+    o->shift_audio = dit->heads.shift_audio;
+    if (dit->heads.sigmas)
+        memcpy(o->sigmas, dit->heads.sigmas, (size_t)o->sigma_count * sizeof *o->sigmas);
     return DF_OK;
 }
 

@@ -11,6 +11,7 @@ typedef struct run {
     df_bindings bindings;
     const df_hooks *hooks;
     df_launch_kind kind;
+    const df_stretch *stretch;
     int64_t begin, rows; /* the current chunk */
 } run;
 
@@ -31,9 +32,10 @@ static df_tensor tensor_of(const run *r, df_value value, bool sliced)
 
     int64_t offset = node->offset;
     if (sliced) {
-        tensor.layout.shape.dims[0] = r->rows;
+        const int64_t each = df_rows_per_row(r->stretch, node);
+        tensor.layout.shape.dims[0] = r->rows * each;
         if (!p->schedule.nodes[node->storage].local)
-            offset += r->begin * node->layout.strides[0];
+            offset += r->begin * each * node->layout.strides[0];
     }
     tensor.data = df_tensor_at(&tensor, offset);
     return tensor;
@@ -103,13 +105,14 @@ static df_status run_node(const run *r, df_value value, const df_stretch *stretc
         return DF_OK;
 
     const bool chunked = stretch->group != DF_CHUNK_NEVER;
+    const int64_t each = chunked ? df_rows_per_row(stretch, node) : 1;
     df_tensor in[DF_MAX_OPERANDS];
     df_launch launch = {
         .node = node,
         .kernel = p->slots[value].kernel,
         .in = in,
         .out = tensor_of(r, value, chunked),
-        .first_row = r->begin,
+        .first_row = r->begin * each,
         .scratch = r->workspace + p->thread_scratch_bytes + p->slots[value].scratch,
         .scratch_bytes = p->slots[value].scratch_bytes,
         .kind = r->kind,
@@ -134,7 +137,7 @@ static df_status run_node(const run *r, df_value value, const df_stretch *stretc
     if (r->hooks && r->hooks->before)
         r->hooks->before(r->hooks->user);
     const int64_t chunk_rows =
-        chunked ? p->chunk_rows[p->schedule.nodes[value].stretch] : INT32_MAX;
+        chunked ? p->chunk_rows[p->schedule.nodes[value].stretch] * each : INT32_MAX;
     const df_status status = start_checked(r, launch, chunk_rows, err);
     /* Another rank's failure has nothing to do with this node. */
     if (status != DF_OK && !(p->device->team && p->device->team->verdict != DF_OK))
@@ -153,7 +156,7 @@ static df_status run_all(run r, df_error *err)
     const df_schedule *schedule = &program->schedule;
     assert(df_program_accepts(program, r.bindings.weights));
     for (int s = 0; s < schedule->stretch_count; s++) {
-        const df_stretch *stretch = &schedule->stretches[s];
+        const df_stretch *stretch = r.stretch = &schedule->stretches[s];
         const int64_t total = stretch->group == DF_CHUNK_NEVER ? 1 : stretch->rows;
         for (r.begin = 0; r.begin < total; r.begin += r.rows) {
             r.rows = df_min(program->chunk_rows[s], total - r.begin);

@@ -62,8 +62,9 @@ static void describe_buffers(df_program *p, df_value v, buffer *buffers)
         return;
 
     df_layout chunk = node->layout;
-    if (p->schedule.stretches[at->stretch].group != DF_CHUNK_NEVER)
-        chunk.shape.dims[0] = p->chunk_rows[at->stretch];
+    const df_stretch *stretch = &p->schedule.stretches[at->stretch];
+    if (stretch->group != DF_CHUNK_NEVER)
+        chunk.shape.dims[0] = p->chunk_rows[at->stretch] * df_rows_per_row(stretch, node);
     buffer *result = &buffers[2 * (int64_t)v], *scratch = result + 1;
     if (p->slots[v].output < 0)
         *result = (buffer){.bytes = df_layout_bytes(at->local ? &chunk : &node->layout),

@@ -41,14 +41,24 @@ static unsigned open_inputs(const scheduler *s, const df_node *node)
     return inputs;
 }
 
+/* A reshape that makes a whole number of rows of each of the open stretch's. */
+static bool regroups_rows(const scheduler *s, const df_node *node)
+{
+    return node->op == DF_OP_RESHAPE && open_inputs(s, node) &&
+           node->label.chunk == s->open.group && node->layout.shape.rank > 0 && s->open.rows > 0 &&
+           node->layout.shape.dims[0] % s->open.rows == 0;
+}
+
 static void place(scheduler *s, df_value value)
 {
     const df_node *node = &s->graph->nodes[value];
     const df_op_info *info = &df_ops[node->op];
     const unsigned from_open = open_inputs(s, node);
-    unsigned sliced = 0;
-    const bool splits = node->label.chunk != DF_CHUNK_NEVER && node->layout.shape.rank > 0 &&
-                        info->split && info->split(s->graph, node, 0, &sliced);
+    const bool regroups = regroups_rows(s, node);
+    unsigned sliced = regroups;
+    const bool splits =
+        regroups || (node->label.chunk != DF_CHUNK_NEVER && node->layout.shape.rank > 0 &&
+                     info->split && info->split(s->graph, node, 0, &sliced));
 
     /* Whole nodes that do not need the open stretch (weights, tables, views of earlier values)
      * go ahead of it, so that they do not cut it in two. */
@@ -59,10 +69,11 @@ static void place(scheduler *s, df_value value)
         return;
     }
     const int64_t rows = node->layout.shape.dims[0];
-    if ((from_open & ~sliced) || rows != s->open.rows || node->label.chunk != s->open.group)
+    if ((from_open & ~sliced) || (!from_open && rows != s->open.rows) ||
+        node->label.chunk != s->open.group)
         close_stretch(s);
-    s->open.rows = rows;
-    s->open.group = node->label.chunk;
+    if (s->open.count == 0)
+        s->open = (df_stretch){.rows = rows, .group = node->label.chunk};
     s->waiting[s->open.count++] = value;
     s->out->nodes[value] = (df_placement){.stretch = OPEN, .sliced = sliced};
 }

@@ -12,6 +12,13 @@ typedef struct df_stretch {
     df_chunk_group group; /* DF_CHUNK_NEVER for a node that runs whole */
 } df_stretch;
 
+/* The rows that a node of a chunked stretch, or an input that it slices, has for each of the
+ * stretch's: 1, except after a reshape. */
+static inline int64_t df_rows_per_row(const df_stretch *stretch, const df_node *node)
+{
+    return stretch->rows ? node->layout.shape.dims[0] / stretch->rows : 1;
+}
+
 typedef struct df_placement {
     int stretch, step;
     unsigned sliced; /* the inputs of which a chunk reads only its own rows */

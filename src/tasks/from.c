@@ -130,8 +130,14 @@ static df_status take_loras(const taker *t)
             set(t, "lora", strength ? df_arena_printf(t->arena, "%s:%s", name, strength) : NULL));
         if (alpha && !gave_any(t, "lora-alpha"))
             DF_TRY(set(t, "lora-alpha", text_of(t, alpha)));
+        const json_t *layout = json_object_get(lora, "qkv_layout");
+        if (layout && !gave_any(t, "lora-qkv-layout"))
+            DF_TRY(set(t, "lora-qkv-layout", text_of(t, layout)));
     }
-    return DF_OK;
+    const char *time = NULL;
+    if (loras && !gave_any(t, "time-embedding diffusion-model"))
+        DF_TRY(bare_name(t, json_object_get(t->sources, "files"), "time_embedding", &time));
+    return time ? set(t, "time-embedding", time) : DF_OK;
 }
 
 static df_status take_input(const taker *t, const char *option, const json_t *holder,
@@ -181,7 +187,7 @@ static json_t *expected_digests(const taker *t, const json_t *record, bool has_o
         {"llm", "llm mmproj"},
         {"vae", "vae"},
         {"audio_vae", "audio-vae " REFERENCES},
-        {"lora", "lora lora-alpha recipe"},
+        {"lora", "lora lora-alpha lora-qkv-layout time-embedding recipe"},
         {"kernel_plugin", "kernel-plugin"},
         {"first_frame", "first-frame"},
         {"last_frame", "last-frame"},

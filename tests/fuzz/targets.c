@@ -57,8 +57,11 @@ static df_status use_as_lora(const df_checkpoint *file, df_arena *arena, df_erro
     if (df_checkpoint_open(FUZZ_MODEL, NULL, &model, err) != DF_OK ||
         df_dit_bind(&model, (df_dit_options){0}, NULL, arena, &dit, err) != DF_OK)
         abort();
-    const df_status status =
-        df_lora_attach(&dit, file, (df_lora_choice){INPUT, 1}, arena, &result, err);
+    df_lora lora = {*file, .choice = {INPUT, 1}};
+    df_status status = df_lora_config_read(file, arena, &lora.config, err);
+    if (status == DF_OK)
+        status = df_lora_attach(&dit, &lora, 1, arena, &result, err);
+    df_lora_config_close(&lora.config);
     for (int i = 0; i < DF_BLOCK_LAYERS; i++)
         if (dit.blocks[0].layers[i].format)
             decode_ends(&dit.blocks[0].layers[i]);

@@ -110,8 +110,9 @@ static df_lora_result attach(const char *model, const char *lora, void (*check)(
     assert_ok(df_checkpoint_open(model, NULL, &files[0], &test_error));
     assert_ok(df_checkpoint_open(lora, NULL, &files[1], &test_error));
     assert_ok(df_dit_bind(&files[0], (df_dit_options){0}, NULL, &arena, &dit, &test_error));
-    assert_ok(
-        df_lora_attach(&dit, &files[1], (df_lora_choice){lora, 1}, &arena, &result, &test_error));
+    const df_qkv_order order = strstr(lora, "diffsynth") ? DF_QKV_INTERLEAVED : DF_QKV_AUTO;
+    const df_lora opened = {files[1], .choice = {lora, 1, .qkv_layout = (int)order}};
+    assert_ok(df_lora_attach(&dit, &opened, 1, &arena, &result, &test_error));
     assert_int_equal(result.unused, 0);
     check(&dit);
     df_arena_free(&arena);
@@ -120,10 +121,12 @@ static df_lora_result attach(const char *model, const char *lora, void (*check)(
     return result;
 }
 
+enum { DOWN = 1, UP }; /* the places of a linear's pairs, after its own */
+
 static void has_turbos_ranks(const df_dit *dit)
 {
-    assert_int_equal(dit->blocks[49].layers[DF_BLOCK_QKV + DF_LORA_DOWN].rows, 384);
-    assert_int_equal(dit->refiner[1].layers[DF_BLOCK_FC2 + DF_LORA_UP].cols, 128);
+    assert_int_equal(dit->blocks[49].layers[DF_BLOCK_QKV + DOWN].rows, 384);
+    assert_int_equal(dit->refiner[1].layers[DF_BLOCK_FC2 + UP].cols, 128);
 }
 
 static void the_turbo_lora_binds_to_both_published_models(void **state)
@@ -149,11 +152,11 @@ static void has_the_expected_updates(const df_dit *dit)
     static const int layers[] = {DF_BLOCK_QKV, DF_BLOCK_OUT, DF_BLOCK_FC1, DF_BLOCK_FC2};
     for (size_t n = 0; n < DF_COUNT(layers); n++) {
         const df_weight *w = &dit->blocks[0].layers[layers[n]];
-        const int64_t rank = w[DF_LORA_DOWN].rows, count = w->rows * w->cols;
+        const int64_t rank = w[DOWN].rows, count = w->rows * w->cols;
         float *a = scratch_new(float, rank * w->cols), *b = scratch_new(float, w->rows *rank);
         float *delta = scratch_new(float, count);
-        decode_weight(w + DF_LORA_DOWN, a);
-        decode_weight(w + DF_LORA_UP, b);
+        decode_weight(w + DOWN, a);
+        decode_weight(w + UP, b);
         for (int64_t i = 0; i < count; i++)
             for (int64_t r = 0; r < rank; r++)
                 delta[i] += b[i / w->cols * rank + r] * a[r * w->cols + i % w->cols];

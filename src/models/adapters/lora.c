@@ -2,230 +2,238 @@
 
 #include <inttypes.h>
 #include <math.h>
-#include <string.h>
 
-#include "models/adapters/lora_names.h"
-
-#define MAX_SCALE 1e6
+#include "models/adapters/dora.h"
+#include "models/adapters/edits.h"
+#include "models/adapters/lora_checks.h"
+#include "models/adapters/pdd.h"
+#include "models/adapters/side_terms.h"
+#include "models/dit/step_heads.h"
 
 typedef struct loader {
     df_dit *dit;
-    const df_checkpoint *file;
-    df_lora_choice choice;
-    double file_alpha; /* 0 if the metadata has none */
-    bool *used;
-    json_t *taken; /* the targets so far */
-    df_arena *arena;
+    const df_lora *lora;
+    int threads;
+    df_arena *arena; /* the DiT's */
     df_lora_result *result;
     df_error *err;
+    df_arena scratch;
+    df_lora_module *modules; /* one that is left out has no target */
+    int count;
+    bool *used;
+    json_t *taken; /* each third of a layer that has a module */
 } loader;
 
-/* diffusers keeps PEFT's configuration, with its component's name before each key. */
-static df_status read_peft_alpha(loader *l, json_t *config)
+static void mark_used(const loader *l, const df_stored *tensor)
 {
-    const char *key;
-    json_t *value;
-    json_object_foreach(config, key, value)
-    {
-        if (df_ends_with(key, "lora_alpha"))
-            l->file_alpha = json_number_value(value);
-        if ((df_ends_with(key, "alpha_pattern") && json_object_size(value) > 0) ||
-            (df_ends_with(key, "use_rslora") && json_is_true(value)))
-            return df_bad_input(l->err, "its metadata sets %.100s, which is not supported", key);
-    }
-    return DF_OK;
+    if (tensor)
+        l->used[tensor - l->lora->file.tensors] = true;
 }
 
-static df_status read_file_alpha(loader *l)
-{
-    const char *alpha = df_checkpoint_metadata(l->file, "alpha");
-    const char *peft = df_checkpoint_metadata(l->file, "lora_adapter_metadata");
-    json_t *json = NULL;
-    df_status status = DF_OK;
-    if (l->choice.alpha != 0)
-        return DF_OK;
-    if (alpha) {
-        json = json_loads(df_format("%s", alpha).text, JSON_DECODE_ANY, NULL);
-        l->file_alpha = json_number_value(json);
-        if (!(l->file_alpha > 0))
-            status = df_bad_input(l->err, "the alpha in its metadata is not a positive number; "
-                                          "give one with --lora-alpha");
-    } else if (peft) {
-        DF_TRY_IN(df_json_parse(peft, (int64_t)strlen(peft), &json, l->err), l->err,
-                  "its lora_adapter_metadata");
-        status = read_peft_alpha(l, json);
-    }
-    json_decref(json);
-    return status;
-}
-
-/* Whether a fused qkv is three adapters side by side: then q's first row uses only the first third
- * of the rank, and v's last row only the last. */
-static bool is_three_adapters(const df_lora_module *m, const df_stored *up)
-{
-    const int64_t rank = up->shape.dims[1];
-    bool three = m->target.is_qkv && rank % 3 == 0;
-    for (int64_t i = rank / 3; three && i < rank; i++)
-        three = df_array_get(up->array, i) == 0 &&
-                df_array_get(up->array, up->array.count - 1 - i) == 0;
-    return three;
-}
-
-static df_status find_scale(const loader *l, const df_lora_module *m, const df_stored *up,
-                            double *out)
-{
-    const double rank = (double)up->shape.dims[1];
-    const df_stored *stored = df_checkpoint_find(l->file, "%s.alpha", m->stem.text);
-    double alpha = l->file_alpha != 0 ? l->file_alpha : rank;
-    if (stored) {
-        const df_array a = stored->array;
-        const bool integer = a.dtype == DF_I32 || a.dtype == DF_I64;
-        l->used[stored - l->file->tensors] = true;
-        alpha = NAN;
-        if (a.count == 1 && a.dtype == DF_F64)
-            memcpy(&alpha, a.data, sizeof alpha);
-        else if (a.count == 1 && (integer || df_dtype_is_plain_float(a.dtype)))
-            alpha = integer ? (double)df_array_get_integer(a, 0) : df_array_get(a, 0);
-    }
-    if (l->choice.alpha != 0)
-        alpha = l->choice.alpha * (is_three_adapters(m, up) ? 3 : 1);
-    *out = l->choice.strength * alpha / rank;
-    if (fabs(*out) <= MAX_SCALE)
-        return DF_OK;
-    return df_bad_input(l->err, "the alpha of %s is not one number of a sensible size",
-                        m->stem.text);
-}
-
-/* Lays `patch` over the weight, which grows to hold it. */
-static df_status add_patch(const loader *l, df_weight *w, df_weight_patch patch, int64_t least_rows)
-{
-    df_weight_part *part = w->parts;
-    df_weight_patch *copy = df_arena_new(l->arena, df_weight_patch, 1);
-    if (!copy)
-        return df_out_of_memory(l->err);
-    const df_weight_format *format = df_plain_format(patch.values.dtype);
-    *copy = patch;
-    copy->next = part->patches;
-    w->format = !w->format || w->format == format ? format : &df_format_f32;
-    w->rows = part->rows = df_max(least_rows, patch.first_row + patch.rows);
-    w->cols = patch.first_col + patch.cols;
-    w->part_count = 1;
-    part->codes = patch.values.data;
-    part->patches = copy;
-    return DF_OK;
-}
-
-/* A's rows go under those that there are, and carry the scale; B's columns go beside theirs. */
-static df_status add_module(const loader *l, df_lora_target t, const df_stored *a,
-                            const df_stored *b, float scale)
-{
-    df_weight *down = t.weight + DF_LORA_DOWN, *up = t.weight + DF_LORA_UP;
-    const int64_t earlier = down->rows, rank = a->shape.dims[0];
-    float *scales = df_arena_new(l->arena, float, earlier + rank);
-    if (!scales)
-        return df_out_of_memory(l->err);
-    for (int64_t i = 0; i < earlier + rank; i++)
-        scales[i] = i < earlier ? df_array_get(down->parts[0].row_scales, i) : scale;
-    down->parts[0].row_scales = (df_array){scales, DF_F32, earlier + rank};
-    t.weight->adapted = true;
-    DF_TRY(
-        add_patch(l, down, (df_weight_patch){NULL, a->array, earlier, rank, 0, t.weight->cols}, 0));
-    return add_patch(l, up,
-                     (df_weight_patch){NULL, b->array, t.first_row, t.rows, earlier, rank, t.order},
-                     t.weight->rows);
-}
-
-static bool is_matrix(const df_stored *t)
-{
-    return df_dtype_is_plain_float(t->array.dtype) && t->shape.rank == 2 && t->array.count > 0;
-}
-
-/* Says in `why` if the module cannot be applied. */
-static df_status check_module(const loader *l, const df_lora_module *m, const df_stored *a,
-                              const df_stored *b, df_error *why)
+static df_status claim_rows(const loader *l, const df_lora_module *m, df_error *why)
 {
     const df_lora_target *t = &m->target;
-    if (!t->weight)
-        return df_bad_input(why, "%s names no linear layer of this model", m->stem.text);
-    if (!b)
-        return df_bad_input(why, "%s is missing", m->up.text);
-    if (!is_matrix(a) || !is_matrix(b) || a->shape.dims[0] != b->shape.dims[1])
-        return df_bad_input(why, "%s has A %s and B %s, not F32, F16 or BF16 [r, K] and [N, r]",
-                            m->stem.text, df_stored_text(a).text, df_stored_text(b).text);
-    const int64_t rows = b->shape.dims[0], cols = a->shape.dims[1];
-    if (t->is_adaln && l->dit->size.table_rows && cols > t->weight->cols)
-        return df_bad_input(why,
-                            "%s is a full-width AdaLN adapter (%" PRId64
-                            " columns), but this model "
-                            "is pruned (%" PRId64 "); use an unpruned model, or the LoRA's version "
-                            "for pruned ones",
-                            m->stem.text, cols, t->weight->cols);
-    if (rows != t->rows || cols != t->weight->cols)
-        return df_bad_input(why, "%s is for a layer of %s, but this model's is %s", m->stem.text,
-                            df_shape_text(&DF_SHAPE(rows, cols)).text,
-                            df_shape_text(&DF_SHAPE(t->rows, t->weight->cols)).text);
-    const df_text key = df_format("%p %" PRId64 " %" PRId64, (void *)t->weight, t->first_row, rows);
-    if (json_object_get(l->taken, key.text) || json_object_set(l->taken, key.text, json_null()))
-        return df_bad_input(why, "%s is a second module for its layer", m->stem.text);
+    const bool is_third = t->rows < t->weight->rows;
+    for (int64_t third = 0; third < 3; third++) {
+        const df_text key = df_format("%p %" PRId64, (void *)t->weight, third);
+        if (is_third && third != t->first_row / t->rows)
+            continue;
+        if (json_object_get(l->taken, key.text) || json_object_set(l->taken, key.text, json_null()))
+            return df_bad_input(why, "%s is of a second module for its layer", df_lora_name_of(m));
+    }
     return DF_OK;
 }
 
-static df_status take_module(const loader *l, const df_lora_module *m, const df_stored *a)
+/* All are judged before any is applied, so that the weights show only earlier adapters' work. */
+static df_status choose_modules(const loader *l)
 {
-    df_lora_result *r = l->result;
-    const df_stored *b = df_checkpoint_find(l->file, "%s", m->up.text);
-    df_error why;
-    double scale = 0;
-    if (check_module(l, m, a, b, &why) != DF_OK) {
-        if (!r->first_unused.message[0])
-            r->first_unused = why;
-        return DF_OK;
+    const bool distilled = df_lora_is_distilled(&l->lora->file);
+    for (df_lora_module *m = l->modules; m < l->modules + l->count; m++) {
+        df_error why;
+        if (df_pdd_is_bank(m) || (df_lora_check_module(l->dit, &l->lora->file, m, &why) == DF_OK &&
+                                  claim_rows(l, m, &why) == DF_OK))
+            continue;
+        if (distilled || df_lora_is_essential(m))
+            return df_bad_input(l->err, "%s", why.message);
+        if (!l->result->first_unused.message[0])
+            l->result->first_unused = why;
+        m->target.weight = NULL;
     }
-    DF_TRY(find_scale(l, m, b, &scale));
-    l->used[a - l->file->tensors] = l->used[b - l->file->tensors] = true;
-    r->least_scale = r->modules ? fmin(r->least_scale, scale) : scale;
-    r->most_scale = r->modules ? fmax(r->most_scale, scale) : scale;
-    r->modules++;
-    return add_module(l, m->target, a, b, (float)scale);
+    return DF_OK;
 }
 
-static df_status attach(loader *l)
+static void add_to_reading(const loader *l, const df_lora_module *m, const char *what, double value)
 {
-    const df_checkpoint *c = l->file;
+    const df_digest named =
+        df_digest_add_text(df_digest_add_text(l->result->reading, m->name), what);
+    l->result->reading = df_digest_add(named, &value, sizeof value);
+}
+
+static df_status find_factor(const loader *l, const df_lora_module *m, double *out)
+{
     df_lora_result *r = l->result;
-    df_lora_module module;
-    if (!l->used || !l->taken)
+    df_lora_scale scale = {1};
+    if (df_lora_rank_of(m))
+        DF_TRY(df_lora_scale_of(l->lora, m, df_lora_rank_of(m), &scale, l->err));
+    if (scale.is_derived)
+        add_to_reading(l, m, "scale", scale.factor);
+    const double whole = l->lora->choice.strength * scale.factor;
+    r->least_scale = r->scaled ? fmin(r->least_scale, whole) : whole;
+    r->most_scale = r->scaled ? fmax(r->most_scale, whole) : whole;
+    r->scaled++;
+    r->assumed += scale.is_assumed;
+    *out = scale.factor;
+    return DF_OK;
+}
+
+/* With gains g and strength s: W + s (g (W + c B A) - W) = (1 + s (g - 1)) W + g s c B A. */
+static df_status add_dora(loader *l, const df_lora_module *m, double factor)
+{
+    const df_lora_target *t = &m->target;
+    const double strength = l->lora->choice.strength;
+    float *gains = df_arena_new(&l->scratch, float, t->rows);
+    if (!gains)
         return df_out_of_memory(l->err);
-    const df_part part = df_identify(c).part;
-    if (part != DF_PART_LORA && part != DF_PART_UNKNOWN)
-        return df_bad_input(l->err, "it is %s, but --lora needs %s", df_part_description(part),
-                            df_part_description(DF_PART_LORA));
-    DF_TRY(read_file_alpha(l));
-    for (const df_stored *t = c->tensors; t < c->tensors + c->count; t++)
-        if (df_lora_module_of(l->dit, t->name, &module))
-            DF_TRY(take_module(l, &module, t));
+    DF_TRY(df_dora_gains(m, factor, l->threads, gains, l->err));
+    DF_TRY(df_side_add_pair(t, m->of[DF_LORA_A], m->of[DF_LORA_B], (float)(strength * factor),
+                            gains, l->arena, l->err));
+    for (int64_t row = 0; row < t->rows; row++)
+        gains[row] = (float)(1 + strength * (gains[row] - 1));
+    return df_edit_scale_rows(t, gains, l->arena, l->err);
+}
+
+static df_status add_update(loader *l, const df_lora_module *m)
+{
+    double factor = 0;
+    mark_used(l, m->of[DF_LORA_ALPHA]);
+    DF_TRY(find_factor(l, m, &factor));
+    const float scale = (float)(l->lora->choice.strength * factor);
+    if (m->of[DF_LORA_MAGNITUDE])
+        return add_dora(l, m, factor);
+    if (!m->of[DF_LORA_A])
+        return df_side_add_kronecker(m, scale, l->arena, l->err);
+    return df_side_add_pair(&m->target, m->of[DF_LORA_A], m->of[DF_LORA_B], scale, NULL, l->arena,
+                            l->err);
+}
+
+static df_status replace(const loader *l, const df_lora_module *m)
+{
+    const df_stored *weight = m->of[DF_LORA_SET], *bias = m->of[DF_LORA_SET_BIAS];
+    df_weight with;
+    if (weight)
+        DF_TRY(df_lora_bind_replacement(&l->lora->file, m, l->used, &with, l->err));
+    if (l->lora->choice.strength == 0)
+        return DF_OK;
+    /* A gate has nothing to be mixed with, so it is whole at any strength. */
+    if ((weight || bias) && l->lora->choice.strength != 1 && m->target.layer != DF_LORA_GATE)
+        return df_bad_input(l->err, "it replaces the model's own, so the strength must be 1 or 0");
+    l->result->replaced += (weight != NULL) + (bias != NULL);
+    if (weight)
+        DF_TRY(df_edit_set(&m->target, with, l->err));
+    return bias ? df_edit_set_bias(m->target.weight, bias->array, l->err) : DF_OK;
+}
+
+static df_status add_diffs(const loader *l, const df_lora_module *m)
+{
+    const df_lora_target *t = &m->target;
+    const df_stored *weight = m->of[DF_LORA_DIFF], *bias = m->of[DF_LORA_DIFF_BIAS];
+    const float strength = (float)l->lora->choice.strength;
+    l->result->diffs += (weight != NULL) + (bias != NULL);
+    if (weight)
+        DF_TRY(t->is_linear ? df_side_add_matrix(t, weight, strength, l->arena, l->err)
+                            : df_edit_add(t->weight, weight->array, strength, l->arena, l->err));
+    return bias ? df_edit_add_bias(t, bias->array, strength, l->arena, l->err) : DF_OK;
+}
+
+static df_status apply(loader *l, df_lora_module *m)
+{
+    const df_row_order usual = m->target.order;
+    DF_TRY(df_lora_order_of(l->lora, m, &m->target.order, l->err));
+    if (m->target.order != usual)
+        add_to_reading(l, m, "order", m->target.order);
+    for (int role = DF_LORA_ALPHA + 1; role < DF_LORA_ROLES; role++)
+        mark_used(l, m->of[role]);
+    l->result->modules++;
+    DF_TRY_IN(replace(l, m), l->err, "%s", m->stem);
+    DF_TRY_IN(add_diffs(l, m), l->err, "%s", m->stem);
+    return m->of[DF_LORA_A] || df_lora_is_lokr(m) ? add_update(l, m) : DF_OK;
+}
+
+/* VSA has a gate in every block. */
+static df_status settle_gates(df_dit *dit, df_error *err)
+{
+    for (int b = 0; b < dit->size.blocks; b++)
+        dit->size.gated |= dit->blocks[b].layers[DF_BLOCK_GATE].format != NULL;
+    for (int b = 0; b < dit->size.blocks && dit->size.gated; b++)
+        if (!dit->blocks[b].layers[DF_BLOCK_GATE].format)
+            return df_bad_input(err, "it has gates, but block %d's to_gate_compress is missing", b);
+    return DF_OK;
+}
+
+static df_status count_unused(const loader *l)
+{
+    const df_checkpoint *c = &l->lora->file;
+    df_lora_result *r = l->result;
     for (int64_t i = 0; i < c->count; i++) {
         r->unused += !l->used[i];
         if (!l->used[i] && !r->first_unused.message[0])
-            df_error_set(&r->first_unused,
-                         "%s is no A, B or alpha of a whole module (DoRA, LoKr, LoHa and .diff "
-                         "tensors are not supported)",
+            df_error_set(&r->first_unused, "%s is no part of a module of a known kind",
                          c->tensors[i].name);
     }
-    if (r->modules > 0)
+    if (r->unused && df_lora_is_distilled(c))
+        return df_bad_input(l->err, "%s", r->first_unused.message);
+    if (r->modules > 0 || r->unused < c->count)
         return DF_OK;
     return df_bad_input(l->err, "none of it fits this model: %.800s",
                         c->count ? r->first_unused.message : "it has no tensors");
 }
 
-df_status df_lora_attach(df_dit *dit, const df_checkpoint *file, df_lora_choice choice,
-                         df_arena *arena, df_lora_result *out, df_error *err)
+static df_status attach(loader *l)
+{
+    const df_checkpoint *file = &l->lora->file;
+    l->used = df_arena_new(&l->scratch, bool, file->count);
+    if (!l->used || !l->taken)
+        return df_out_of_memory(l->err);
+    DF_TRY(df_lora_list_modules(l->dit, file, &l->scratch, &l->modules, &l->count, l->err));
+    DF_TRY(df_lora_check_file(l->dit, file, l->modules, l->count, l->err));
+    DF_TRY(choose_modules(l));
+    for (df_lora_module *m = l->modules; m < l->modules + l->count; m++)
+        if (m->target.weight && !df_pdd_is_bank(m))
+            DF_TRY(apply(l, m));
+    const int heads = l->dit->heads.count;
+    DF_TRY(df_pdd_attach(l->dit, l->lora, l->modules, l->count, l->used, l->arena, l->err));
+    l->result->heads = l->dit->heads.count - heads;
+    df_step_heads_update(l->dit);
+    DF_TRY(settle_gates(l->dit, l->err));
+    return count_unused(l);
+}
+
+df_status df_lora_attach(df_dit *dit, const df_lora *lora, int threads, df_arena *arena,
+                         df_lora_result *out, df_error *err)
 {
     *out = (df_lora_result){0};
-    loader l = {dit,           file,  choice, 0,  df_arena_new(arena, bool, file->count),
-                json_object(), arena, out,    err};
+    loader l = {dit, lora, threads, arena, out, err, .taken = json_object()};
     const df_status status = attach(&l);
     json_decref(l.taken);
-    DF_TRY_IN(status, err, "%s", file->path);
+    df_arena_free(&l.scratch);
+    DF_TRY_IN(status, err, "%s", lora->file.path);
     return DF_OK;
+}
+
+df_status df_lora_full_width(df_dit *dit, const df_lora *lora, int64_t *out, df_error *err)
+{
+    df_arena arena = {0};
+    df_lora_module *modules = NULL;
+    int count = 0;
+    const df_status status = df_lora_list_modules(dit, &lora->file, &arena, &modules, &count, err);
+    bool edits_time = dit->layers[DF_DIT_TIME_TABLE].edits;
+    int64_t width = 0;
+    for (int i = 0; i < count; i++) {
+        const df_lora_target *t = &modules[i].target;
+        edits_time |= t->layer == DF_LORA_TIME_EMBEDDER || t->layer == DF_LORA_TIME_TABLE;
+        width = t->full_width && !width ? t->cols : width;
+    }
+    *out = edits_time ? 0 : width;
+    df_arena_free(&arena);
+    return status;
 }

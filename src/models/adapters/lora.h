@@ -1,29 +1,32 @@
-/* Attaching LoRA files to a DiT, as side paths beside its linears. The files stay mapped. */
+/* Attaching adapters to a DiT: terms beside its linears, and changes to its vectors, gates and
+ * heads. The files stay mapped, and no matrix is merged. */
 #ifndef DF_MODELS_ADAPTERS_LORA_H
 #define DF_MODELS_ADAPTERS_LORA_H
 
-#include "models/dit/dit.h"
+#include "models/adapters/lora_config.h"
 
 #define DF_MAX_LORAS 16
 
-typedef struct df_lora_choice {
-    const char *path;
-    double strength;
-    double alpha;        /* in place of the file's; 0 if not given */
-    double recipe_alpha; /* for modules of which the file gives none; 0 if no recipe does */
-    int qkv_layout;      /* df_qkv_order of a fused qkv_proj's B, as the user states it */
-} df_lora_choice;
-
 typedef struct df_lora_result {
     int modules;
-    double least_scale, most_scale; /* strength * alpha / rank */
+    int scaled;                     /* those with a low-rank or LoKr update */
+    double least_scale, most_scale; /* of these: strength * alpha / rank */
+    int assumed;                    /* those of them for which nothing gives an alpha */
+    int diffs, replaced, heads;     /* tensors that are added or put in place; steps with heads */
     int64_t unused;                 /* tensors */
     df_error first_unused;          /* which, and why */
+    /* Of the scales and row orders that neither its tensors nor `alpha` tell; zeros if none. */
+    df_digest reading;
 } df_lora_result;
 
-/* Adds the modules of `file` that fit to any adapters that `dit` has, and counts the other tensors.
- * Fails if none fits. `file` and `arena` must outlive `dit`. */
-df_status df_lora_attach(df_dit *dit, const df_checkpoint *file, df_lora_choice choice,
-                         df_arena *arena, df_lora_result *out, df_error *err);
+/* The width of the time embedding that its AdaLN modules need and a pruned `dit` lacks (see
+ * time_curve.h); 0 if there are none, or if no embedding would do. */
+df_status df_lora_full_width(df_dit *dit, const df_lora *lora, int64_t *out, df_error *err);
+
+/* Adds the modules that fit to any adapters that `dit` has, and counts the other tensors. Fails if
+ * none fits, or one that the model would be wrong without; `dit` is then of no use. `lora`'s file
+ * and `arena` must outlive `dit`. */
+df_status df_lora_attach(df_dit *dit, const df_lora *lora, int threads, df_arena *arena,
+                         df_lora_result *out, df_error *err);
 
 #endif

@@ -47,6 +47,8 @@ df_status df_dit_check_leftovers(const df_dit *dit, bool *used, const df_observe
     const char *prefix = dit->identity.prefix.text;
     /* The frequencies are computed: some files store them rounded to BF16. */
     df_excuse_tensors(c, prefix, DF_NAMES("rope.inv_freq"), used);
+    /* Only adapters of the full-width AdaLN read these. */
+    df_excuse_tensors(c, prefix, DF_NAMES("adaln_basis", "adaln_mean"), used);
     /* ComfyUI can save a whole model as one file, each part under a prefix. */
     const char *const *parts =
         DF_NAMES("vae.*", "video_vae.*", "audio_vae.*", "first_stage_model.*", "text_encoder.*",

@@ -12,11 +12,14 @@ typedef struct df_dit_block {
     df_weight layers[DF_BLOCK_LAYERS];
 } df_dit_block;
 
-/* MiniMax-H3-Image's; `count` is 0 in other models. */
+/* MiniMax-H3-Image's, or a PDD adapter's; `count` is 0 without either. They are made for `count`
+ * steps of Euler on one schedule. */
 typedef struct df_step_heads {
     int count;
-    df_weight *layers; /* for each step, the outer layers with that step's head */
-    double *sigmas;    /* `count` + 1 */
+    df_weight *layers; /* for each step, the outer layers with that step's heads */
+    double *sigmas;    /* the video's `count` + 1; NULL for an even grid */
+    double shift_video, shift_audio;
+    const char *owner; /* what has them, for messages */
     const char *file;  /* that they came from, if not the checkpoint */
     df_digest digest;
 } df_step_heads;

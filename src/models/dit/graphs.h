@@ -43,6 +43,10 @@ extern const df_dit_part df_dit_block_qkv;
  * audio rows if it has any. `index` is the step, if the model has a head for each. */
 extern const df_dit_part df_dit_heads;
 
+/* E above. A pruned model's grows by the full embedding if an adapter needs that. */
+int64_t df_dit_embedding_width(const df_dit *dit);
+/* What time_embedder reads for the timestep `t`. */
+void df_dit_sinusoid(float t, float out[DF_SINUSOID_VALUES]);
 /* The inputs of df_dit_time_embedding for timesteps `t`. */
 int64_t df_dit_time_width(const df_dit *dit);
 void df_dit_time_inputs(const df_dit *dit, const float *t, int64_t count, float *features,

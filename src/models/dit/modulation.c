@@ -2,6 +2,7 @@
 #include <math.h>
 
 #include "graph/build.h"
+#include "graph/side_path.h"
 #include "models/dit/graphs.h"
 
 /* A pruned model interpolates between two rows of its table, and has no SiLU. */
@@ -26,10 +27,19 @@ int64_t df_dit_time_width(const df_dit *dit)
     return dit->size.table_rows ? 1 : DF_SINUSOID_VALUES;
 }
 
+void df_dit_sinusoid(float t, float out[DF_SINUSOID_VALUES])
+{
+    enum { HALF = DF_SINUSOID_VALUES / 2 };
+    for (int k = 0; k < HALF; k++) {
+        const double angle = t * pow(10000, -(double)k / HALF);
+        out[k] = (float)cos(angle);
+        out[HALF + k] = (float)sin(angle);
+    }
+}
+
 void df_dit_time_inputs(const df_dit *dit, const float *t, int64_t count, float *features,
                         int32_t *rows)
 {
-    enum { HALF = DF_SINUSOID_VALUES / 2 };
     const int64_t last = dit->size.table_rows - 1;
     for (int64_t i = 0; i < count; i++) {
         if (dit->size.table_rows) {
@@ -39,19 +49,29 @@ void df_dit_time_inputs(const df_dit *dit, const float *t, int64_t count, float 
             features[i] = place - (float)rows[i];
             continue;
         }
-        for (int k = 0; k < HALF; k++) {
-            const double angle = t[i] * pow(10000, -(double)k / HALF);
-            features[i * DF_SINUSOID_VALUES + k] = (float)cos(angle);
-            features[i * DF_SINUSOID_VALUES + HALF + k] = (float)sin(angle);
-        }
+        df_dit_sinusoid(t[i], features + i * DF_SINUSOID_VALUES);
     }
 }
 
+int64_t df_dit_embedding_width(const df_dit *dit)
+{
+    return dit->size.table_rows ? dit->layers[DF_DIT_TIME_TABLE].cols : dit->size.time_dim;
+}
+
+/* Adapters of the full-width layer read the columns beyond the model's own. */
 static void build_modulation(df_graph *g, const df_dit_problem *p)
 {
+    const int64_t own = p->dit->size.time_dim, width = df_dit_embedding_width(p->dit);
     df_graph_stage(g, "adaln_proj");
-    const df_value embedding = df_input(g, DF_F32, DF_SHAPE(p->timesteps, p->dit->size.time_dim));
-    df_graph_output(g, df_linear_float(g, embedding, 0));
+    const df_value embedding = df_input(g, DF_F32, DF_SHAPE(p->timesteps, width));
+    if (width == own) {
+        df_graph_output(g, df_linear_float(g, embedding, 0));
+        return;
+    }
+    const df_value y = df_linear_float(g, df_slice(g, embedding, 1, 0, own), 0);
+    const df_value side = df_side_path(g, df_slice(g, embedding, 1, own, width - own),
+                                       (df_attrs){.keep_float = true}, true);
+    df_graph_output(g, side == DF_NO_VALUE ? y : df_add(g, y, side));
 }
 
 static const df_weight *time_weights(const df_dit *dit, int index)

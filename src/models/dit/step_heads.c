@@ -4,7 +4,7 @@
 #include <string.h>
 
 #include "formats/fingerprint.h"
-#include "models/dit/sampler.h"
+#include "formats/weight_rows.h"
 
 const char *df_step_heads_file(const df_checkpoint *checkpoint, df_arena *arena)
 {
@@ -49,6 +49,13 @@ static df_status read_sigmas(df_dit *dit, df_error *err)
     return status;
 }
 
+static df_weight head_of(const float *values, const float *bias, int64_t rows, int64_t cols)
+{
+    df_weight head = df_weight_of_floats(values, rows, cols);
+    head.parts[0].bias = (df_array){bias, DF_F32, rows};
+    return head;
+}
+
 /* In a `relative` bank, later heads are differences from the first. */
 static df_status split_bank(df_dit *dit, const df_weight *bank, bool relative, df_arena *arena,
                             df_error *err)
@@ -58,6 +65,8 @@ static df_status split_bank(df_dit *dit, const df_weight *bank, bool relative, d
     if (bank->rows > (int64_t)DF_MAX_STEPS * DF_PATCH_VALUES)
         return df_bad_input(err, "it has more than %d heads", DF_MAX_STEPS);
     h->count = (int)(bank->rows / DF_PATCH_VALUES);
+    h->shift_video = h->shift_audio = 1;
+    h->owner = "MiniMax-H3-Image";
     h->layers = df_arena_new(arena, df_weight, (int64_t)h->count * DF_DIT_LAYERS);
     h->sigmas = df_arena_new(arena, double, h->count + 1);
     float *values = df_arena_new(arena, float, bank->rows *(cols + 1));
@@ -77,16 +86,10 @@ static df_status split_bank(df_dit *dit, const df_weight *bank, bool relative, d
     h->digest = df_sha256_plain(values, 4 * bank->rows * (cols + 1));
     for (int64_t i = 0; i < h->count; i++) {
         df_weight *layers = memcpy(h->layers + i * DF_DIT_LAYERS, dit->layers, sizeof dit->layers);
-        const df_weight_part part = {
-            DF_PATCH_VALUES, (const uint8_t *)(values + i * each), 4 * cols,
-            .bias = {biases + i * DF_PATCH_VALUES, DF_F32, DF_PATCH_VALUES}};
-        layers[DF_DIT_VIDEO_OUT] = (df_weight){&df_format_f32,
-                                               DF_PATCH_VALUES,
-                                               cols,
-                                               {part},
-                                               1,
-                                               .rotation = bank->rotation,
-                                               .pre_quant_scale = bank->pre_quant_scale};
+        df_weight *head = &layers[DF_DIT_VIDEO_OUT];
+        *head = head_of(values + i * each, biases + i * DF_PATCH_VALUES, DF_PATCH_VALUES, cols);
+        head->rotation = bank->rotation;
+        head->pre_quant_scale = bank->pre_quant_scale;
     }
     return read_sigmas(dit, err);
 }
@@ -119,4 +122,67 @@ df_status df_step_heads_read(df_dit *dit, const char *file, df_arena *arena, df_
         status = df_checkpoint_check_unchanged(&heads, err);
     df_checkpoint_close(&heads);
     return status;
+}
+
+/* The mean of a step's heads, each weighted by the fall in sigma over its interval. */
+static void merge(df_array bank, int64_t size, const double *shares, int64_t first, int64_t count,
+                  float *out)
+{
+    for (int64_t i = 0; i < size; i++) {
+        double sum = 0;
+        for (int64_t j = first; j < first + count; j++)
+            sum += shares[j] * df_array_get(bank, j * size + i);
+        out[i] = (float)sum;
+    }
+}
+
+static void find_shares(int64_t intervals, int64_t per_step, double shift, double *out)
+{
+    double sigmas[DF_MAX_STEPS + 1];
+    for (int64_t j = 0; j <= intervals; j++) {
+        const double base = 1 - (double)j / (double)intervals;
+        sigmas[j] = shift * base / (1 + (shift - 1) * base);
+    }
+    for (int64_t j = 0; j < intervals; j++) {
+        const int64_t first = j - j % per_step;
+        out[j] = (sigmas[j] - sigmas[j + 1]) / (sigmas[first] - sigmas[first + per_step]);
+    }
+}
+
+df_status df_step_heads_merge(df_dit *dit, const df_head_banks *banks, df_arena *arena,
+                              df_error *err)
+{
+    df_step_heads h = {(int)(banks->intervals / banks->per_step), .shift_video = 12,
+                       .shift_audio = 3, .owner = banks->owner};
+    h.layers = df_arena_new(arena, df_weight, (int64_t)h.count * DF_DIT_LAYERS);
+    if (!h.layers)
+        return df_out_of_memory(err);
+    for (df_stream s = 0; s < DF_STREAM_COUNT; s++) {
+        const int layer = s == DF_STREAM_VIDEO ? DF_DIT_VIDEO_OUT : DF_DIT_AUDIO_OUT;
+        const int64_t rows = dit->layers[layer].rows, cols = dit->size.width;
+        double shares[DF_MAX_STEPS] = {0};
+        find_shares(banks->intervals, banks->per_step,
+                    s == DF_STREAM_VIDEO ? h.shift_video : h.shift_audio, shares);
+        for (int64_t i = 0; i < h.count; i++) {
+            float *values = df_arena_new(arena, float, (cols + 1) * rows);
+            if (!values)
+                return df_out_of_memory(err);
+            float *bias = values + rows * cols;
+            const int64_t first = i * banks->per_step;
+            merge(banks->weights[s], rows * cols, shares, first, banks->per_step, values);
+            merge(banks->biases[s], rows, shares, first, banks->per_step, bias);
+            h.layers[i * DF_DIT_LAYERS + layer] = head_of(values, bias, rows, cols);
+        }
+    }
+    /* The heads' values are in their file's digests. */
+    h.digest = df_sha256_plain(&banks->per_step, sizeof banks->per_step);
+    dit->heads = h;
+    return DF_OK;
+}
+
+void df_step_heads_update(df_dit *dit)
+{
+    for (int64_t i = 0; i < dit->heads.count; i++)
+        memcpy(dit->heads.layers + i * DF_DIT_LAYERS, dit->layers,
+               DF_DIT_VIDEO_OUT * sizeof *dit->layers);
 }

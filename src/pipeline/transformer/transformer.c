@@ -14,8 +14,7 @@
 typedef struct adapted {
     df_arena arena;
     df_dit *dit;
-    df_opened_lora *loras;
-    int count;
+    df_opened_loras *loras;
 } adapted;
 
 struct df_preparation {
@@ -158,8 +157,8 @@ df_status df_dit_open(const char *model, const df_options *options, const df_obs
 
 static void free_adapted(adapted *a)
 {
-    for (int i = 0; i < a->count; i++)
-        df_checkpoint_close(&a->loras[i].file);
+    if (a->loras)
+        df_opened_loras_close(a->loras);
     df_arena_free(&a->arena);
 }
 
@@ -189,19 +188,24 @@ static df_status adapt(df_pipeline *p, const adapter_list *list, adapted *out)
         (list->count > 0 && !list->adapters))
         return df_bad_input(
             err, "the adapters must match their count; the limit is %d LoRAs in all", DF_MAX_LORAS);
-    out->loras = df_arena_new(&out->arena, df_opened_lora, list->count);
+    out->loras = df_arena_new(&out->arena, df_opened_loras, 1);
     if (!out->loras)
         return df_out_of_memory(err);
     DF_TRY(df_opened_dit_rebind(opened, opened->dit.qkv.order, NULL, &out->arena, &out->dit, err));
-    for (const df_adapter *a = list->adapters; out->count < list->count; a++) {
-        df_opened_lora *lora = &out->loras[out->count++];
-        lora->choice = (df_lora_choice){df_arena_printf(&out->arena, "adapter %d", out->count),
-                                        a->strength, a->alpha};
-        if (!lora->choice.path)
+    for (int i = 0; i < list->count; i++) {
+        const df_adapter *a = &list->adapters[i];
+        const char *name = df_arena_printf(&out->arena, "adapter %d", i + 1);
+        if (!name)
             return df_out_of_memory(err);
-        DF_TRY(df_adapter_copy(a, lora->choice.path, &lora->file, err));
-        DF_TRY(df_attach_lora(out->dit, lora, &p->options, &p->observer, &out->arena, err));
+        const df_lora_choice choice = {name, a->strength, a->alpha};
+        df_lora *lora = df_opened_loras_add(out->loras, choice, &p->options);
+        DF_TRY(df_adapter_copy(a, name, &lora->file, err));
     }
+    DF_TRY(
+        df_opened_loras_attach(out->loras, out->dit, &p->options, &p->observer, &out->arena, err));
+    if (out->dit->size.gated != opened->dit.size.gated)
+        return df_bad_input(err, "an adapter with gates changes the attention, which is chosen on "
+                                 "opening; give its file to the option \"lora\"");
     return DF_OK;
 }
 
@@ -302,9 +306,8 @@ static df_status check_place(const df_transformer *t, const df_dit_evaluation *e
 {
     const int heads = dit_of(t)->heads.count;
     if (heads && e->steps != heads)
-        return df_bad_input(
-            err, "MiniMax-H3-Image has a head for each of its %d steps, so steps must be %d", heads,
-            heads);
+        return df_bad_input(err, "%s has a head for each of its %d steps, so steps must be %d",
+                            dit_of(t)->heads.owner, heads, heads);
     if (e->steps == 0 && df_attention_is_sparse((df_attention_mode)t->pipeline.options.attention))
         return df_bad_input(err,
                             "sparse attention needs step and steps, to keep the first steps dense");

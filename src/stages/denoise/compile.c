@@ -100,7 +100,7 @@ static void reserve_arrays(df_denoiser *d, int64_t timesteps)
     df_stage_reserve(stage, DF_I32, rows, &d->modulation_rows);
     df_stage_reserve(stage, DF_F32, timesteps * df_dit_time_width(d->dit), &d->time_features);
     df_stage_reserve(stage, DF_I32, 2 * timesteps, &d->time_rows);
-    df_stage_reserve(stage, DF_F32, timesteps * size->time_dim, &d->embedding);
+    df_stage_reserve(stage, DF_F32, timesteps * df_dit_embedding_width(d->dit), &d->embedding);
     df_stage_reserve(stage, DF_F32, table_values(d), &d->tables);
     const int64_t staged = df_max(d->conditioning.count, d->packing.rows * 2 * DF_ROPE_PAIRS);
     df_stage_reserve_host(stage, df_max(staged, d->time_features.count + 3 * timesteps),
