@@ -2,6 +2,7 @@
 #include <string.h>
 
 #include "cuda/suite.h"
+#include "support/adapters.h"
 #include "support/weights.h"
 
 #define BF16_LIMIT 0.015
@@ -62,16 +63,18 @@ static void variants_denoise_with_a_lora_as_on_the_cpu(void **state)
         {"fp8", "", 0.04},
         {"nvfp4", "", 0.09},
     };
-#define DENOISE "denoise --overwrite --steps 1 --diffusion-model model --request request "
+#define ONE_STEP "denoise --overwrite --steps 1 --diffusion-model model --request request "
     run_ok("synth --request -W 64 -H 32 --frames 5 --text-tokens 3 -o request");
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
         run_ok("synth --blocks 1 --heads 1 --format %s -o model", cases[i].format);
         tensors_save(random_lora("model", i % 2 ? 5 : 16, 1), "lora");
-        run_ok(DENOISE "--device cpu --precision f32 -o without");
-        run_ok(DENOISE "--device cpu --precision f32 --lora lora:4 -o want");
+        write_decoded("model", "decoded", "*");
+        tensors_save(random_adapter(tensors_load("decoded"), KIND_DORA, "blocks.*", 1), "dora");
+        run_ok(ONE_STEP "--device cpu --precision f32 -o without");
+        run_ok(ONE_STEP "--device cpu --precision f32 --lora dora --lora lora:4 -o want");
         assert_true(file_error("without", "want", "video") > 0.2);
         const outcome result =
-            run_ok(DENOISE "--device cuda --lora lora:4 -o got %s", cases[i].options);
+            run_ok(ONE_STEP "--device cuda --lora dora --lora lora:4 -o got %s", cases[i].options);
         assert_lacks(result.err, "warning");
         require_close_latents("got", "want", cases[i].limit, result.arguments);
     }

@@ -96,13 +96,13 @@ int main(int argc, char **argv)
         return skip_program(test_error.message);
     /* --small runs the first three. */
     const test_list *lists[] = {
-        &kernel_tests,         &region_tests,    &attention_tests,    &attention_case_tests,
-        &attention_size_tests, &vsa_tests,       &case_tests,         &format_tests,
-        &failure_tests,        &audio_tests,     &text_tests,         &video_tests,
-        &clip_tests,           &lab_tests,       &rank_tests,         &full_size_tests,
-        &standard_clip_tests,  &streaming_tests, &spot_check_tests,   &host_tests,
-        &scale_tests,          &resident_tests,  &cudnn_tests,        &convolution_tests,
-        &rate_tests,           &int8_gemm_tests, &hopper_linear_tests};
+        &kernel_tests,         &region_tests,        &attention_tests, &attention_case_tests,
+        &attention_size_tests, &vsa_tests,           &case_tests,      &format_tests,
+        &adapter_tests,        &failure_tests,       &audio_tests,     &text_tests,
+        &video_tests,          &clip_tests,          &lab_tests,       &rank_tests,
+        &full_size_tests,      &standard_clip_tests, &streaming_tests, &spot_check_tests,
+        &host_tests,           &scale_tests,         &resident_tests,  &cudnn_tests,
+        &convolution_tests,    &rate_tests,          &int8_gemm_tests, &hopper_linear_tests};
     struct CMUnitTest tests[512];
     size_t count = 0;
     for (size_t i = 0; i < (small ? 3 : DF_COUNT(lists)); i++)

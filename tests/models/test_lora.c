@@ -1,65 +1,21 @@
-/* LoRAs in every spelling, against weights that were merged by hand in F32. */
+/* LoRAs in every spelling, against weights that were merged here in F32. */
 #include <math.h>
 #include <string.h>
 
-#include "support/program.h"
+#include "base/file.h"
+#include "support/adapters.h"
 #include "support/weights.h"
 
-#define FULL "fixtures/dit/comfy.safetensors"
-#define PRUNED "fixtures/dit/comfy_pruned.safetensors"
-#define INT8 "fixtures/dit/quantised/pruned_int8_convrot.safetensors"
-#define DENOISE                                                                                    \
-    "denoise --overwrite --steps 2 --precision f32 --request "                                     \
-    "fixtures/dit/tiny.request.safetensors "                                                       \
-    "--diffusion-model "
 #define FC2 "diffusion_model.blocks.1.mlp.fc2"
 #define RANK 3
 #define SCALE 0.25f /* of random_lora */
 #define HEAD 128
-
-static tensor *sibling(const tensor_file *lora, const tensor *a, const char *ending)
-{
-    return tensors_get(lora, scratch_replace(a->name, ".lora_A.weight", ending));
-}
-
-static void merge(tensor_file *model, const tensor_file *lora, float scale)
-{
-    for (const tensor *a = lora->first; a; a = a->next) {
-        if (!df_ends_with(a->name, ".lora_A.weight"))
-            continue;
-        const char *name = scratch_replace(a->name, "diffusion_model.", "");
-        tensor *w = tensors_get(model, scratch_replace(name, ".lora_A", ""));
-        const float *down = tensor_floats(a),
-                    *up = tensor_floats(sibling(lora, a, ".lora_B.weight"));
-        const int64_t rank = a->shape.dims[0], cols = a->shape.dims[1];
-        tensor_convert(w, DF_F32);
-        for (int64_t i = 0; i < w->count; i++)
-            for (int64_t r = 0; r < rank; r++)
-                ((float *)w->data)[i] +=
-                    scale * up[i / cols * rank + r] * down[r * cols + i % cols];
-    }
-}
-
-/* Leaves the latents in `want`, which must be far from those without the LoRA. */
-static void run_merged(const tensor_file *merged, const char *base)
-{
-    tensors_save(merged, "merged");
-    run_ok(DENOISE "merged -o want");
-    run_ok(DENOISE "%s -o base", base);
-    assert_true(file_error("base", "want", "video") > 1e-3);
-}
-
-static outcome require_merged(const char *model, const char *options)
-{
-    const outcome result = run_ok(DENOISE "%s -o got %s", model, options);
-    require_close_latents("got", "want", 2e-5, result.arguments);
-    return result;
-}
+#define INTERLEAVED "--lora-qkv-layout interleaved"
 
 static tensor_file *start_with(const char *model, float scale)
 {
     tensor_file *lora = random_lora(model, RANK, 1), *merged = tensors_load(model);
-    merge(merged, lora, scale);
+    merge_adapter(merged, lora, 1, scale);
     run_merged(merged, model);
     tensors_save(lora, "lora");
     return lora;
@@ -153,21 +109,115 @@ static void as_saved_by_diffusers(tensor_file *f)
                         json_string("{\"transformer.r\": 3, \"transformer.lora_alpha\": 0.75}"));
 }
 
+static void as_saved_for_references(tensor_file *f)
+{
+    as_saved_by_diffusers(f);
+    rename_all(f, "transformer.", "transformer_ref.");
+    json_object_set_new(f->metadata, "lora_adapter_metadata",
+                        json_string("{\"transformer_ref.lora_alpha\": 0.75}"));
+}
+
+static void as_simpletuner(tensor_file *f)
+{
+    as_saved_by_diffusers(f);
+    for (tensor *t = f->first; t; t = t->next)
+        if (strstr(t->name, "ff.net.0.proj.lora_B"))
+            reorder(t, swapped);
+    json_object_set_new(f->metadata, "lora_adapter_metadata",
+                        json_string("{\"transformer.lora_alpha\": 0.75, "
+                                    "\"transformer.swiglu_gate_first\": true}"));
+}
+
 static void every_spelling_on_every_layout_equals_merged_weights(void **state)
 {
     (void)state;
-    static void (*const spellings[])(tensor_file *) = {as_bare, as_kohya, as_diffsynth, as_peft,
-                                                       as_saved_by_diffusers};
+    static void (*const spellings[])(tensor_file *) = {as_bare,
+                                                       as_kohya,
+                                                       as_diffsynth,
+                                                       as_peft,
+                                                       as_saved_by_diffusers,
+                                                       as_saved_for_references,
+                                                       as_simpletuner};
     start_with(FULL, SCALE);
     assert_holds(require_merged(FULL, "--lora lora").err, "12 modules bound, at scale 0.25");
     for (size_t i = 0; i < DF_COUNT(spellings); i++) {
         tensor_file *lora = tensors_load("lora");
         spellings[i](lora);
         tensors_save(lora, "spelt");
-        require_merged(FULL, "--lora spelt --fusion off --mlp-chunk 7");
-        require_merged("fixtures/dit/official", "--lora spelt");
-        require_merged("fixtures/dit/diffusers", "--lora spelt --fusion generated");
+        const char *options =
+            spellings[i] == as_diffsynth ? "--lora spelt " INTERLEAVED : "--lora spelt";
+        require_merged(FULL, scratch_printf("%s --fusion off --mlp-chunk 7", options));
+        require_merged("fixtures/dit/official", options);
+        require_merged("fixtures/dit/diffusers", scratch_printf("%s --fusion generated", options));
     }
+}
+
+static void diffsynth_s_order_of_rows_must_be_stated(void **state)
+{
+    (void)state;
+    tensor_file *lora = start_with(PRUNED, SCALE);
+    rename_all(lora, ".weight", ".default.weight");
+    tensors_save(lora, "planar");
+    run_refused("--lora-qkv-layout planar",
+                DENOISE PRUNED " -o out --lora planar --lora-allow-unused");
+    require_merged(PRUNED, "--lora-qkv-layout planar --lora planar");
+    require_merged(PRUNED, INTERLEAVED " --lora planar --lora-qkv-layout planar");
+}
+
+/* Writes the folder `peft`. */
+static void write_peft_folder(const char *settings)
+{
+    tensor_file *lora = tensors_load("lora");
+    as_saved_by_diffusers(lora);
+    json_object_clear(lora->metadata);
+    for (tensor *t = lora->first; t; t = t->next)
+        t->name =
+            scratch_printf("base_model.model.%s", scratch_replace(t->name, "transformer.", ""));
+    if (!df_path_is_folder("peft"))
+        make_folder("peft");
+    tensors_save(lora, "peft/adapter_model.safetensors");
+    write_text("peft/adapter_config.json", scratch_printf("{%s}", settings));
+}
+
+static void peft_s_configuration_gives_the_scales(void **state)
+{
+    (void)state;
+    static const char *const settings[] = {
+        "\"lora_alpha\": 0.75, \"r\": 3, \"peft_type\": \"LORA\", \"some_later_method\": null",
+        "\"lora_alpha\": 0.4330127, \"use_rslora\": true",
+        "\"lora_alpha\": 0.75, \"r\": 16, \"rank_pattern\": {\"to_q\": 3}",
+        ("\"lora_alpha\": 9, \"alpha_pattern\": {\"o_q\": 9, \"attn.to_.\": 0.75, \"0\": 0.75, "
+         "\"^proj\": 9, \"net\\\\.0\\\\.proj$\": 0.75, \"ff.net.2\": 0.75, \"2\": 9}")};
+    start_with(FULL, SCALE);
+    for (size_t i = 0; i < DF_COUNT(settings); i++) {
+        write_peft_folder(settings[i]);
+        assert_lacks(require_merged(FULL, "--lora peft").err, "assumed");
+        require_merged(FULL, "--lora peft/adapter_model.safetensors");
+    }
+    run_refused("would replace an input", DENOISE FULL " --lora peft -o peft/adapter_config.json");
+}
+
+static void a_setting_that_is_not_understood_is_refused(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"fan_in_fan_out", "\"fan_in_fan_out\": true"},
+        {"peft_type to LOHA", "\"peft_type\": \"LOHA\""},
+        {"init_lora_weights to pissa", "\"init_lora_weights\": \"pissa\""},
+        {"use_rslora", "\"use_rslora\": \"yes\""},
+        {"use_dora", "\"use_dora\": true"},
+        {"regular expression .*attn", "\"alpha_pattern\": {\".*attn\": 2}"},
+        {"not a positive number", "\"lora_alpha\": \"8\""},
+        {"may be another adapter's", "\"r\": 8"},
+        {"some_later_method", "\"lora_alpha\": 0.75, \"some_later_method\": 1"},
+    };
+    start_with(FULL, SCALE);
+    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        write_peft_folder(cases[i][1]);
+        run_refused(cases[i][0], DENOISE FULL " -o out --lora peft");
+    }
+    assert_holds(require_merged(FULL, "--lora peft --lora-allow-unused").err,
+                 "ignoring its setting some_later_method");
 }
 
 static void several_add_up_with_their_own_strengths_and_types(void **state)
@@ -178,8 +228,8 @@ static void several_add_up_with_their_own_strengths_and_types(void **state)
     tensors_drop(second, "*blocks.0*");
     for (tensor *t = second->first; t; t = t->next)
         tensor_convert(t, DF_F16);
-    merge(merged, first, 0.5f * SCALE);
-    merge(merged, second, -2 * 3.0f / 8);
+    merge_adapter(merged, first, 1, 0.5f * SCALE);
+    merge_adapter(merged, second, 1, -2 * 3.0f / 8);
     run_merged(merged, PRUNED);
     tensors_save(first, "a:b");
     tensors_save(second, "second");
@@ -195,8 +245,18 @@ static void without_an_alpha_the_scale_is_the_strength(void **state)
     tensor_file *lora = start_with(PRUNED, SCALE);
     tensors_drop(lora, "*.alpha");
     tensors_save(lora, "bare");
-    require_merged(PRUNED, "--lora bare:0.25");
-    require_merged(PRUNED, "--lora-alpha 0.75 --lora bare");
+    assert_holds(require_merged(PRUNED, "--lora bare:0.25").err, "alpha = rank is assumed");
+    assert_lacks(require_merged(PRUNED, "--lora-alpha 0.75 --lora bare").err, "assumed");
+    rewrite("bare", "trained", EDITS(METADATA("lora_alpha", "0.75")));
+    require_merged(PRUNED, "--lora trained");
+    rewrite("bare", "baked", EDITS(METADATA("baked_scale", "0.5")));
+    require_merged(PRUNED, "--lora baked:0.25 --recipe turbo-4");
+    rewrite("bare", "converted", EDITS(METADATA("ss_network_alpha", "0.75")));
+    run_refused("a converter may have applied", DENOISE PRUNED " -o out --lora converted");
+    lora = tensors_load("converted");
+    as_kohya(lora);
+    tensors_save(lora, "kohya");
+    require_merged(PRUNED, "--lora kohya");
 }
 
 static void a_given_alpha_is_for_each_of_three_stacked_adapters(void **state)
@@ -208,10 +268,12 @@ static void a_given_alpha_is_for_each_of_three_stacked_adapters(void **state)
         for (int64_t i = 0; i < t->count && strstr(t->name, "lora_B"); i++)
             if (i % RANK != i * 3 / t->count)
                 tensor_set(t, i, 0);
-    merge(merged, lora, 2);
+    merge_adapter(merged, lora, 1, 2);
     run_merged(merged, PRUNED);
     tensors_save(lora, "stacked");
     require_merged(PRUNED, "--lora stacked --lora-alpha 2");
+    rewrite("stacked", "bare", EDITS(DROP("*.alpha")));
+    require_merged(PRUNED, "--lora bare:0.25 --recipe turbo-4");
 }
 
 static void put_module(tensor_file *lora, const char *layer, int64_t rows, int64_t cols)
@@ -230,7 +292,7 @@ static void adaln_and_outer_layers_are_adapted_where_they_fit(void **state)
         if (t->shape.rank == 2 && (!strstr(t->name, "blocks.") || strstr(t->name, "adaln")))
             put_module(lora, scratch_replace(t->name, ".weight", ""), t->shape.dims[0],
                        t->shape.dims[1]);
-    merge(merged, lora, 0.0625f);
+    merge_adapter(merged, lora, 1, 0.0625f);
     run_merged(merged, FULL);
     tensors_save(lora, "outer");
     assert_holds(require_merged(FULL, "--lora outer:0.0625").err, "10 modules bound");
@@ -238,8 +300,7 @@ static void adaln_and_outer_layers_are_adapted_where_they_fit(void **state)
     lora = start_with(PRUNED, SCALE);
     put_module(lora, "blocks.0.adaln_proj.linear", 576, 16);
     tensors_save(lora, "wide");
-    run_refused("blocks.0.adaln_proj.linear is a full-width AdaLN adapter",
-                DENOISE PRUNED " -o out --lora wide");
+    run_refused("has full-width AdaLN modules", DENOISE PRUNED " -o out --lora wide");
     assert_holds(require_merged(PRUNED, "--lora wide --lora-allow-unused").err,
                  "leaving out 2 tensors");
 }
@@ -252,7 +313,7 @@ static void quantised_weights_keep_an_update_far_below_their_step(void **state)
     tensors_save(lora, "lora");
     write_decoded(INT8, "decoded", "*");
     tensor_file *merged = tensors_load("decoded");
-    merge(merged, lora, SCALE);
+    merge_adapter(merged, lora, 1, SCALE);
     run_merged(merged, INT8);
     require_merged(INT8, "--lora lora");
     run_ok(DENOISE INT8 " -o got --lora lora --precision native");
@@ -271,21 +332,22 @@ static void what_cannot_be_applied_is_refused(void **state)
         edit edits[MAX_EDITS];
     } cases[] = {
         {"fc2.lora_B.weight is missing", {DROP(FC2 ".lora_B.weight")}},
-        {"fc2.alpha is no A, B or alpha", {DROP(FC2 ".lora_A.weight")}},
-        {"dora_scale is no A", {PUT(FC2 ".dora_scale", DF_F32, 32)}},
-        {"norm1.diff is no A", {PUT("diffusion_model.blocks.0.norm1.diff", DF_F32, 32)}},
+        {"fc2.lora_B.weight lacks its A", {DROP(FC2 ".lora_A.weight")}},
+        {"magnitude_vector is F32 [3]", {PUT(FC2 ".lora_magnitude_vector", DF_F32, 3)}},
+        {"mixes LoKr with LoRA", {PUT(FC2 ".lokr_w1", DF_F32, 2, 2)}},
+        {"lokr_w2 or its two factors", {PUT("condition_proj.lokr_w1", DF_F32, 2, 2)}},
         {"not F32, F16 or BF16 [r, K]", {PUT(FC2 ".lora_A.weight", DF_F32, 4, 128)}},
         {"not F32, F16 or BF16 [r, K]", {PUT(FC2 ".lora_A.weight", DF_I8, 3, 128)}},
         {"[32, 64], but this model's is [32, 128]", {PUT(FC2 ".lora_A.weight", DF_F32, 3, 64)}},
-        {"blocks.2.mlp.fc2 names no linear",
+        {"blocks.2.mlp.fc2.lora_A.weight names no linear",
          {PUT("blocks.2.mlp.fc2.lora_A.weight", DF_F32, 3, 128)}},
-        {"blocks.0.norm1 names no linear", {PUT("blocks.0.norm1.lora_A.weight", DF_F32, 3, 32)}},
+        {"blocks.0.norm1.lora_A.weight names no linear",
+         {PUT("blocks.0.norm1.lora_A.weight", DF_F32, 3, 32)}},
         {"a second module",
          {PUT("blocks.1.mlp.fc2.lora_A.weight", DF_F32, 1, 128),
           PUT("blocks.1.mlp.fc2.lora_B.weight", DF_F32, 32, 1)}},
         {"the alpha of " FC2, {SET(FC2 ".alpha", NAN)}},
-        {"the alpha in its metadata", {METADATA("alpha", "eight")}},
-        {"use_rslora", {METADATA("lora_adapter_metadata", "{\"use_rslora\": true}")}},
+        {"the alpha in its metadata", {METADATA("alpha", "eight"), DROP("*.alpha")}},
         {"none of it fits", {DROP("*lora_A*")}},
     };
     tensors_save(random_lora(PRUNED, RANK, 1), "lora");
@@ -317,6 +379,9 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(every_spelling_on_every_layout_equals_merged_weights),
+        cmocka_unit_test(diffsynth_s_order_of_rows_must_be_stated),
+        cmocka_unit_test(peft_s_configuration_gives_the_scales),
+        cmocka_unit_test(a_setting_that_is_not_understood_is_refused),
         cmocka_unit_test(several_add_up_with_their_own_strengths_and_types),
         cmocka_unit_test(without_an_alpha_the_scale_is_the_strength),
         cmocka_unit_test(a_given_alpha_is_for_each_of_three_stacked_adapters),
