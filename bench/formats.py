@@ -96,6 +96,21 @@ def run(bench: Bench) -> None:
         print_format(each, samples, buffers[each])
 
 
+def lora_cost(bench: Bench, *options: str) -> Contender:
+    """Not seconds: the `lora` stage's time over that of all the block's other stages."""
+
+    def contender() -> float:
+        report = bench.ditfuse("profile", "block", *options, "--warmup", "0", "--iterations", "1")
+        stages = {
+            name: float(timing["p50_s"])
+            for name, timing in report["timings"].items()
+            if name != "block_total" and not name.startswith("linear.")  # those are parts
+        }
+        return stages.pop("lora") / sum(stages.values())
+
+    return contender
+
+
 def run_lora(bench: Bench) -> None:
     """The adapter has the Turbo LoRA's ranks: 128, and three times that on qkv."""
     torch.manual_seed(0)
@@ -104,7 +119,13 @@ def run_lora(bench: Bench) -> None:
         rank = 384 if "qkv" in layer else 128
         tensors[f"blocks.0.{layer}.lora_A.weight"] = (torch.randn(rank, k) / k).bfloat16()
         tensors[f"blocks.0.{layer}.lora_B.weight"] = (torch.randn(n, rank) / rank).bfloat16()
-    print_header("Weights, precision", "Without, s", "With, s", "Time with over time without")
+    print_header(
+        "Weights, precision",
+        "Without, s",
+        "With, s",
+        "Time with over time without",
+        "Added, by the profile",
+    )
     with tempfile.NamedTemporaryFile() as file:
         save_file(tensors, file.name)
         for weights, precision in [("nvfp4", "auto"), ("int8-convrot", "native")]:
@@ -117,4 +138,8 @@ def run_lora(bench: Bench) -> None:
                 repeats=3,  # the difference is smaller than one round's noise
             ).values()
             seconds = (f"{median(each):.2f}" for each in (without, adapted))
-            print_row(f"{weights}, {precision}", *seconds, speedup(adapted, without))
+            cost = lora_cost(bench, *options, "--lora", file.name)
+            added = median(cost() for _ in range(bench.rounds))
+            print_row(
+                f"{weights}, {precision}", *seconds, speedup(adapted, without), f"{added:.1%}"
+            )
