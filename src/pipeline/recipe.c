@@ -146,9 +146,18 @@ static df_status follow_heads(const df_opened_dit *opened, df_options *o, df_err
     const int steps = dit->heads.count;
     const df_text when = df_format("to %.400s, whose heads are made for its own %d steps of Euler",
                                    dit->heads.owner, steps);
-    DF_TRY(df_options_refuse(o, "sigmas shift-video shift-audio", when.text, err));
-    DF_TRY(df_options_refuse(o, o->steps != steps ? "steps" : "", when.text, err));
-    DF_TRY(df_options_refuse(o, o->sampler ? "sampler" : "", when.text, err));
+    const struct {
+        const char *name;
+        bool departs;
+    } fixed[] = {{"sigmas", true},
+                 {"shift-video", o->shift_video != dit->heads.shift_video},
+                 {"shift-audio", o->shift_audio != dit->heads.shift_audio},
+                 {"steps", o->steps != steps},
+                 {"sampler", o->sampler != DF_SAMPLER_EULER},
+                 {"recipe", o->recipe > DF_RECIPE_NONE && o->recipe != DF_RECIPE_PDD}};
+    for (size_t i = 0; i < DF_COUNT(fixed); i++)
+        if (fixed[i].departs && df_options_were_set(o, fixed[i].name))
+            return df_bad_input(err, "--%s does not apply %s", fixed[i].name, when.text);
     o->steps = steps;
     o->sigma_count = dit->heads.sigmas ? steps + 1 : 0;
     o->shift_video = dit->heads.shift_video;

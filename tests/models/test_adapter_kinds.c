@@ -217,6 +217,7 @@ static void each_step_of_pdd_has_the_weighted_mean_of_its_heads(void **state)
     const char *const cases[][2] = {
         {"its own 2 steps", "pdd --steps 3"},
         {"its own 2 steps", "pdd --shift-video 6"},
+        {"its own 2 steps", "pdd --recipe turbo-4"},
         {"the strength must be 1", "pdd:0.5"},
         {"the heads of pdd replace those", "pdd --lora head"},
         {"would undo another adapter's", "head --lora pdd"},
@@ -236,6 +237,8 @@ static void pdd_makes_whole_clips(void **state)
     const json_t *report = run_report(
         "generate -d models -W 64 -H 32 --frames 5 -p fox --lora pdd -o pdd.safetensors");
     assert_int_equal(report_integer(report, "steps"), 2);
+    run_ok("generate -d models --from pdd.safetensors --lora pdd -o again.safetensors");
+    assert_true(file_error("again.safetensors", "pdd.safetensors", "waveform") == 0);
 }
 
 static void no_flag_drops_what_the_model_needs(void **state)

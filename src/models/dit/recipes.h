@@ -43,10 +43,10 @@ typedef struct df_recipe {
     df_sampler sampler;
     double shifts[DF_STREAM_COUNT];
     double grid[DF_MAX_GRID_STEPS]; /* each step's sigma before the shift; zeros if they are even */
-    double alpha;            /* of its adapter, if that states none; 0 for the rank */
-    double sparsity;         /* of VSA, if the model has gates; 0 if it is not known */
-    bool needs_gates;        /* no dense version is published */
-    bool matches_references; /* it was trained with --ref-size match */
+    double alpha;                   /* of its adapter, if that states none; 0 for the rank */
+    double sparsity;                /* of VSA, if the model has gates; 0 if it is not known */
+    bool needs_gates;               /* no dense version is published */
+    bool matches_references;        /* it was trained with --ref-size match */
     df_recipe_task task;
 } df_recipe;
 
