@@ -1,4 +1,6 @@
 /* A report's plan and ranks, as tables. */
+#include <math.h>
+
 #include "cli/cli.h"
 
 typedef struct cell {
@@ -79,7 +81,7 @@ static void print_references(FILE *out, const json_t *references)
             "  The references dominate: with --ref-size match, a step has %.0f rows in place of "
             "%.0f, and about %.0f%% less arithmetic.\n",
             cli_number(references, "rows_with_match"), cli_number(references, "rows"),
-            100 * cli_number(references, "saving"));
+            fmin(100 * cli_number(references, "saving"), 99));
 }
 
 static void print_stages(FILE *out, const json_t *report, const json_t *plan)

@@ -40,24 +40,6 @@ static df_status read_number(const json_t *manifest, const char *key, double lea
                          : df_bad_input(err, "its %s is no number from %g to %g", key, least, most);
 }
 
-static df_status read_grid(const json_t *list, df_recipe *recipe, df_error *err)
-{
-    const size_t count = json_array_size(list);
-    bool falling = count > 0 && count <= DF_MAX_GRID_STEPS;
-    memset(recipe->grid, 0, sizeof recipe->grid);
-    for (size_t i = 0; falling && i < count; i++) {
-        const double sigma = json_number_value(json_array_get(list, i)) / TIMESTEPS_PER_SIGMA;
-        falling = sigma > 0 && (i ? sigma < recipe->grid[i - 1] : sigma <= 1);
-        recipe->grid[i] = sigma;
-    }
-    recipe->steps = (int)count;
-    return falling ? DF_OK
-                   : df_bad_input(err,
-                                  "its dmd_denoising_steps is no list of up to %d numbers that "
-                                  "fall from at most 1000 and stay above 0",
-                                  DF_MAX_GRID_STEPS);
-}
-
 df_status df_fastvideo_manifest_apply(const json_t *manifest, df_recipe *recipe, df_error *err)
 {
     const json_t *grid = json_object_get(manifest, "dmd_denoising_steps");
@@ -65,8 +47,11 @@ df_status df_fastvideo_manifest_apply(const json_t *manifest, df_recipe *recipe,
     df_recipe r = *recipe;
     if (!r.title)
         r = (df_recipe){"FastH3", .shifts = {12, 3}, .task = DF_FOR_PROMPTS};
-    if (grid)
-        DF_TRY(read_grid(grid, &r, err));
+    if (grid && !df_recipe_read_grid(grid, TIMESTEPS_PER_SIGMA, &r))
+        return df_bad_input(err,
+                            "its dmd_denoising_steps is no list of up to %d numbers that fall from "
+                            "at most 1000",
+                            DF_MAX_GRID_STEPS);
     double fixed = 0;
     DF_TRY(read_number(manifest, "video_scheduler_shift", 0.01, 100, &r.shifts[0], err));
     DF_TRY(read_number(manifest, "audio_scheduler_shift", 0.01, 100, &r.shifts[1], err));

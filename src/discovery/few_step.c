@@ -55,6 +55,22 @@ static int steps_in(const char *name)
     return 0;
 }
 
+int df_steps_in_name(const char *path)
+{
+    return steps_in(own_name(path).text);
+}
+
+static bool is_resized(const char *name)
+{
+    return strstr(name, "rank") || strstr(name, "resized");
+}
+
+bool df_name_says_scaled(const char *path, bool is_adapter)
+{
+    const df_text name = own_name(path);
+    return is_adapter ? is_resized(name.text) : strstr(name.text, "turbo") != NULL;
+}
+
 static df_status read_fasth3_name(const char *name, df_few_step *out, df_error *err)
 {
     const char *rest = strstr(name, "fasth3");
@@ -70,23 +86,26 @@ static df_status read_fasth3_name(const char *name, df_few_step *out, df_error *
     out->doubt = first == second ? UNKNOWN_FASTH3 : NULL;
     if (!out->doubt)
         out->recipe = df_recipes[first ? DF_RECIPE_FASTH3_V1 : DF_RECIPE_FASTH3_V2];
+    out->recipe.needs_gates |= !out->doubt && strstr(rest, "_vsa") && !strstr(rest, "dense");
     return DF_OK;
 }
 
 /* minimax_h3_{fl2v,ref2v}_turbo_{N}step_v{x.y}[_768p][_comfyui][_bf16], and what others add. */
 static void read_lightx2v_name(const char *name, df_recipe *out)
 {
-    const char *keyframes = strstr(name, "fl2v_turbo_"), *references = strstr(name, "ref2v_turbo_");
-    const char *rest = keyframes ? keyframes : references;
-    if (!rest || !steps_in(rest))
+    const char *keyframes = strstr(name, "fl2v_");
+    const char *rest = keyframes ? keyframes : strstr(name, "ref2v_");
+    const char *kind = rest ? strchr(rest, '_') : "";
+    const bool converted = df_starts_with(kind, "_lightx2v_turbo_");
+    if (!(converted || df_starts_with(kind, "_turbo_")) || !steps_in(rest))
         return;
     *out = df_recipes[strstr(rest, "_768p") ? DF_RECIPE_TURBO_8_768P : DF_RECIPE_TURBO_8];
     out->steps = steps_in(rest);
     out->task = keyframes ? DF_FOR_KEYFRAMES : DF_FOR_REFERENCES;
     if (strstr(rest, "fl2v_turbo_4step_v1.0_768p") || strstr(rest, "fl2v_turbo_4step_v1.1_768p"))
         out->alpha = df_recipes[DF_RECIPE_TURBO_4_768P].alpha;
-    /* A version that was resized to another rank has its scale in its values. */
-    if (strstr(rest, "rank") || strstr(rest, "resized"))
+    /* Others' conversions are made for ComfyUI, which takes the rank where a file has no alpha. */
+    if (converted || is_resized(rest))
         out->alpha = 0;
 }
 
@@ -96,7 +115,8 @@ static df_status read_adapter_name(const char *name, df_few_step *out, df_error 
     if (!out->recipe.title && strstr(name, "minimax_h3_turbo_"))
         out->recipe = df_recipes[DF_RECIPE_LARRYVRH];
     /* Further on in a name, the word is more likely the model that a style was trained on. */
-    const bool leads = df_starts_with(name, "fast") || df_starts_with(name, "minimax_h3_fast");
+    const bool leads = df_starts_with(name, "fast") || df_starts_with(name, "minimax_h3_fast") ||
+                       df_starts_with(name, "minimax_h3_fl2va_fast");
     return out->recipe.title || !leads ? DF_OK : read_fasth3_name(name, out, err);
 }
 
@@ -123,6 +143,25 @@ static df_status read_names(const df_checkpoint *c, name_reader *read, df_few_st
         }
     }
     return DF_OK;
+}
+
+/* FlashGen's form: the sigmas before the shift, with commas between them. */
+static df_status read_stated_schedule(const df_checkpoint *c, df_few_step *out, df_error *err)
+{
+    const char *sigmas = df_checkpoint_metadata(c, "base_schedule");
+    const char *tasks = df_checkpoint_metadata(c, "tasks");
+    if (!sigmas)
+        return DF_OK;
+    const df_text text = df_format("[%s]", sigmas);
+    json_t *list = json_loads(text.text, 0, NULL);
+    out->evidence = df_format("base_schedule in the metadata of %s", c->path);
+    out->recipe = (df_recipe){"distilled model", .shifts = {12, 3}};
+    out->recipe.task = tasks && strcmp(tasks, "t2va") == 0 ? DF_FOR_PROMPTS : DF_FOR_ANY_CLIP;
+    const bool sound = df_recipe_read_grid(list, 1, &out->recipe);
+    json_decref(list);
+    return sound ? DF_OK
+                 : df_bad_input(err, "%s is no list of sigmas that fall from at most 1",
+                                out->evidence.text);
 }
 
 static df_status load_manifest(const df_checkpoint *c, json_t **out, df_text *source, df_error *err)
@@ -196,6 +235,7 @@ df_status df_few_step_of_adapter(const df_checkpoint *file, const df_dit_size *s
     /* Only v1 is published in this format. */
     if (out->doubt)
         *out = (df_few_step){df_recipes[DF_RECIPE_FASTH3_V1], .evidence = out->evidence};
+    DF_TRY(read_stated_schedule(file, out, err));
     DF_TRY(read_names(file, read_adapter_name, out, &name, err));
     if (df_is_few_step(out))
         return DF_OK;

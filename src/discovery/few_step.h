@@ -28,4 +28,10 @@ df_status df_few_step_of_model(const df_dit *dit, df_few_step *out, df_error *er
 df_status df_few_step_of_adapter(const df_checkpoint *file, const df_dit_size *size,
                                  df_few_step *out, df_error *err);
 
+/* The steps that a file's name speaks of, as in `_4step`; 0 if none. */
+int df_steps_in_name(const char *path);
+/* Whether its name says that a Turbo adapter's scale is in its values already: it is a copy of
+ * another rank, or a checkpoint that one was merged into. */
+bool df_name_says_scaled(const char *path, bool is_adapter);
+
 #endif

@@ -1,6 +1,7 @@
 #include "models/identify.h"
 
 #include <string.h>
+#include <strings.h>
 
 #include "formats/weight.h"
 #include "models/geometry.h"
@@ -115,6 +116,12 @@ static bool has_extent(const df_checkpoint *c, const char *fragment, int axis, i
     return tensor && tensor->shape.rank > axis && tensor->shape.dims[axis] == extent;
 }
 
+bool df_vae_is_for_stills(const df_checkpoint *checkpoint)
+{
+    const char *direct = df_checkpoint_metadata(checkpoint, "h3_t1_direct");
+    return direct && strcasecmp(direct, "true") == 0;
+}
+
 bool df_part_is_h3(const df_checkpoint *checkpoint, df_part part)
 {
     switch (part) {
@@ -123,7 +130,8 @@ bool df_part_is_h3(const df_checkpoint *checkpoint, df_part part)
     case DF_PART_MMPROJ:
         return df_mmproj_suits(checkpoint, NULL);
     case DF_PART_VIDEO_VAE:
-        return df_checkpoint_search(checkpoint, "decoder.register_tokens") &&
+        return !df_vae_is_for_stills(checkpoint) &&
+               df_checkpoint_search(checkpoint, "decoder.register_tokens") &&
                has_extent(checkpoint, "post_quant_conv.weight", 0, DF_VIDEO_CHANNELS);
     case DF_PART_AUDIO_VAE:
         return df_checkpoint_search(checkpoint, "decoder.activation_post.") &&

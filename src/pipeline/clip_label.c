@@ -4,6 +4,7 @@
 
 #include "options/identity.h"
 #include "pipeline/clip.h"
+#include "pipeline/recipe.h"
 
 static const char *const reference_kinds[] = {
     [DF_REFERENCE_IMAGE] = "image", [DF_REFERENCE_VIDEO] = "video", [DF_REFERENCE_AUDIO] = "audio"};
@@ -150,10 +151,11 @@ df_status df_clip_identify(df_clip *c)
     df_saved_state *state = &c->sampling.state;
     if (!c->dit || state->origin.sources)
         return DF_OK;
-    json_t *sources =
-        json_pack("{s:{}, s:{}, s:o, s:o, s:o, s:o}", DF_SOURCES_DIGESTS, DF_SOURCES_OTHER_DIGESTS,
-                  "files", names_json(c), "references", references_json(call->options), "loras",
-                  loras_json(c->dit), "options", options_json(call->options));
+    json_t *sources = json_pack("{s:{}, s:{}, s:o, s:o, s:o, s:o, s:o}", DF_SOURCES_DIGESTS,
+                                DF_SOURCES_OTHER_DIGESTS, "files", names_json(c), "references",
+                                references_json(call->options), "loras", loras_json(c->dit),
+                                "options", options_json(call->options), "departures",
+                                df_recipe_departures(c->dit, call->options));
     const df_status status = sources ? fill_digests(c, sources) : df_out_of_memory(call->err);
     if (status != DF_OK) {
         json_decref(sources);

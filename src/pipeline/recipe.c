@@ -1,6 +1,9 @@
 #include "pipeline/recipe.h"
 
+#include <math.h>
 #include <string.h>
+
+#define MOST_FEW_STEPS 8
 
 /* A file with a recipe settles another's doubt, but two recipes that differ leave none. */
 static void merge(df_few_step *all, const df_few_step *one)
@@ -38,7 +41,8 @@ df_status df_recipe_choose(df_opened_dit *d, const df_options *o, df_error *err)
     if (all->recipe.sparsity == 0)
         all->recipe.sparsity = own_sparsity;
     all->recipe.needs_gates = false;
-    if (!recognised_adapter && d->loras.count)
+    if (!recognised_adapter && d->loras.count && !df_name_says_scaled(d->file.path, false) &&
+        !df_name_says_scaled(d->loras.each[0].lora.file.path, true))
         d->loras.each[0].lora.choice.recipe_alpha = all->recipe.alpha;
     return DF_OK;
 }
@@ -54,18 +58,24 @@ static bool samples(const df_options *o)
     return df_option_applies("sampler", o->task) && !o->trace;
 }
 
+static bool lacks_schedule(const df_options *o)
+{
+    return samples(o) && !o->sigma_count && !df_options_were_set(o, "steps");
+}
+
 /* The user may say all that a recipe would. */
 static df_status check_doubt(const df_opened_dit *d, const df_options *o, df_error *err)
 {
     const df_few_step *found = &d->few_step;
-    const bool lacks_schedule = samples(o) && !o->sigma_count && !df_options_were_set(o, "steps");
     if (found->recipe.needs_gates && !d->dit.size.gated)
         return df_bad_input(err,
                             "by %s the model is %s, which is trained for VSA, but it lacks the "
                             "gates of that (to_gate_compress); get a whole copy, or run it with "
-                            "dense attention by --recipe fasth3-v2",
+                            "dense attention by naming its --recipe, fasth3-v1 or fasth3-v2",
                             found->evidence.text, found->recipe.title);
-    if (!found->doubt || !lacks_schedule)
+    if (o->recipe == DF_RECIPE_PDD && !d->dit.heads.count)
+        return df_bad_input(err, "--recipe pdd needs PDD's adapter, which has heads for each step");
+    if (!found->doubt || !lacks_schedule(o))
         return DF_OK;
     return df_bad_input(err,
                         "by %s this is a few-step model, but %s. Name one with --recipe, such as "
@@ -81,8 +91,16 @@ static void set_grid(const df_recipe *r, df_options *o)
     o->sigmas[r->steps] = 0;
 }
 
-/* Lists the options in which the user has departed from it. */
-static void set_schedule(const df_recipe *r, df_options *o, df_text *departures)
+/* A report has sigmas to nine digits, and --from may have read them there. */
+static bool has_grid_of(const df_recipe *r, const df_options *o)
+{
+    bool same = o->sigma_count == r->steps + 1 && r->grid[0] > 0;
+    for (int i = 0; same && i < r->steps; i++)
+        same = fabs(o->sigmas[i] - df_shift_sigma(r->grid[i], o->shift_video)) <= 1e-9;
+    return same;
+}
+
+static void set_schedule(const df_recipe *r, df_options *o)
 {
     const bool own_sigmas = o->sigma_count > 0;
     if (!df_options_were_set(o, "sampler"))
@@ -93,17 +111,8 @@ static void set_schedule(const df_recipe *r, df_options *o, df_text *departures)
         o->shift_audio = r->shifts[DF_STREAM_AUDIO];
     if (!own_sigmas && !df_options_were_set(o, "steps"))
         o->steps = r->steps;
-    if (!own_sigmas && o->steps == r->steps && r->grid[0] > 0)
+    if (own_sigmas ? has_grid_of(r, o) : o->steps == r->steps && r->grid[0] > 0)
         set_grid(r, o);
-
-    if (own_sigmas || o->steps != r->steps)
-        df_text_list_add(departures, own_sigmas ? "--sigmas" : "--steps");
-    if (o->sampler != (int)r->sampler)
-        df_text_list_add(departures, "--sampler");
-    if (o->shift_video != r->shifts[DF_STREAM_VIDEO])
-        df_text_list_add(departures, "--shift-video");
-    if (o->shift_audio != r->shifts[DF_STREAM_AUDIO])
-        df_text_list_add(departures, "--shift-audio");
 }
 
 static bool runs_vsa(const df_options *o)
@@ -112,8 +121,7 @@ static bool runs_vsa(const df_options *o)
 }
 
 /* Any other attention leaves the gates out, and so runs another model. */
-static df_status follow_gates(const df_few_step *found, df_options *o, df_text *departures,
-                              df_error *err)
+static df_status follow_gates(const df_few_step *found, df_options *o, df_error *err)
 {
     const double sparsity = found->recipe.sparsity;
     if (!df_options_were_set(o, "attention"))
@@ -124,18 +132,14 @@ static df_status follow_gates(const df_few_step *found, df_options *o, df_text *
                             "gates (to_gate_compress); use vsa or vsa-int8, or insist with "
                             "--recipe none",
                             df_options_word(o, "attention").text);
-    if (!runs_vsa(o))
+    if (!runs_vsa(o) || df_options_were_set(o, "vsa-sparsity"))
         return DF_OK;
-    if (df_options_were_set(o, "vsa-sparsity")) {
-        if (sparsity > 0 && o->vsa_sparsity != sparsity)
-            df_text_list_add(departures, "--vsa-sparsity");
-    } else if (sparsity > 0) {
+    if (sparsity > 0)
         o->vsa_sparsity = sparsity;
-    } else if (df_is_few_step(found) && makes_results(o)) {
+    else if (df_is_few_step(found) && makes_results(o))
         return df_bad_input(err,
                             "the model is trained with VSA, but nothing tells at which sparsity. "
                             "Give --recipe fasth3-v1 (0.9) or fasth3-v2 (0.8), or --vsa-sparsity");
-    }
     return DF_OK;
 }
 
@@ -175,12 +179,69 @@ static bool has_picture_reference(const df_options *o)
     return false;
 }
 
+json_t *df_recipe_departures(const df_opened_dit *d, const df_options *o)
+{
+    const df_options plain = df_options_default(o->task);
+    const df_recipe none = {.steps = (int)plain.steps,
+                            .shifts = {plain.shift_video, plain.shift_audio},
+                            .sparsity = df_is_few_step(&d->few_step) ? 0 : plain.vsa_sparsity};
+    const df_recipe *r = d->few_step.recipe.title ? &d->few_step.recipe : &none;
+    const bool is_free = samples(o) && !d->dit.heads.count;
+    const struct {
+        const char *name;
+        bool departs;
+    } options[] = {
+        {"steps", is_free && !o->sigma_count && (o->steps != r->steps || d->few_step.doubt)},
+        {"sigmas", is_free && o->sigma_count && !has_grid_of(r, o)},
+        {"sampler", is_free && o->sampler != (int)r->sampler},
+        {"shift-video", is_free && o->shift_video != r->shifts[DF_STREAM_VIDEO]},
+        {"shift-audio", is_free && o->shift_audio != r->shifts[DF_STREAM_AUDIO]},
+        {"attention", o->attention != (d->dit.size.gated ? DF_ATTENTION_VSA : DF_ATTENTION_EXACT)},
+        {"vsa-sparsity", runs_vsa(o) && o->vsa_sparsity != r->sparsity},
+    };
+    json_t *names = json_array();
+    for (size_t i = 0; i < DF_COUNT(options); i++)
+        if (options[i].departs)
+            json_array_append_new(names, json_string(options[i].name));
+    return names;
+}
+
+/* A recipe leaves the attention's precision, and a dense model's attention, to the user. */
+static df_text departures_text(const df_opened_dit *d, const df_options *o)
+{
+    df_text text = {""};
+    json_t *names = df_recipe_departures(d, o);
+    for (size_t i = 0; i < json_array_size(names); i++) {
+        const char *name = json_string_value(json_array_get(names, i));
+        if (strcmp(name, "attention") != 0)
+            df_text_list_add(&text, df_format("--%s", name).text);
+    }
+    json_decref(names);
+    return text;
+}
+
+/* New few-step files appear weekly, and their names are all that they have in common. */
+static void warn_of_named_steps(const df_opened_dit *d, const df_options *o,
+                                const df_observer *observer)
+{
+    for (int i = -1; i < d->loras.count; i++) {
+        const char *path = i < 0 ? d->file.path : d->loras.each[i].lora.file.path;
+        const int steps = df_steps_in_name(path);
+        if (steps && steps <= MOST_FEW_STEPS)
+            df_note(observer, DF_NOTE_WARNING,
+                    "by its name %s is made for %d steps, but its recipe is not known, so this run "
+                    "takes %d; give --steps %d and any shifts that its maker names, or --recipe",
+                    path, steps, df_options_steps(o), steps);
+    }
+}
+
 static df_text settings_text(const df_options *o)
 {
     df_text text = {""};
     if (samples(o))
-        text = df_format("%d steps of %s, shifts %g and %g", df_options_steps(o),
-                         df_options_word(o, "sampler").text, o->shift_video, o->shift_audio);
+        text = df_format("%d step%s of %s, shifts %g and %g", df_options_steps(o),
+                         df_options_steps(o) == 1 ? "" : "s", df_options_word(o, "sampler").text,
+                         o->shift_video, o->shift_audio);
     if (runs_vsa(o) && !o->trace) /* a trace brings its own */
         df_text_list_add(&text, df_format("VSA at sparsity %g", o->vsa_sparsity).text);
     if (has_picture_reference(o) && o->reference_size != DF_REFERENCE_SIZE_AUTO)
@@ -206,7 +267,6 @@ df_status df_recipe_follow(const df_opened_dit *d, df_options *o, const df_obser
 {
     const df_few_step *found = &d->few_step;
     const df_recipe *r = &found->recipe;
-    df_text departures = {""};
     if (o->task == DF_TASK_CONVERT)
         return DF_OK;
     if (makes_results(o))
@@ -214,17 +274,19 @@ df_status df_recipe_follow(const df_opened_dit *d, df_options *o, const df_obser
     if (d->dit.heads.count)
         DF_TRY(follow_heads(d, o, err));
     else if (r->title && samples(o))
-        set_schedule(r, o, &departures);
+        set_schedule(r, o);
     if (d->dit.size.gated)
-        DF_TRY(follow_gates(found, o, &departures, err));
+        DF_TRY(follow_gates(found, o, err));
     if (r->matches_references && o->reference_size == DF_REFERENCE_SIZE_AUTO &&
         has_picture_reference(o))
         o->reference_size = DF_REFERENCE_SIZE_MATCH;
     if (r->title)
-        announce(found, o, departures.text, observer, report);
+        announce(found, o, departures_text(d, o).text, observer, report);
     else if (found->doubt)
         df_note(observer, DF_NOTE_INFO, "recipe: none. By %s this is a few-step model, but %s",
                 found->evidence.text, found->doubt);
+    else if (o->recipe == DF_RECIPE_AUTO && lacks_schedule(o))
+        warn_of_named_steps(d, o, observer);
     return DF_OK;
 }
 

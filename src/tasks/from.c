@@ -5,6 +5,7 @@
 #include "options/identity.h"
 #include "options/table.h"
 #include "pipeline/origin.h"
+#include "pipeline/recipe.h"
 
 #define REFERENCES "ref-image ref-video ref-audio"
 #define SIZES "width height frames seconds ref-size"
@@ -44,6 +45,22 @@ static df_status set(const taker *t, const char *name, const char *value)
     return value ? df_options_set(t->options, name, value, t->err) : df_out_of_memory(t->err);
 }
 
+/* What the clip had from its recipe, or by default, is worked out anew if that may now differ. */
+static bool is_left_to_recipe(const taker *t, const char *name)
+{
+    const json_t *departures = json_object_get(t->sources, "departures");
+    if (!strstr(" " DF_RECIPE_OPTIONS " ", df_format(" %s ", name).text))
+        return false;
+    if (t->given->recipe > DF_RECIPE_NONE && strcmp(name, "attention") != 0)
+        return true;
+    for (size_t i = 0; i < json_array_size(departures); i++) {
+        const char *own = json_string_value(json_array_get(departures, i));
+        if (own && strcmp(own, name) == 0)
+            return false;
+    }
+    return departures && gave_any(t, "lora diffusion-model recipe shift-video");
+}
+
 /* Whether the user has said the same thing, in this way or another. */
 static bool is_overridden(const taker *t, const df_option *option)
 {
@@ -55,11 +72,8 @@ static bool is_overridden(const taker *t, const df_option *option)
     for (size_t i = 0; i < DF_COUNT(rivals); i++)
         if (strcmp(option->info.name, rivals[i][0]) == 0 && gave_any(t, rivals[i][1]))
             return true;
-    static const char *const of_recipes[] = {"steps",       "sigmas",      "sampler",
-                                             "shift-video", "shift-audio", "vsa-sparsity"};
-    for (size_t i = 0; i < DF_COUNT(of_recipes); i++)
-        if (strcmp(option->info.name, of_recipes[i]) == 0 && t->given->recipe > DF_RECIPE_NONE)
-            return true;
+    if (is_left_to_recipe(t, option->info.name))
+        return true;
     if (option->flags & DF_ONLY_SPARSE && gave_any(t, "attention"))
         return !df_option_suits_attention(option, t->given->attention);
     return gave_any(t, option->info.name);
@@ -80,7 +94,8 @@ static df_status take_values(const taker *t)
     for (size_t i = 0; i < DF_COUNT(resolved); i++)
         DF_TRY(take_value(t, df_option_named(resolved[i]), t->settings));
     for (const df_option *o = df_option_table; o < df_option_table + df_option_count; o++) {
-        if (o->flags & DF_ADAPTS_MODEL && (o->flags & DF_CHANGES_RESULT || gave_any(t, "lora")))
+        const bool is_of_old_loras = gave_any(t, "lora") && strcmp(o->info.name, "recipe") != 0;
+        if (o->flags & DF_ADAPTS_MODEL && (o->flags & DF_CHANGES_RESULT || is_of_old_loras))
             continue;
         if (o->flags & DF_CHANGES_RESULT)
             DF_TRY(take_value(t, o, t->settings));
@@ -174,6 +189,9 @@ static df_status take_inputs(const taker *t)
             return df_bad_input(t->err, "it has a kind of reference that this version lacks");
         DF_TRY(take_input(t, option->info.name, reference, "name"));
     }
+    /* Else another adapter's recipe could resize them. */
+    if (json_array_size(references) && !df_options_were_set(t->options, "ref-size"))
+        DF_TRY(set(t, "ref-size", "full"));
     return DF_OK;
 }
 

@@ -162,6 +162,19 @@ static void diffsynth_s_order_of_rows_must_be_stated(void **state)
                 DENOISE PRUNED " -o out --lora planar --lora-allow-unused");
     require_merged(PRUNED, "--lora-qkv-layout planar --lora planar");
     require_merged(PRUNED, INTERLEAVED " --lora planar --lora-qkv-layout planar");
+
+    lora = tensors_load("lora");
+    as_diffsynth(lora);
+    json_object_set_new(lora->metadata, "qkv_layout", json_string("grouped"));
+    tensors_save(lora, "stated");
+    require_merged(PRUNED, "--lora stated");
+    rename_all(lora, ".default", "");
+    tensors_save(lora, "stated");
+    require_merged(PRUNED, "--lora stated");
+    rewrite("lora", "unknown", EDITS(METADATA("qkv_layout", "runtime")));
+    run_refused("qkv_layout runtime; pass --lora-qkv-layout",
+                DENOISE PRUNED " -o out --lora unknown");
+    require_merged(PRUNED, "--lora unknown --lora-qkv-layout planar");
 }
 
 /* Writes the folder `peft`. */
@@ -257,6 +270,29 @@ static void without_an_alpha_the_scale_is_the_strength(void **state)
     as_kohya(lora);
     tensors_save(lora, "kohya");
     require_merged(PRUNED, "--lora kohya");
+    rewrite("kohya", "resized", EDITS(METADATA("ss_network_alpha", "Dynamic")));
+    require_merged(PRUNED, "--lora resized:0.25");
+    rewrite("trained", "normalised", EDITS(METADATA("alpha_normalized", "True")));
+    require_merged(PRUNED, "--lora normalised:0.25 --recipe turbo-4");
+}
+
+static void an_alpha_from_before_a_change_of_ranks_is_not_applied_again(void **state)
+{
+    (void)state;
+    tensor_file *lora = random_lora(PRUNED, RANK, 1);
+    tensors_drop(lora, "*.alpha");
+    tensors_save(lora, "even");
+    rewrite("even", "uneven",
+            EDITS(PUT(FC2 ".lora_A.weight", DF_F32, 1, 128),
+                  PUT(FC2 ".lora_B.weight", DF_F32, 32, 1), METADATA("lora_alpha", "64")));
+    copy_file("even", "resized_to_rank_3");
+    copy_file(PRUNED, "merged_with_turbo");
+    static const char *const cases[] = {PRUNED " --lora uneven", PRUNED " --lora resized_to_rank_3",
+                                        "merged_with_turbo --lora even"};
+    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        const json_t *report = run_report(DENOISE "%s -o out --recipe turbo-4", cases[i]);
+        assert_true(report_number(report, "loras/0/most_scale") == 1);
+    }
 }
 
 static void a_given_alpha_is_for_each_of_three_stacked_adapters(void **state)
@@ -274,6 +310,8 @@ static void a_given_alpha_is_for_each_of_three_stacked_adapters(void **state)
     require_merged(PRUNED, "--lora stacked --lora-alpha 2");
     rewrite("stacked", "bare", EDITS(DROP("*.alpha")));
     require_merged(PRUNED, "--lora bare:0.25 --recipe turbo-4");
+    rewrite("bare", "trained", EDITS(METADATA("lora_alpha", "2")));
+    require_merged(PRUNED, "--lora trained");
 }
 
 static void put_module(tensor_file *lora, const char *layer, int64_t rows, int64_t cols)
@@ -384,6 +422,7 @@ int main(void)
         cmocka_unit_test(a_setting_that_is_not_understood_is_refused),
         cmocka_unit_test(several_add_up_with_their_own_strengths_and_types),
         cmocka_unit_test(without_an_alpha_the_scale_is_the_strength),
+        cmocka_unit_test(an_alpha_from_before_a_change_of_ranks_is_not_applied_again),
         cmocka_unit_test(a_given_alpha_is_for_each_of_three_stacked_adapters),
         cmocka_unit_test(adaln_and_outer_layers_are_adapted_where_they_fit),
         cmocka_unit_test(quantised_weights_keep_an_update_far_below_their_step),

@@ -2,6 +2,7 @@
 #include <stdio.h>
 #include <unistd.h>
 
+#include "models/identify.h"
 #include "support/clip_case.h"
 #include "support/gguf_files.h"
 #include "support/layouts.h"
@@ -87,6 +88,26 @@ static void the_one_tower_that_suits_is_found(void **state)
     run_ok(WORDS LLM "--dry-run");
     write_text(MMPROJ, "GGUF");
     run_refused("mmproj.gguf", PICTURE LLM "--dry-run");
+}
+
+static void parts_that_are_tuned_for_other_work_run_only_by_name(void **state)
+{
+    (void)state;
+    tensor_file *thinking = llama_cpp_encoder().model;
+    set_gguf_keys(thinking, "{'general.finetune': 'Thinking'}");
+    save_gguf(thinking, FOLDER "thinking.gguf");
+    const char *vae = report_text(run_report(WORDS LLM "--dry-run"), "files/vae");
+    rewrite(vae, COMFYUI_MODELS "/vae/stills.safetensors", EDITS(METADATA("h3_t1_direct", "true")));
+    assert_string_equal(report_text(run_report(WORDS LLM "--dry-run"), "files/vae"), vae);
+    const outcome named = run_ok(WORDS "--dry-run --llm thinking.gguf --vae stills.safetensors");
+    assert_holds(named.err, "is the Thinking model");
+    assert_holds(named.err, "is tuned for single pictures");
+    df_checkpoint file;
+    assert_ok(df_checkpoint_open(FOLDER "thinking.gguf", NULL, &file, &test_error));
+    assert_false(df_part_is_h3(&file, DF_PART_TEXT_ENCODER));
+    df_checkpoint_close(&file);
+    assert_int_equal(unlink(FOLDER "thinking.gguf"), 0);
+    assert_int_equal(unlink(COMFYUI_MODELS "/vae/stills.safetensors"), 0);
 }
 
 static void among_several_towers_the_user_chooses(void **state)
@@ -233,6 +254,7 @@ int main(void)
         cmocka_unit_test(a_folded_patch_kernel_matches_upstream),
         cmocka_unit_test_setup(llama_cpp_s_names_match_upstream, write_both),
         cmocka_unit_test_setup(the_one_tower_that_suits_is_found, write_both),
+        cmocka_unit_test_setup(parts_that_are_tuned_for_other_work_run_only_by_name, write_both),
         cmocka_unit_test_setup(among_several_towers_the_user_chooses, write_both),
         cmocka_unit_test_setup(the_tower_is_part_of_a_clip_s_identity, write_both),
         cmocka_unit_test_setup(keys_and_tensors_are_followed_or_refused, write_both),

@@ -78,7 +78,7 @@ static void each_named_recipe_has_its_published_schedule(void **state)
     const struct {
         const char *name;
         schedule wanted;
-    } cases[DF_RECIPE_COUNT] = {
+    } cases[DF_RECIPE_COUNT - 1] = {
         {"auto", usual},
         {"none", usual},
         {"turbo-4", {4, 12, 3, "euler"}},
@@ -88,14 +88,14 @@ static void each_named_recipe_has_its_published_schedule(void **state)
         {"larryvrh", {6, 12, 3, "euler"}},
         {"fasth3-v1", fasth3_v1},
         {"fasth3-v2", fasth3_v2},
-        {"pdd", {8, 12, 3, "euler"}},
         {"pdmd", {2, 12, 3, "euler"}},
         {"dmad", {4, 12, 2, "renoise"}},
         {"flex", {6, 12, 3, "renoise", {1, 0.75, 0.5, 0.25, 0.1, 0.04}}},
     };
-    for (int i = 0; i < DF_RECIPE_COUNT; i++)
+    for (size_t i = 0; i < DF_COUNT(cases); i++)
         require_schedule(run_report(BASE "-o out --recipe %s", cases[i].name), cases[i].wanted,
                          cases[i].name);
+    run_refused("needs PDD's adapter", BASE "-o out --recipe pdd");
     assert_string_equal(df_word_at(DF_RECIPE_NAMES, DF_RECIPE_COUNT).text, "");
 }
 
@@ -113,6 +113,8 @@ static void an_adapter_s_name_gives_its_schedule_and_alpha(void **state)
         {"MiniMax-H3-FL2V-Turbo-6step-v2.0(1).safetensors", {6, 12, 3, "euler"}, 8},
         {"minimax_h3_fl2v_turbo_4step_v0.1_avg_rank_21.safetensors", {4, 12, 3, "euler"}, RANK},
         {"minimax_h3_turbo_v4_step600_pruned_comfyui.safetensors", {6, 12, 3, "euler"}, RANK},
+        {"minimax_h3_fl2v_lightx2v_turbo_4step_v0.1_comfy.safetensors", {4, 12, 3, "euler"}, RANK},
+        {"minimax_h3_fl2va_fasth3_preview_v0.2_lora.safetensors", fasth3_v1, RANK},
         {"turbo_racing_cars.safetensors", usual, RANK},
         {"anime_for_fasth3_v1.safetensors", usual, RANK},
     };
@@ -131,6 +133,10 @@ static void an_adapter_s_name_gives_its_schedule_and_alpha(void **state)
     run_ok(BASE "-o named --lora plain --lora style.safetensors --recipe turbo-4");
     require_close_latents("named", "spelled", 1e-5, "the first adapter takes a named alpha");
 
+    copy_file("plain", "newcomer_4step");
+    assert_holds(run_ok(BASE "-o out -q --lora newcomer_4step").err, "is made for 4 steps");
+    assert_string_equal(run_ok(BASE "-o out -q --lora newcomer_4step --steps 4").err, "");
+
     assert_int_equal(symlink(TURBO, "link"), 0);
     assert_int_equal(report_integer(run_report(BASE "-o out --lora link"), "steps"), 4);
     rewrite("plain", "minimax_h3_fl2v_turbo_4step_v9.9.safetensors", EDITS(METADATA("alpha", "3")));
@@ -146,6 +152,11 @@ static void metadata_or_tensors_tell_an_adapter_of_any_name(void **state)
     require_schedule(run_report(BASE "-o out --lora a"), fasth3_v1, "FastH3's metadata");
     rewrite("a", "b", EDITS(METADATA("finetuned_model", "someone/fasth3-style")));
     require_schedule(run_report(BASE "-o out --lora b"), usual, "another's metadata");
+    rewrite("b", "stated", EDITS(METADATA("base_schedule", "1.0,0.7,0.4,0.15,0.0")));
+    require_schedule(run_report(BASE "-o out --lora stated"),
+                     (schedule){4, 12, 3, "euler", {1, 0.7, 0.4, 0.15}}, "base_schedule");
+    rewrite("b", "rising", EDITS(METADATA("base_schedule", "0.2,0.7")));
+    run_refused("base_schedule", BASE "-o out --lora rising");
     tensors_save(adapter_for(MODEL, "blocks.", "adaln_proj"), "c");
     require_schedule(run_report(BASE "-o out --lora c"), (schedule){6, 12, 3, "euler"}, "larryvrh");
     tensors_save(adapter_for(MODEL, "blocks.", "blocks."), "d");
@@ -244,6 +255,7 @@ static void doubt_is_refused_until_the_user_settles_it(void **state)
         {"fasth3_bf16.safetensors", "nothing tells which FastH3"},
         {"FastH3-V2-4step.safetensors", "nothing tells which FastH3"},
         {"fastvideo_fasth3_8step_v2_pruned.safetensors", "lacks the gates"},
+        {"fasth3_vsa_4-steps.safetensors", "lacks the gates"},
         {"fastvideo_fasth3_trim_8step.safetensors", "FastH3 Trim, which is not supported"},
     };
     for (size_t i = 0; i < DF_COUNT(names); i++) {
@@ -356,6 +368,43 @@ static void every_way_to_make_a_clip_follows_the_recipe(void **state)
     require_schedule(
         run_report("generate -d models --from one.json --recipe dmad -o b.safetensors"),
         (schedule){4, 12, 2, "renoise"}, "--from with another recipe");
+
+    /* As the record of a clip with no recipe, which would take too long to make. */
+    write_text("full.json", scratch_replace(read_file("one.json").data, "ref_size", "unread"));
+    assert_holds(run_ok("generate -d models --from full.json -W 64 --dry-run").err,
+                 "--ref-size full");
+}
+
+static void from_works_the_recipe_out_anew_for_other_files(void **state)
+{
+    (void)state;
+    static const char *const names[] = {"style.safetensors", "fasth3_v1.safetensors", SMALL_TURBO};
+    const struct {
+        const char *options;
+        schedule wanted;
+        double scale;
+    } cases[] = {
+        {"base.json --lora " SMALL_TURBO, {2, 6, 2, "euler"}, 8.0 / RANK},
+        {"fast.json --lora style.safetensors", usual, 1},
+        {"fast.json --shift-video 5", {4, 5, 3, "euler", {0.999, 0.749, 0.5, 0.25}}, 1},
+        {"named.json --lora style.safetensors:0.5", {4, 12, 3, "euler"}, 4.0 / RANK},
+    };
+    make_folder("again");
+    assert_int_equal(chdir("again"), 0);
+    assert_int_equal(symlink("../models", "models"), 0);
+    for (size_t i = 0; i < DF_COUNT(names); i++)
+        tensors_save(adapter_for(SMALL_DIT, "fc2", "fc2"), names[i]);
+    run_ok(CLIP "--shift-audio 2 -o base.safetensors --json base.json");
+    run_ok(CLIP "--lora fasth3_v1.safetensors -o fast.safetensors --json fast.json");
+    run_ok(CLIP "--lora style.safetensors --recipe turbo-4 -o named.safetensors --json named.json");
+    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        const json_t *report =
+            run_report("generate " ANEW "-d models -o out.safetensors --from %s", cases[i].options);
+        require_schedule(report, cases[i].wanted, cases[i].options);
+        assert_true(report_number(report, "loras/0/most_scale") == cases[i].scale);
+    }
+    assert_lacks(run_ok("generate -d models --from fast.json --dry-run").err, "in place of");
+    assert_int_equal(chdir(".."), 0);
 }
 
 int main(void)
@@ -371,6 +420,7 @@ int main(void)
         cmocka_unit_test(a_model_with_gates_runs_vsa_at_its_own_sparsity),
         cmocka_unit_test(a_clip_of_another_kind_gets_a_warning),
         cmocka_unit_test(every_way_to_make_a_clip_follows_the_recipe),
+        cmocka_unit_test(from_works_the_recipe_out_anew_for_other_files),
     };
     return cmocka_run_group_tests(tests, enter, scratch_leave);
 }

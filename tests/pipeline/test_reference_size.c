@@ -42,11 +42,6 @@ static void the_plan_says_what_match_would_save(void **state)
     assert_null(json_object_get(report_at(matched, "plan"), "references"));
     assert_holds(run_ok(DRY).out, "The references dominate: with --ref-size match");
     assert_lacks(run_ok(DRY "-W 1344 -H 768 --frames 362").out, "dominate");
-    assert_int_equal(report_integer(run_report(DRY "--recipe turbo-4"), "text_tokens"),
-                     report_integer(matched, "text_tokens"));
-    assert_int_equal(
-        report_integer(run_report(DRY "--recipe turbo-4 --ref-size full"), "text_tokens"),
-        report_integer(full, "text_tokens"));
     run_refused("--ref-size match", DRY "--max-memory %ld",
                 (long)(least_budget(DRY "--ref-size match") + 8 * DF_MIB));
 }

@@ -247,6 +247,8 @@ static void wrong_and_damaged_models_are_refused(void **state)
         {DROP("visual.blocks.2.attn.qkv.bias"), "visual.blocks.2.attn.qkv.bias is missing"},
         {PUT("visual.pos_embed.weight", DF_BF16, 50, 72), "call for [49, 72]"},
         {METADATA("minimax_h3_te", NULL), "4 blocks, not 27"},
+        {METADATA("minimax_h3_te", "{\"num_hidden_layers\": 24}"), "num_hidden_layers is 24"},
+        {METADATA("minimax_h3_te", "{\"output\": \"normalized\"}"), "output is"},
         {METADATA("minimax_h3_te", "{"), "minimax_h3_te in its metadata"},
         {METADATA("minimax_h3_te", "{\"deepstack_visual_indexes\": [0, 1]}"), "each of its 3"},
         {METADATA("minimax_h3_te", "{\"deepstack_visual_indexes\": [0, 1, 4]}"), "each of its 3"},

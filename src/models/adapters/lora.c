@@ -20,6 +20,7 @@ typedef struct loader {
     df_arena scratch;
     df_lora_module *modules; /* one that is left out has no target */
     int count;
+    bool as_trained; /* they have one rank */
     bool *used;
     json_t *taken; /* each third of a layer that has a module */
 } loader;
@@ -74,7 +75,7 @@ static df_status find_factor(const loader *l, const df_lora_module *m, double *o
     df_lora_result *r = l->result;
     df_lora_scale scale = {1};
     if (df_lora_rank_of(m))
-        DF_TRY(df_lora_scale_of(l->lora, m, df_lora_rank_of(m), &scale, l->err));
+        DF_TRY(df_lora_scale_of(l->lora, m, l->as_trained, &scale, l->err));
     if (scale.is_derived)
         add_to_reading(l, m, "scale", scale.factor);
     const double whole = l->lora->choice.strength * scale.factor;
@@ -197,6 +198,7 @@ static df_status attach(loader *l)
     DF_TRY(df_lora_list_modules(l->dit, file, &l->scratch, &l->modules, &l->count, l->err));
     DF_TRY(df_lora_check_file(l->dit, file, l->modules, l->count, l->err));
     DF_TRY(choose_modules(l));
+    l->as_trained = df_lora_ranks_agree(l->modules, l->count);
     for (df_lora_module *m = l->modules; m < l->modules + l->count; m++)
         if (m->target.weight && !df_pdd_is_bank(m))
             DF_TRY(apply(l, m));

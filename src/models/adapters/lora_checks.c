@@ -36,6 +36,12 @@ static df_status check_kind(const df_checkpoint *file, const df_lora_module *mod
     if (part != DF_PART_LORA && part != DF_PART_UNKNOWN)
         return df_bad_input(err, "it is %s, but --lora needs %s", df_part_description(part),
                             df_part_description(DF_PART_LORA));
+    const df_stored *reshaping = df_checkpoint_search(file, ".reshape_");
+    if (reshaping)
+        return df_bad_input(err,
+                            "%s gives a layer another shape, as ComfyUI's form of PDD's heads "
+                            "does, which is not supported; use alibaba-pai's own file",
+                            reshaping->name);
     /* Else a piece of a checkpoint would pass for a patch. */
     for (int i = 0; i < count && part == DF_PART_UNKNOWN; i++)
         if (roles_of(&modules[i]) & SETS)

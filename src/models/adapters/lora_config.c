@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 #include <string.h>
+#include <strings.h>
 
 #define CONFIG_FILE "adapter_config.json"
 #define EMBEDDED "lora_adapter_metadata"
@@ -204,6 +205,25 @@ static bool is_three_adapters(const df_lora_module *m, int64_t rank)
     return three;
 }
 
+/* The rank that its alpha was meant for. */
+static int64_t trained_rank(const df_lora_module *m)
+{
+    const int64_t rank = df_lora_rank_of(m);
+    return rank && is_three_adapters(m, rank) ? rank / 3 : rank;
+}
+
+bool df_lora_ranks_agree(const df_lora_module *modules, int count)
+{
+    int64_t first = 0;
+    for (const df_lora_module *m = modules; m < modules + count; m++) {
+        const int64_t rank = m->target.weight ? trained_rank(m) : 0;
+        if (rank && first && rank != first)
+            return false;
+        first = first ? first : rank;
+    }
+    return true;
+}
+
 /* These two leave `*out` as it is if they find no alpha. */
 
 static df_status alpha_in_config(const df_lora_config *c, const df_lora_module *m, int64_t rank,
@@ -230,10 +250,12 @@ static df_status trainers_alpha(const df_checkpoint *file, const df_lora_module 
     const bool kohya = !df_checkpoint_metadata(file, "lora_alpha");
     const char *key = kohya ? "ss_network_alpha" : "lora_alpha";
     const df_stored *a = m->of[DF_LORA_A];
-    if (!df_checkpoint_metadata(file, key))
+    const double stated = df_lora_metadata_number(file, key, 0);
+    /* kohya's resizer writes the word Dynamic. */
+    if (!df_checkpoint_metadata(file, key) || (kohya && isnan(stated)))
         return DF_OK;
-    DF_TRY(positive(df_lora_metadata_number(file, key, 0), key, "metadata", out, err));
-    if (kohya && *out == df_lora_metadata_number(file, "ss_network_dim", 0))
+    DF_TRY(positive(stated * (double)rank / (double)trained_rank(m), key, "metadata", out, err));
+    if (kohya && stated == df_lora_metadata_number(file, "ss_network_dim", 0))
         *out = (double)rank; /* also after a change of rank */
     if (!kohya || !a || strstr(a->name, ".lora_down") || *out == (double)rank)
         return DF_OK;
@@ -241,19 +263,22 @@ static df_status trainers_alpha(const df_checkpoint *file, const df_lora_module 
                         "its metadata has ss_network_alpha %g, but its names are not kohya's, so a "
                         "converter may have applied that already; pass --lora-alpha %" PRId64
                         " if so, and else --lora-alpha %g",
-                        *out, rank, *out);
+                        stated, trained_rank(m), stated);
 }
 
 /* Such a key says that the alpha is in the values. */
 static bool is_baked(const df_checkpoint *file)
 {
-    return df_checkpoint_metadata(file, "baked_scale") ||
+    const char *normalized = df_checkpoint_metadata(file, "alpha_normalized");
+    return (normalized && strcasecmp(normalized, "true") == 0) ||
+           df_checkpoint_metadata(file, "baked_scale") ||
            df_checkpoint_metadata(file, "training_alpha");
 }
 
-static df_status files_scale(const df_lora *lora, const df_lora_module *m, int64_t rank,
+static df_status files_scale(const df_lora *lora, const df_lora_module *m, bool as_trained,
                              df_lora_scale *out, df_error *err)
 {
+    const int64_t rank = df_lora_rank_of(m);
     const df_checkpoint *file = &lora->file;
     const df_lora_config *c = &lora->config;
     const bool stabilised = json_is_true(json_object_get(c->peft, "use_rslora"));
@@ -266,11 +291,11 @@ static df_status files_scale(const df_lora *lora, const df_lora_module *m, int64
     if (!direct)
         DF_TRY(alpha_in_config(c, m, rank, &alpha, err));
     const bool plain = direct || (alpha != 0 && !c->path);
-    const bool is_open = !stored && !is_baked(file);
+    const bool is_open = !stored && as_trained && !is_baked(file);
     if (is_open && alpha == 0)
         DF_TRY(trainers_alpha(file, m, rank, &alpha, err));
     if (is_open && alpha == 0)
-        alpha = lora->choice.recipe_alpha * (is_three_adapters(m, rank) ? 3 : 1);
+        alpha = lora->choice.recipe_alpha * (double)rank / (double)trained_rank(m);
     if (!stored && alpha == 0) {
         *out = (df_lora_scale){1, !is_from_fastvideo(file) && !is_baked(file)};
         return DF_OK;
@@ -280,13 +305,12 @@ static df_status files_scale(const df_lora *lora, const df_lora_module *m, int64
     return DF_OK;
 }
 
-df_status df_lora_scale_of(const df_lora *lora, const df_lora_module *m, int64_t rank,
+df_status df_lora_scale_of(const df_lora *lora, const df_lora_module *m, bool as_trained,
                            df_lora_scale *out, df_error *err)
 {
-    *out =
-        (df_lora_scale){lora->choice.alpha * (is_three_adapters(m, rank) ? 3 : 1) / (double)rank};
+    *out = (df_lora_scale){lora->choice.alpha / (double)trained_rank(m)};
     if (lora->choice.alpha == 0)
-        DF_TRY(files_scale(lora, m, rank, out, err));
+        DF_TRY(files_scale(lora, m, as_trained, out, err));
     if (m->of[DF_LORA_A] && !m->of[DF_LORA_MAGNITUDE] &&
         json_is_true(json_object_get(lora->config.peft, "use_dora")))
         return df_bad_input(err, "its configuration sets use_dora, but %s has no magnitudes",
@@ -300,13 +324,15 @@ df_status df_lora_order_of(const df_lora *lora, const df_lora_module *m, df_row_
                            df_error *err)
 {
     const df_lora_target *t = &m->target;
-    const int stated = lora->choice.qkv_layout;
+    df_qkv_order stated = (df_qkv_order)lora->choice.qkv_layout;
     *out = t->order;
     if (t->order == DF_ROWS_SWAPPED_HALVES &&
         json_is_true(json_object_get(lora->config.peft, "swiglu_gate_first")))
         *out = DF_ROWS_IN_ORDER;
     if (t->layer != DF_LORA_FUSED_QKV || t->rows == 3 * (int64_t)DF_QKV_HEAD_ROWS)
         return DF_OK; /* with one head, the orders are the same */
+    if (stated == DF_QKV_AUTO)
+        DF_TRY(df_qkv_stated(&lora->file, "--lora-qkv-layout", &stated, err));
     if (stated != DF_QKV_AUTO)
         *out = stated == DF_QKV_INTERLEAVED ? DF_ROWS_INTERLEAVED_QKV : DF_ROWS_IN_ORDER;
     else if (df_lora_order_is_unknown(m))

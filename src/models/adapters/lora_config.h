@@ -39,7 +39,11 @@ typedef struct df_lora_scale {
     bool is_derived;
 } df_lora_scale;
 
-df_status df_lora_scale_of(const df_lora *lora, const df_lora_module *module, int64_t rank,
+/* Whether the modules have one rank, as a trainer or a distiller leaves them. If not, a later tool
+ * has resized or merged them, and the alpha that they were trained with is in their values. */
+bool df_lora_ranks_agree(const df_lora_module *modules, int count);
+/* `as_trained` is that. */
+df_status df_lora_scale_of(const df_lora *lora, const df_lora_module *module, bool as_trained,
                            df_lora_scale *out, df_error *err);
 /* The order of the module's rows. Refuses one that only the user can know. */
 df_status df_lora_order_of(const df_lora *lora, const df_lora_module *module, df_row_order *out,

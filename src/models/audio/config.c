@@ -79,6 +79,9 @@ df_status df_audio_read_config(df_audio_vae *vae, const df_observer *observer, d
 {
     json_t *config = NULL, *more = NULL;
     const df_status status = read_all(vae, &config, &more, observer, err);
+    if (status == DF_BAD_INPUT && config &&
+        !df_checkpoint_metadata(vae->checkpoint, DF_AUDIO_METADATA))
+        df_error_append(err, ". Its config is the config.json in its folder");
     json_decref(config);
     json_decref(more);
     return status;

@@ -53,27 +53,40 @@ static df_qkv_choice guess(const df_checkpoint *c)
     return (df_qkv_choice){p->order, p->reason, true};
 }
 
+df_status df_qkv_stated(const df_checkpoint *checkpoint, const char *flag, df_qkv_order *out,
+                        df_error *err)
+{
+    static const struct {
+        const char *word;
+        df_qkv_order order;
+    } words[] = {{"per-head-interleaved", DF_QKV_INTERLEAVED},
+                 {"grouped", DF_QKV_INTERLEAVED},
+                 {"global-qkv-slabs", DF_QKV_PLANAR}};
+    const char *stated = df_checkpoint_metadata(checkpoint, "qkv_layout");
+    *out = DF_QKV_AUTO;
+    for (size_t i = 0; stated && i < DF_COUNT(words); i++)
+        if (strcmp(stated, words[i].word) == 0)
+            *out = words[i].order;
+    if (!stated || *out != DF_QKV_AUTO)
+        return DF_OK;
+    return df_bad_input(
+        err, "its metadata gives the unknown qkv_layout %.100s; pass %s planar or interleaved",
+        stated, flag);
+}
+
 df_status df_qkv_choose(const df_checkpoint *checkpoint, bool diffusers, df_qkv_order override,
                         df_qkv_choice *out, df_error *err)
 {
-    const char *stated = df_checkpoint_metadata(checkpoint, "qkv_layout");
     if (diffusers && override != DF_QKV_AUTO)
         return df_bad_input(err, "--qkv-layout does not apply: diffusers stores q, k and v apart");
-    if (diffusers)
-        *out = (df_qkv_choice){DF_QKV_SEPARATE, "diffusers names"};
-    else if (override != DF_QKV_AUTO)
-        *out = (df_qkv_choice){override, "--qkv-layout"};
-    else if (!stated)
+    *out = diffusers ? (df_qkv_choice){DF_QKV_SEPARATE, "diffusers names"}
+                     : (df_qkv_choice){override, "--qkv-layout"};
+    if (out->order != DF_QKV_AUTO)
+        return DF_OK;
+    out->reason = "qkv_layout in the metadata";
+    DF_TRY(df_qkv_stated(checkpoint, "--qkv-layout", &out->order, err));
+    if (out->order == DF_QKV_AUTO)
         *out = guess(checkpoint);
-    else if (strcmp(stated, "per-head-interleaved") == 0)
-        *out = (df_qkv_choice){DF_QKV_INTERLEAVED, "qkv_layout in the metadata"};
-    else if (strcmp(stated, "global-qkv-slabs") == 0)
-        *out = (df_qkv_choice){DF_QKV_PLANAR, "qkv_layout in the metadata"};
-    else
-        return df_bad_input(err,
-                            "its metadata gives the unknown qkv_layout %s; pass --qkv-layout "
-                            "planar or interleaved",
-                            stated);
     return DF_OK;
 }
 

@@ -20,6 +20,10 @@ typedef struct df_qkv_choice {
 
 const char *df_qkv_order_name(df_qkv_order order);
 
+/* What `qkv_layout` in a model's or an adapter's metadata says; DF_QKV_AUTO without that key. The
+ * error for an unknown word names `flag`. */
+df_status df_qkv_stated(const df_checkpoint *checkpoint, const char *flag, df_qkv_order *out,
+                        df_error *err);
 /* Decides from the override and the headers. */
 df_status df_qkv_choose(const df_checkpoint *checkpoint, bool diffusers, df_qkv_order override,
                         df_qkv_choice *out, df_error *err);

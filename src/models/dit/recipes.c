@@ -1,5 +1,7 @@
 #include "models/dit/recipes.h"
 
+#include <string.h>
+
 /* clang-format off */
 const df_recipe df_recipes[DF_RECIPE_COUNT] = {
     [DF_RECIPE_TURBO_4] = {"LightX2V Turbo", 4, DF_SAMPLER_EULER, {12, 3}, .alpha = 8, .matches_references = true},
@@ -17,6 +19,22 @@ const df_recipe df_recipes[DF_RECIPE_COUNT] = {
     [DF_RECIPE_FLEX] = {"Pika H3 Flex", 6, DF_SAMPLER_RENOISE, {12, 3}, {1, 0.75, 0.5, 0.25, 0.1, 0.04}},
 };
 /* clang-format on */
+
+bool df_recipe_read_grid(const json_t *list, double unit, df_recipe *recipe)
+{
+    size_t count = json_array_size(list);
+    const json_t *last = json_array_get(list, count - 1);
+    count -= json_is_number(last) && json_number_value(last) == 0;
+    bool falling = count > 0 && count <= DF_MAX_GRID_STEPS;
+    memset(recipe->grid, 0, sizeof recipe->grid);
+    for (size_t i = 0; falling && i < count; i++) {
+        const double sigma = json_number_value(json_array_get(list, i)) / unit;
+        falling = sigma > 0 && (i ? sigma < recipe->grid[i - 1] : sigma <= 1);
+        recipe->grid[i] = sigma;
+    }
+    recipe->steps = (int)count;
+    return falling;
+}
 
 bool df_recipes_agree(const df_recipe *a, const df_recipe *b)
 {

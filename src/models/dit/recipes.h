@@ -2,6 +2,7 @@
 #ifndef DF_MODELS_DIT_RECIPES_H
 #define DF_MODELS_DIT_RECIPES_H
 
+#include "base/json.h"
 #include "models/dit/sampler.h"
 
 typedef enum df_recipe_id {
@@ -52,6 +53,9 @@ typedef struct df_recipe {
 
 extern const df_recipe df_recipes[DF_RECIPE_COUNT];
 
+/* Sets the steps and the grid from a list of sigmas times `unit`, which may end in 0. False unless
+ * they fall from at most 1. */
+bool df_recipe_read_grid(const json_t *list, double unit, df_recipe *recipe);
 /* Whether the two sample alike. */
 bool df_recipes_agree(const df_recipe *a, const df_recipe *b);
 

@@ -5,6 +5,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "models/config_facts.h"
 #include "models/identify.h"
 #include "models/leftovers.h"
 #include "models/text/config.h"
@@ -292,6 +293,19 @@ static df_status read_configs(loader *l)
     return df_text_config_read(l->config, c->files, &l->encoder->size, l->err);
 }
 
+/* ComfyUI's files say which layer's output they are cut for. */
+static df_status check_output(const loader *l)
+{
+    const int layers = l->encoder->size.layers;
+    const df_text count = df_format("%d, %d", DF_TEXT_LAYERS, layers);
+    const df_text output = df_format("\"unnormalized_hidden_after_layer_%d\", "
+                                     "\"unnormalized_hidden_after_layer_%d\"",
+                                     DF_TEXT_LAYERS, layers);
+    const df_fact facts[] = {{"num_hidden_layers", count.text}, {"output", output.text}};
+    return df_check_facts(l->metadata, "minimax_h3_te in its metadata", facts, DF_COUNT(facts),
+                          l->err);
+}
+
 static df_status check_leftovers(const loader *l, const df_text_spelling *tower)
 {
     const df_checkpoint *c = l->encoder->checkpoint;
@@ -318,6 +332,10 @@ static df_status bind_all(loader *l, const df_observer *observer)
     e->layout = l->spelling->layout;
     DF_TRY(read_configs(l));
     DF_TRY(bind_language_model(l, observer));
+    DF_TRY(check_output(l));
+    if (df_text_encoder_is_thinking(c))
+        df_note(observer, DF_NOTE_WARNING,
+                "%s is the Thinking model, but H3 is trained on Qwen3-VL-32B-Instruct", c->path);
 
     loader tower = *l;
     tower.spelling = df_tower_spelling(c);

@@ -64,10 +64,17 @@ static const char *text_key(const df_checkpoint *c, const char *key)
     return text ? text : "";
 }
 
+bool df_text_encoder_is_thinking(const df_checkpoint *c)
+{
+    return strcasestr(text_key(c, "general.finetune"), "thinking") != NULL;
+}
+
 /* Of the dense Qwen3-VL models, only the 32B is this deep. */
 bool df_text_encoder_is_h3(const df_checkpoint *c)
 {
     const bool llama_cpp = df_language_spelling(c)->llama_cpp;
+    if (df_text_encoder_is_thinking(c))
+        return false;
     if (!df_checkpoint_search(c, llama_cpp ? "blk.49.ffn_gate.weight"
                                            : "layers.49.mlp.gate_proj.weight") &&
         !df_checkpoint_metadata(c, DF_TEXT_LAYERS_KEY))

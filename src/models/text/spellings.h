@@ -27,6 +27,8 @@ bool df_text_has_tower(const df_checkpoint *checkpoint);
 bool df_text_encoder_needs(const char *tensor);
 /* Of a text encoder: whether it is Qwen3-VL-32B, and no other language model. */
 bool df_text_encoder_is_h3(const df_checkpoint *checkpoint);
+/* H3's is the Instruct model. This one has the same tensors, with other values. */
+bool df_text_encoder_is_thinking(const df_checkpoint *checkpoint);
 /* Whether an mmproj file is the tower of `encoder` as far as their headers tell, or without one
  * of Qwen3-VL-32B. */
 bool df_mmproj_suits(const df_checkpoint *mmproj, const df_checkpoint *encoder);

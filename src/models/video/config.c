@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "models/config_facts.h"
+#include "models/identify.h"
 #include "models/latent_statistics.h"
 #include "models/video/decoder.h"
 #include "models/video/encoder.h"
@@ -127,6 +128,13 @@ df_status df_video_vae_configure(df_video_vae *vae, const df_observer *observer,
         settings ? gather(vae->checkpoint, &arena, settings, err) : df_out_of_memory(err);
     if (status == DF_OK)
         status = apply(vae, settings, observer, err);
+    if (status == DF_BAD_INPUT && json_object_size(settings) &&
+        !df_checkpoint_metadata(vae->checkpoint, DF_VAE_METADATA))
+        df_error_append(err, ". Its config is the config.json in its folder or the one above");
+    if (df_vae_is_for_stills(vae->checkpoint))
+        df_note(observer, DF_NOTE_WARNING,
+                "%s is tuned for single pictures (h3_t1_direct), and decodes films worse",
+                vae->checkpoint->path);
     json_decref(settings);
     df_arena_free(&arena);
     return status;
