@@ -13,7 +13,7 @@ static df_text plain(const char *name)
 {
     df_text text = df_format("%s", name);
     for (char *c = text.text; *c; c++)
-        *c = *c == '-' || *c == ' ' ? '_' : (char)tolower((unsigned char)*c);
+        *c = (char)(*c == '-' || *c == ' ' ? '_' : tolower((unsigned char)*c));
     return text;
 }
 
@@ -95,7 +95,9 @@ static void read_lightx2v_name(const char *name, df_recipe *out)
 {
     const char *keyframes = strstr(name, "fl2v_");
     const char *rest = keyframes ? keyframes : strstr(name, "ref2v_");
-    const char *kind = rest ? strchr(rest, '_') : "";
+    if (!rest)
+        return;
+    const char *kind = rest + strcspn(rest, "_");
     const bool converted = df_starts_with(kind, "_lightx2v_turbo_");
     if (!(converted || df_starts_with(kind, "_turbo_")) || !steps_in(rest))
         return;

@@ -197,7 +197,7 @@ static void peft_s_configuration_gives_the_scales(void **state)
     (void)state;
     static const char *const settings[] = {
         "\"lora_alpha\": 0.75, \"r\": 3, \"peft_type\": \"LORA\", \"some_later_method\": null",
-        "\"lora_alpha\": 0.4330127, \"use_rslora\": true",
+        "\"lora_alpha\": 0.4330127, \"r\": 3.0, \"use_rslora\": true",
         "\"lora_alpha\": 0.75, \"r\": 16, \"rank_pattern\": {\"to_q\": 3}",
         ("\"lora_alpha\": 9, \"alpha_pattern\": {\"o_q\": 9, \"attn.to_.\": 0.75, \"0\": 0.75, "
          "\"^proj\": 9, \"net\\\\.0\\\\.proj$\": 0.75, \"ff.net.2\": 0.75, \"2\": 9}")};

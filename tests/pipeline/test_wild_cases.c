@@ -20,9 +20,11 @@
 #define SHORTCUT_LIMIT 2e-5
 #define GENERATE_LIMIT 1e-3
 
+static const char *forms;
+
 static int enter(void **state)
 {
-    return scratch_enter(state) || symlink(getenv("DITFUSE_TEST_FORMS"), "forms");
+    return scratch_enter(state) || symlink(forms, "forms");
 }
 
 /* What the form's script said to pass. */
@@ -136,7 +138,7 @@ static void a_prompt_s_embedding_matches(void **state)
 
 int main(void)
 {
-    const char *forms = getenv("DITFUSE_TEST_FORMS");
+    forms = getenv("DITFUSE_TEST_FORMS");
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(dits_match),
         cmocka_unit_test(adapters_match),

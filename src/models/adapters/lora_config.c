@@ -231,7 +231,7 @@ static df_status alpha_in_config(const df_lora_config *c, const df_lora_module *
 {
     json_t *alpha = json_object_get(c->peft, "lora_alpha");
     const json_t *r = json_object_get(c->peft, "r");
-    if (c->path && r && json_integer_value(r) != rank &&
+    if (c->path && r && json_number_value(r) != (double)rank &&
         json_object_size(json_object_get(c->peft, "rank_pattern")) == 0)
         return df_bad_input(err,
                             "%s has rank %" PRId64 ", but %s gives another, so that may be another "
