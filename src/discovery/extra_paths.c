@@ -144,9 +144,7 @@ static df_status read_kind(reader *r, const yaml_node_t *section, const char *ki
         if (!path)
             return df_out_of_memory(r->err);
         if (line[0] == '/' || df_path_is_folder(path))
-            DF_TRY(add(r, node,
-                       (df_extra_folder){
-                           .path = path, .holds_loras = strcmp(kind, "loras") == 0, .kind = kind}));
+            DF_TRY(add(r, node, (df_extra_folder){.path = path, .kind = kind}));
         line += length;
     }
     return DF_OK;

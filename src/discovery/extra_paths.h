@@ -9,7 +9,6 @@
 typedef struct df_extra_folder {
     struct df_extra_folder *next;
     const char *path; /* absolute */
-    bool holds_loras; /* and no part of the model */
     const char *kind; /* the key that lists it; "base_path" for one with a problem */
     /* For a base_path or an absolute path that leads nowhere, as on a disk that is not mounted: the
      * file, the line and that. Else NULL. Other absent folders are left out, as most files list

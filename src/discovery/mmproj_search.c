@@ -40,9 +40,7 @@ static df_status consider(search *s, const char *path)
 
 static df_status search_beside(search *s)
 {
-    const char *path = s->encoder->files[0].path;
-    const char *folder =
-        df_arena_printf(&s->scratch, "%.*s", (int)(df_path_name(path) - path), path);
+    const char *folder = df_checkpoint_beside(s->encoder, "", &s->scratch);
     df_listing listing;
     if (!folder)
         return df_out_of_memory(s->err);

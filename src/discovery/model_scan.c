@@ -259,7 +259,7 @@ static df_status scan_root(scan *s, const char *folder)
     DF_TRY_IN(scan_folder(s, path, NULL), err, "%s", path);
     s->in_extra_folder = true;
     for (; extra; extra = extra->next) {
-        if (is_skipped(extra->kind) || (extra->holds_loras && !s->name))
+        if (is_skipped(extra->kind) || (strcmp(extra->kind, "loras") == 0 && !s->name))
             continue;
         if (!extra->problem)
             DF_TRY_IN(scan_folder(s, extra->path, NULL), err, "%s", extra->path);

@@ -284,6 +284,26 @@ void df_checkpoint_close(df_checkpoint *checkpoint)
     *checkpoint = (df_checkpoint){0};
 }
 
+const char *df_checkpoint_beside(const df_checkpoint *checkpoint, const char *name, df_arena *arena)
+{
+    const char *first = checkpoint->files[0].path;
+    return df_arena_printf(arena, "%.*s%s", (int)(df_path_name(first) - first), first, name);
+}
+
+df_status df_checkpoint_load_json(const df_checkpoint *checkpoint, const char *name, json_t **out,
+                                  df_error *err)
+{
+    if (!checkpoint->folder)
+        return DF_OK;
+    df_arena arena = {0};
+    const char *path = df_arena_printf(&arena, "%s/%s", checkpoint->folder, name);
+    df_status status = path ? DF_OK : df_out_of_memory(err);
+    if (path && df_path_exists(path))
+        status = df_json_load(path, out, err);
+    df_arena_free(&arena);
+    return status;
+}
+
 df_status df_checkpoint_check_whole(const df_checkpoint *checkpoint, df_error *err)
 {
     const char *path = checkpoint->files[0].path, *slash = strrchr(path, '/');

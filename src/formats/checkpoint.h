@@ -47,6 +47,12 @@ df_status df_checkpoint_open_needed(const char *path, df_needed_fn *needed,
  * before any binding. */
 df_status df_checkpoint_add_file(df_checkpoint *checkpoint, const char *path, df_error *err);
 void df_checkpoint_close(df_checkpoint *checkpoint);
+/* The path of `name` from the folder of its first file. NULL without memory. */
+const char *df_checkpoint_beside(const df_checkpoint *checkpoint, const char *name,
+                                 df_arena *arena);
+/* Loads the JSON file `name` of its own `folder`. Leaves `*out` alone if either is absent. */
+df_status df_checkpoint_load_json(const df_checkpoint *checkpoint, const char *name, json_t **out,
+                                  df_error *err);
 /* Refuses one shard of several, which only its file's name gives away, and a later part of a split
  * GGUF. */
 df_status df_checkpoint_check_whole(const df_checkpoint *checkpoint, df_error *err);

@@ -1,19 +1,11 @@
 #include "formats/quantisation.h"
 
+#include <openssl/evp.h>
 #include <string.h>
 
 #include "formats/checkpoint.h"
 
 #define MAX_BLOCK (INT64_C(1) << 20)
-
-/* Leaves `*out` NULL if there is no such file. */
-static df_status load_beside(df_checkpoint *c, const char *name, json_t **out, df_error *err)
-{
-    const char *path = c->folder ? df_arena_printf(&c->arena, "%s/%s", c->folder, name) : "";
-    if (!path)
-        return df_out_of_memory(err);
-    return df_path_exists(path) ? df_json_load(path, out, err) : DF_OK;
-}
 
 static df_status read_fp8(const json_t *config, df_quantisation *q, df_error *err)
 {
@@ -49,7 +41,7 @@ static df_status read_method(const json_t *config, df_quantisation *q, df_error 
 static df_status read_config(df_checkpoint *c, df_error *err)
 {
     json_t *config = NULL;
-    DF_TRY(load_beside(c, "config.json", &config, err));
+    DF_TRY(df_checkpoint_load_json(c, "config.json", &config, err));
     const df_status status =
         read_method(json_object_get(config, "quantization_config"), &c->quantisation, err);
     json_decref(config);
@@ -57,33 +49,18 @@ static df_status read_config(df_checkpoint *c, df_error *err)
     return DF_OK;
 }
 
-/* Up to the first character that is no digit of base 64. Returns the size. */
-static int64_t decode_base64(const char *text, char *out)
-{
-    static const char digits[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-    int64_t size = 0;
-    uint32_t bits = 0;
-    for (int held = 0; *text && strchr(digits, *text); text++) {
-        bits = (bits << 6 | (uint32_t)(strchr(digits, *text) - digits)) & 0xffff;
-        held += 6;
-        if (held >= 8) {
-            held -= 8;
-            out[size++] = (char)(bits >> held);
-        }
-    }
-    return size;
-}
-
 static df_status read_quanto_map(df_checkpoint *c, df_error *err)
 {
     json_t **map = &c->quantisation.quanto_map;
     const char *coded = df_checkpoint_metadata(c, "quantization_map_base64");
     if (!coded)
-        return load_beside(c, "quanto_qmap.json", map, err);
+        return df_checkpoint_load_json(c, "quanto_qmap.json", map, err);
     char *text = df_arena_new(&c->arena, char, (int64_t)strlen(coded) + 1);
     if (!text)
         return df_out_of_memory(err);
-    DF_TRY_IN(df_json_parse(text, decode_base64(coded, text), map, err), err,
+    /* Padding decodes to NULs. A failure cuts the text short, which the parser then reports. */
+    (void)EVP_DecodeBlock((unsigned char *)text, (const unsigned char *)coded, (int)strlen(coded));
+    DF_TRY_IN(df_json_parse(text, (int64_t)strlen(text), map, err), err,
               "quantization_map_base64 in its metadata");
     return DF_OK;
 }

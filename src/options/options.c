@@ -252,6 +252,16 @@ df_engine_options df_options_engine(const df_options *options)
     };
 }
 
+bool df_options_use_vsa(const df_options *options)
+{
+    return df_attention_is_tiled((df_attention_mode)options->attention);
+}
+
+bool df_options_make_results(const df_options *options)
+{
+    return df_option_applies("spot-checks", options->task);
+}
+
 int df_options_steps(const df_options *options)
 {
     return options->sigma_count ? options->sigma_count - 1 : (int)options->steps;

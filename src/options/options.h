@@ -158,6 +158,9 @@ static inline bool df_options_requantise(const df_options *options)
 
 /* --steps, or as many as --sigmas lists. */
 int df_options_steps(const df_options *options);
+bool df_options_use_vsa(const df_options *options);
+/* Of the tasks that open a DiT, the others measure or copy it. */
+bool df_options_make_results(const df_options *options);
 /* The first steps of `steps` in which sparse attention skips nothing. */
 int64_t df_options_dense_steps(const df_options *options, int steps);
 df_status df_options_sigmas(const df_options *options, df_sigmas *out, df_error *err);

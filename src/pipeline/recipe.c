@@ -47,12 +47,6 @@ df_status df_recipe_choose(df_opened_dit *d, const df_options *o, df_error *err)
     return DF_OK;
 }
 
-/* Of the tasks that open a DiT, the others measure or copy it. */
-static bool makes_results(const df_options *o)
-{
-    return df_option_applies("spot-checks", o->task);
-}
-
 static bool samples(const df_options *o)
 {
     return df_option_applies("sampler", o->task) && !o->trace;
@@ -115,28 +109,23 @@ static void set_schedule(const df_recipe *r, df_options *o)
         set_grid(r, o);
 }
 
-static bool runs_vsa(const df_options *o)
-{
-    return df_attention_is_tiled((df_attention_mode)o->attention);
-}
-
 /* Any other attention leaves the gates out, and so runs another model. */
 static df_status follow_gates(const df_few_step *found, df_options *o, df_error *err)
 {
     const double sparsity = found->recipe.sparsity;
     if (!df_options_were_set(o, "attention"))
         o->attention = DF_ATTENTION_VSA;
-    if (!runs_vsa(o) && makes_results(o) && o->recipe != DF_RECIPE_NONE)
+    if (!df_options_use_vsa(o) && df_options_make_results(o) && o->recipe != DF_RECIPE_NONE)
         return df_bad_input(err,
                             "the model is trained with VSA, and --attention %s would leave out its "
                             "gates (to_gate_compress); use vsa or vsa-int8, or insist with "
                             "--recipe none",
                             df_options_word(o, "attention").text);
-    if (!runs_vsa(o) || df_options_were_set(o, "vsa-sparsity"))
+    if (!df_options_use_vsa(o) || df_options_were_set(o, "vsa-sparsity"))
         return DF_OK;
     if (sparsity > 0)
         o->vsa_sparsity = sparsity;
-    else if (df_is_few_step(found) && makes_results(o))
+    else if (df_is_few_step(found) && df_options_make_results(o))
         return df_bad_input(err,
                             "the model is trained with VSA, but nothing tells at which sparsity. "
                             "Give --recipe fasth3-v1 (0.9) or fasth3-v2 (0.8), or --vsa-sparsity");
@@ -197,7 +186,7 @@ json_t *df_recipe_departures(const df_opened_dit *d, const df_options *o)
         {"shift-video", is_free && o->shift_video != r->shifts[DF_STREAM_VIDEO]},
         {"shift-audio", is_free && o->shift_audio != r->shifts[DF_STREAM_AUDIO]},
         {"attention", o->attention != (d->dit.size.gated ? DF_ATTENTION_VSA : DF_ATTENTION_EXACT)},
-        {"vsa-sparsity", runs_vsa(o) && o->vsa_sparsity != r->sparsity},
+        {"vsa-sparsity", df_options_use_vsa(o) && o->vsa_sparsity != r->sparsity},
     };
     json_t *names = json_array();
     for (size_t i = 0; i < DF_COUNT(options); i++)
@@ -242,7 +231,7 @@ static df_text settings_text(const df_options *o)
         text = df_format("%d step%s of %s, shifts %g and %g", df_options_steps(o),
                          df_options_steps(o) == 1 ? "" : "s", df_options_word(o, "sampler").text,
                          o->shift_video, o->shift_audio);
-    if (runs_vsa(o) && !o->trace) /* a trace brings its own */
+    if (df_options_use_vsa(o) && !o->trace) /* a trace brings its own */
         df_text_list_add(&text, df_format("VSA at sparsity %g", o->vsa_sparsity).text);
     if (has_picture_reference(o) && o->reference_size != DF_REFERENCE_SIZE_AUTO)
         df_text_list_add(&text,
@@ -269,7 +258,7 @@ df_status df_recipe_follow(const df_opened_dit *d, df_options *o, const df_obser
     const df_recipe *r = &found->recipe;
     if (o->task == DF_TASK_CONVERT)
         return DF_OK;
-    if (makes_results(o))
+    if (df_options_make_results(o))
         DF_TRY(check_doubt(d, o, err));
     if (d->dit.heads.count)
         DF_TRY(follow_heads(d, o, err));

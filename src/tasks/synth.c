@@ -20,7 +20,7 @@ df_dit_size df_synth_size(const df_options *options)
         size.blocks = (int)options->blocks;
     if (options->heads)
         size.heads = options->heads;
-    size.gated = df_attention_is_tiled((df_attention_mode)options->attention);
+    size.gated = df_options_use_vsa(options);
     return size;
 }
 

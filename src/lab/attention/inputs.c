@@ -130,7 +130,7 @@ static df_status from_file(df_job *job, df_qkv *qkv)
     DF_TRY(df_options_refuse(&job->options, SIZE_OPTIONS " heads preset " MODEL_OPTIONS,
                              "with --input", job->err));
     DF_TRY(df_open_qkv(job, DF_QKV_FILE_PATH, qkv->stored));
-    if (df_attention_is_tiled((df_attention_mode)job->options.attention))
+    if (df_options_use_vsa(&job->options))
         DF_TRY(df_read_tiling(job, DF_QKV_FILE_PATH, qkv->stored, &qkv->tiling));
     qkv->queries = qkv->stored[0]->shape.dims[0];
     qkv->keys = qkv->stored[1]->shape.dims[0];

@@ -57,7 +57,7 @@ static double dense_operations(const df_qkv *qkv)
 
 static bool is_tiled(const profile *p)
 {
-    return df_attention_is_tiled((df_attention_mode)p->job->options.attention);
+    return df_options_use_vsa(&p->job->options);
 }
 
 static double density_of(const profile *p)
@@ -308,7 +308,7 @@ static df_status check_options(df_job *job)
     const char *hash = job->options.expected_sha256;
     if (hash[0] && (strlen(hash) != HASH_DIGITS || hash[strspn(hash, "0123456789abcdefABCDEF")]))
         return df_bad_input(job->err, "--expected-output-sha256 must be 64 hexadecimal digits");
-    if (df_attention_is_tiled((df_attention_mode)job->options.attention))
+    if (df_options_use_vsa(&job->options))
         return df_options_refuse(&job->options, "tail-iterations",
                                  "to VSA, whose short tiles are not only at the end", job->err);
     return job->options.skip_tail_study ? df_options_refuse(&job->options, "tail-iterations",

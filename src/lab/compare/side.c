@@ -85,17 +85,13 @@ static void reserve_results(df_side *side)
     }
 }
 
-static bool is_tiled(const df_job *job)
-{
-    return df_attention_is_tiled((df_attention_mode)job->options.attention);
-}
-
 df_status df_side_compile(df_side *side)
 {
     df_job *job = &side->job;
     df_chosen_kernels *kernels = &job->pipeline.kernels;
     const df_fixture *s = side->fixture;
-    if (job->options.task == DF_TASK_COMPARE_ATTENTION && is_tiled(job) != is_tiled(s->job))
+    if (job->options.task == DF_TASK_COMPARE_ATTENTION &&
+        df_options_use_vsa(&job->options) != df_options_use_vsa(&s->job->options))
         return df_bad_input(job->err,
                             "VSA takes other operands than the rest; give --attention vsa outside "
                             "--a and --b to compare two kinds of it, or use `compare block`");

@@ -86,9 +86,8 @@ static bool is_from_peft(const df_checkpoint *file)
 df_status df_lora_config_read(const df_checkpoint *file, df_arena *arena, df_lora_config *out,
                               df_error *err)
 {
-    const char *text = df_checkpoint_metadata(file, EMBEDDED), *first = file->files[0].path;
-    const char *path =
-        df_arena_printf(arena, "%.*s" CONFIG_FILE, (int)(df_path_name(first) - first), first);
+    const char *text = df_checkpoint_metadata(file, EMBEDDED);
+    const char *path = df_checkpoint_beside(file, CONFIG_FILE, arena);
     json_t *all = NULL;
     *out = (df_lora_config){0};
     if (!path)

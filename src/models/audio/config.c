@@ -44,10 +44,8 @@ static df_status check_settings(const json_t *config, df_error *err)
 /* Leaves `*out` alone if there is no such file. */
 static df_status load_beside(const df_checkpoint *c, const char *name, json_t **out, df_error *err)
 {
-    const char *file = c->files[0].path, *slash = strrchr(file, '/');
     df_arena arena = {0};
-    const char *path =
-        df_arena_printf(&arena, "%.*s%s", slash ? (int)(slash + 1 - file) : 0, file, name);
+    const char *path = df_checkpoint_beside(c, name, &arena);
     df_status status = path ? DF_OK : df_out_of_memory(err);
     if (path && df_path_exists(path))
         status = df_json_load(path, out, err);

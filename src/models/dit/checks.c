@@ -97,19 +97,10 @@ static df_status check_config_in_metadata(const df_dit *dit, df_error *err)
 
 df_status df_dit_check_config(const df_dit *dit, df_error *err)
 {
-    const char *folder = dit->checkpoint->folder;
-    DF_TRY(check_config_in_metadata(dit, err));
-    if (!folder)
-        return DF_OK;
-    df_arena arena = {0};
-    const char *path = df_arena_printf(&arena, "%s/config.json", folder);
     json_t *config = NULL;
-    df_status status = path ? DF_OK : df_out_of_memory(err);
-    if (path && df_path_exists(path))
-        status = df_json_load(path, &config, err);
-    if (status == DF_OK)
-        status = check_facts(dit, config, "config.json", err);
+    DF_TRY(check_config_in_metadata(dit, err));
+    DF_TRY(df_checkpoint_load_json(dit->checkpoint, "config.json", &config, err));
+    const df_status status = check_facts(dit, config, "config.json", err);
     json_decref(config);
-    df_arena_free(&arena);
     return status;
 }

@@ -139,10 +139,8 @@ static void merge(df_array bank, int64_t size, const double *shares, int64_t fir
 static void find_shares(int64_t intervals, int64_t per_step, double shift, double *out)
 {
     double sigmas[DF_MAX_STEPS + 1];
-    for (int64_t j = 0; j <= intervals; j++) {
-        const double base = 1 - (double)j / (double)intervals;
-        sigmas[j] = shift * base / (1 + (shift - 1) * base);
-    }
+    for (int64_t j = 0; j <= intervals; j++)
+        sigmas[j] = df_shift_sigma(1 - (double)j / (double)intervals, shift);
     for (int64_t j = 0; j < intervals; j++) {
         const int64_t first = j - j % per_step;
         out[j] = (sigmas[j] - sigmas[j + 1]) / (sigmas[first] - sigmas[first + per_step]);

@@ -275,11 +275,7 @@ static df_status read_configs(loader *l)
     if (metadata)
         DF_TRY_IN(df_json_parse(metadata, (int64_t)strlen(metadata), &l->metadata, l->err), l->err,
                   "minimax_h3_te in its metadata");
-    const char *path = df_arena_printf(l->arena, "%s/config.json", c->folder ? c->folder : "");
-    if (!path)
-        return df_out_of_memory(l->err);
-    if (c->folder && df_path_exists(path))
-        DF_TRY(df_json_load(path, &l->config, l->err));
+    DF_TRY(df_checkpoint_load_json(c, "config.json", &l->config, l->err));
     /* The Qwen3 without vision has the same names and shapes. */
     const char *type = json_string_value(json_object_get(l->config, "model_type"));
     if (type && !df_starts_with(type, "qwen3_vl"))

@@ -52,13 +52,10 @@ static df_status gather(const df_checkpoint *c, df_arena *arena, json_t *setting
                   "the metadata " DF_VAE_METADATA);
         DF_TRY(merge(settings, config, err));
     }
-    const char *path = c->files[0].path, *slash = strrchr(path, '/');
-    const int folder = slash ? (int)(slash + 1 - path) : 0;
     static const char *const places[] = {"config.json", "../config.json"};
     for (size_t i = 0; i < DF_COUNT(places); i++)
         if (!json_object_get(settings, DF_LATENT_MEANS) && !df_checkpoint_find(c, DF_LATENT_MEANS))
-            DF_TRY(merge_file(settings, df_arena_printf(arena, "%.*s%s", folder, path, places[i]),
-                              err));
+            DF_TRY(merge_file(settings, df_checkpoint_beside(c, places[i], arena), err));
     return DF_OK;
 }
 

@@ -21,9 +21,7 @@ df_attention_policy df_attention_policy_of(const df_options *o, int64_t prefix_r
 
 df_status df_policy_check_model(const df_options *o, bool gated, df_error *err)
 {
-    /* The tasks without spot checks only measure. */
-    if (gated || !df_attention_is_tiled((df_attention_mode)o->attention) ||
-        !df_option_applies("spot-checks", o->task))
+    if (gated || !df_options_use_vsa(o) || !df_options_make_results(o))
         return DF_OK;
     return df_bad_input(
         err,
