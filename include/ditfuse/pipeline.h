@@ -25,6 +25,9 @@ typedef struct df_clip_settings {
     const df_reference *references;
     int reference_count;
     const df_options *options; /* made for DF_TASK_CLIP */
+    df_source extend;          /* the film to go on from: a file, or its frames and any sound */
+    const char *const *window_prompts; /* one for each window, in place of `prompt` */
+    int window_prompt_count;
 } df_clip_settings;
 
 /* Made by the library; later versions may add fields at the end. */

@@ -39,6 +39,9 @@ class _Settings(Structure):
         ("references", POINTER(CReference)),
         ("reference_count", c_int),
         ("options", c_void_p),
+        ("extend", Source),
+        ("window_prompts", POINTER(c_char_p)),
+        ("window_prompt_count", c_int),
     ]
 
 

@@ -12,9 +12,12 @@
 #include "models/dit/recipes.h"
 #include "runtime/engine.h"
 
-#define DF_MAX_OPTIONS 128
+#define DF_MAX_OPTIONS 192
 #define DF_MAX_REFERENCES 12
 #define DF_MAX_BATCH 10000
+#define DF_MAX_SECONDS 86400
+#define DF_MAX_WINDOW_FRAMES 10000
+#define DF_WINDOW_OFF (-1)
 
 /* What depends on an option. options/identity.h acts on these. */
 typedef enum df_option_flag {
@@ -83,6 +86,12 @@ struct df_options {
     df_reference references[DF_MAX_REFERENCES];
     double seconds;
     int reference_count;
+
+    df_source extend;
+    int64_t window, overlap; /* in frames; the first may be DF_WINDOW_OFF */
+    const char *window_prompts_file;
+    const char *const *window_prompts; /* of df_clip_settings or --from, in place of that */
+    int window_prompt_count;
 
     df_lora_choice loras[DF_MAX_LORAS];
     double lora_alpha;          /* for those without their own */

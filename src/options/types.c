@@ -73,6 +73,20 @@ static df_status parse_integer(const df_option *option, const char *text, df_opt
     return DF_OK;
 }
 
+static df_status parse_window(const df_option *option, const char *text, df_options *options,
+                              void *field, df_error *err)
+{
+    const bool off = strcmp(text, "off") == 0;
+    if (off || strcmp(text, "auto") == 0) {
+        *(int64_t *)field = off ? DF_WINDOW_OFF : 0;
+        return DF_OK;
+    }
+    const df_status status = parse_integer(option, text, options, field, err);
+    if (status != DF_OK)
+        df_error_append(err, ", auto or off");
+    return status;
+}
+
 static df_status parse_seed(const df_option *option, const char *text, df_options *options,
                             void *field, df_error *err)
 {
@@ -409,6 +423,7 @@ const df_option_type df_flag_type = {parse_flag, describe_flag};
 const df_option_type df_text_type = {parse_text, describe_text};
 const df_option_type df_word_type = {parse_word, describe_word};
 const df_option_type df_integer_type = {parse_integer, describe_integer};
+const df_option_type df_window_type = {parse_window, describe_integer};
 const df_option_type df_real_type = {parse_real, describe_real};
 const df_option_type df_positive_type = {parse_positive, describe_real};
 const df_option_type df_size_type = {parse_size, describe_integer};
