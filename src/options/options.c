@@ -63,6 +63,7 @@ df_options df_options_default(df_task task)
     const bool compares = task >= DF_TASK_COMPARE_BLOCK && task <= DF_TASK_TUNE;
     df_options options = {.task = task,
                           .dense_steps = -1,
+                          .strength = -1,
                           .preset =
                               profiles || modulation || compares ? DF_PRESET_H3 : DF_PRESET_TINY,
                           .warmup = modulation ? 5 : 1,

@@ -93,6 +93,13 @@ struct df_options {
     const char *const *window_prompts; /* of df_clip_settings or --from, in place of that */
     int window_prompt_count;
 
+    df_source audio, video, mask;
+    double strength; /* -1 if it was not given */
+    int video_sound; /* keep, new */
+
+    double step_cache, step_cache_audio;
+    int64_t step_cache_warmup, step_cache_run;
+
     df_lora_choice loras[DF_MAX_LORAS];
     double lora_alpha;          /* for those without their own */
     const char *time_embedding; /* the file that has a pruned model's full one */

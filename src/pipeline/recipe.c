@@ -251,6 +251,23 @@ static void announce(const df_few_step *found, const df_options *o, const char *
                           df_json_text(found->evidence.text)));
 }
 
+/* No step of a few-step model is like the one before it. */
+static df_status check_step_cache(const df_opened_dit *d, const df_options *o, df_error *err)
+{
+    const char *model = d->dit.heads.count ? d->dit.heads.owner : d->few_step.recipe.title;
+    if (o->step_cache == 0)
+        return df_options_refuse(o,
+                                 df_options_were_set(o, "step-cache")
+                                     ? ""
+                                     : "step-cache-audio step-cache-warmup step-cache-run",
+                                 "without --step-cache", err);
+    return model ? df_bad_input(err,
+                                "--step-cache does not apply to %.400s, which needs every one of "
+                                "its few steps; leave it out, or give --step-cache 0",
+                                model)
+                 : DF_OK;
+}
+
 df_status df_recipe_follow(const df_opened_dit *d, df_options *o, const df_observer *observer,
                            json_t *report, df_error *err)
 {
@@ -260,6 +277,7 @@ df_status df_recipe_follow(const df_opened_dit *d, df_options *o, const df_obser
         return DF_OK;
     if (df_options_make_results(o))
         DF_TRY(check_doubt(d, o, err));
+    DF_TRY(check_step_cache(d, o, err));
     if (d->dit.heads.count)
         DF_TRY(follow_heads(d, o, err));
     else if (r->title && samples(o))

@@ -87,6 +87,7 @@ static df_status restore(df_denoiser *d, df_request *request, const df_saved_sta
         if (saved->history[s].count)
             df_array_read(saved->history[s], 0, saved->history[s].count, d->streams[s].previous);
     }
+    request->source.video_noise = request->target.video;
     request->target.video = values[DF_STREAM_VIDEO];
     request->target.audio = values[DF_STREAM_AUDIO];
     return DF_OK;
@@ -130,6 +131,30 @@ static void report(const df_denoiser *d, int first_step, double seconds, json_t 
     json_object_update_new(out, df_options_identity(o, DF_ONLY_SPARSE, 0));
     df_sparsity_report(&d->sparsity, o, d->stage->context.observer, out);
     df_attention_errors_report(&d->attention_errors, out);
+    df_step_cache_report(&d->cache, out);
+}
+
+/* `step` is the next to be taken. */
+static df_status save_state(df_sampling *s, int step)
+{
+    df_latents now = current(&s->denoiser, step);
+    now.trace = s->trace.written.text[0] ? s->trace.written.text : s->state.resumed.trace;
+    return df_state_save(&s->state, now);
+}
+
+/* A resumed run starts with a full step, which fills the step cache. So a state is saved only
+ * before a step that is known to be full, and then needs nothing of the cache. */
+static df_status take_step(df_sampling *s, int step)
+{
+    df_denoiser *d = &s->denoiser;
+    if (df_step_cache_may_skip(&d->cache, step)) {
+        bool is_skipped = false;
+        DF_TRY(df_denoiser_open_step(d, step, &is_skipped));
+        if (!is_skipped)
+            DF_TRY(save_state(s, step));
+    }
+    DF_TRY(df_denoiser_step(d, step));
+    return df_step_cache_may_skip(&d->cache, step + 1) ? DF_OK : save_state(s, step + 1);
 }
 
 df_status df_sample(df_pipeline *p, df_sampling *s, df_request *request, df_media *out)
@@ -148,10 +173,7 @@ df_status df_sample(df_pipeline *p, df_sampling *s, df_request *request, df_medi
     DF_TRY(follow_first_rank(d));
     const double start = df_host_seconds();
     for (int step = first; step < steps; step++) {
-        DF_TRY(df_denoiser_step(d, step));
-        df_latents now = current(d, step + 1);
-        now.trace = s->trace.written.text[0] ? s->trace.written.text : s->state.resumed.trace;
-        DF_TRY(df_state_save(&s->state, now));
+        DF_TRY(take_step(s, step));
     }
     report(d, first, df_host_seconds() - start, p->call.report);
     df_report_summarise_stage(p);

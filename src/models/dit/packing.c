@@ -119,6 +119,10 @@ df_status df_packing_make(const df_request *request, df_packing *out, df_error *
     if (out->rows > DF_MAX_ROWS)
         return df_bad_input(err, "the request packs to %" PRId64 " rows; the limit is %" PRId64,
                             out->rows, DF_MAX_ROWS);
+    for (df_stream s = 0; s < DF_STREAM_COUNT; s++) {
+        out->mask_timesteps[s] = out->timestep_count;
+        out->timestep_count += df_mask_levels_below(&request->masks[s], DF_MASK_LEVELS);
+    }
     add_tiles(out);
     return DF_OK;
 }
@@ -175,6 +179,17 @@ void df_packing_rope(const df_packing *packing, float *cosines, float *sines)
         }
 }
 
+static int row_timestep(const df_packing *packing, const df_segment *segment, int64_t row)
+{
+    const df_stream stream = stream_of(segment->kind);
+    const df_mask *mask = &packing->request->masks[stream];
+    const bool is_target = segment->kind == DF_SEGMENT_VIDEO || segment->kind == DF_SEGMENT_AUDIO;
+    const int level = is_target ? df_mask_row_level(mask, row) : DF_MASK_LEVELS;
+    return level == DF_MASK_LEVELS
+               ? segment->timestep
+               : packing->mask_timesteps[stream] + df_mask_levels_below(mask, level);
+}
+
 void df_packing_indices(const df_packing *packing, int32_t *sources, int32_t *timesteps,
                         int32_t *modulation)
 {
@@ -185,16 +200,20 @@ void df_packing_indices(const df_packing *packing, int32_t *sources, int32_t *ti
         const int64_t source =
             s->kind == DF_SEGMENT_TEXT ? 0 : starts[stream_of(s->kind)] + s->source;
         for (int64_t row = 0; row < s->rows; row++) {
+            const int timestep = row_timestep(packing, s, row);
             *sources++ = (int32_t)(source + row);
-            *timesteps++ = s->timestep;
-            *modulation++ = s->timestep * DF_TAG_COUNT + df_segment_tag(packing, s, row);
+            *timesteps++ = timestep;
+            *modulation++ = timestep * DF_TAG_COUNT + df_segment_tag(packing, s, row);
         }
     }
 }
 
 void df_packing_timesteps(const df_packing *packing, const df_sigmas *sigmas, int step, float *out)
 {
-    for (int i = 0; i < packing->timestep_count; i++) {
+    for (df_stream s = 0; s < DF_STREAM_COUNT; s++)
+        df_mask_timesteps(&packing->request->masks[s], s, sigmas->values[s][step],
+                          out + packing->mask_timesteps[s]);
+    for (int i = 0; i < packing->mask_timesteps[0]; i++) {
         const df_segment_kind kind = packing->timestep_kinds[i];
         out[i] = 1 - sigmas->values[stream_of(kind)][step];
         if (kind == DF_SEGMENT_CONDITION_VIDEO)
@@ -234,6 +253,14 @@ void df_packing_read(const df_packing *packing, df_stream stream, float *rows)
             *rows++ = value;
         }
     }
+}
+
+void df_packing_pack(const df_packing *packing, df_stream stream, df_array latents, float *rows)
+{
+    const int64_t width = df_stream_width(stream);
+    for (int64_t i = 0; i < packing->target_rows[stream] * width; i++)
+        rows[i] = df_array_get(
+            latents, latent_index(&packing->request->target, stream, i / width, i % width));
 }
 
 void df_packing_unpack(const df_packing *packing, df_stream stream, const float *rows,

@@ -37,6 +37,8 @@ typedef struct df_packing {
     int64_t stream_rows[DF_STREAM_COUNT], target_rows[DF_STREAM_COUNT];
     df_segment_kind timestep_kinds[DF_MAX_TIMESTEPS];
     int timestep_count;
+    /* Those are followed by a timestep for each level of the streams' masks, starting here. */
+    int mask_timesteps[DF_STREAM_COUNT];
     df_tiling tiling; /* VSA's */
 } df_packing;
 
@@ -74,6 +76,8 @@ void df_packing_timesteps(const df_packing *packing, const df_sigmas *sigmas, in
 
 /* Fills [stream_rows, width] from the request's latents. */
 void df_packing_read(const df_packing *packing, df_stream stream, float *rows);
+/* Turns latents of the target's size into [target_rows, width]. */
+void df_packing_pack(const df_packing *packing, df_stream stream, df_array latents, float *rows);
 /* Turns the target's [target_rows, width] back into latents. */
 void df_packing_unpack(const df_packing *packing, df_stream stream, const float *rows,
                        float *latents);

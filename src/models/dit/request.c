@@ -6,7 +6,7 @@
 
 #include "models/identify.h"
 
-#define MAX_TENSORS (4 + 3 * DF_MAX_CONDITIONS)
+#define MAX_TENSORS (8 + 3 * DF_MAX_CONDITIONS)
 
 typedef struct reader {
     const df_checkpoint *file;
@@ -159,6 +159,37 @@ static df_status read_references(reader *r)
     }
 }
 
+static df_status take_shaped(reader *r, const char *name, df_shape shape, df_array *out)
+{
+    const df_text meaning = df_shape_text(&shape);
+    const df_stored *t = NULL;
+    DF_TRY(take(r, name, shape.rank, meaning.text, &t));
+    *out = t->array;
+    return df_shape_equal(&t->shape, &shape) ? DF_OK : wrong_shape(r, t, meaning.text);
+}
+
+static df_status read_mask(reader *r, df_stream stream)
+{
+    const df_text name = df_format("%s_mask", df_stream_name(stream)),
+                  source = df_format("source_%s", df_stream_name(stream));
+    const df_media *target = &r->request->target;
+    const bool video = stream == DF_STREAM_VIDEO;
+    df_array values;
+    if (!has(r, name.text) && !has(r, source.text))
+        return DF_OK;
+    DF_TRY(take_shaped(r, source.text,
+                       video ? df_video_shape(target->size) : df_audio_shape(target->audio_length),
+                       video ? &r->request->source.video : &r->request->source.audio));
+    DF_TRY(take_shaped(r, name.text, df_mask_shape(stream, target->size, target->audio_length),
+                       &values));
+    const int64_t invalid = df_mask_find_invalid(values);
+    if (invalid >= 0)
+        return df_bad_input(r->err, "%s holds %g, but must be from 0 (keep) to 1 (generate)",
+                            name.text, (double)df_array_get(values, invalid));
+    r->request->masks[stream] = df_mask_of(values, video ? target->size.width : 0);
+    return DF_OK;
+}
+
 static bool looks_like_reference(const char *name)
 {
     return strncasecmp(name, "ref", 3) == 0 &&
@@ -168,9 +199,10 @@ static bool looks_like_reference(const char *name)
 /* A tensor that looks meant for the model must not be dropped in silence. */
 static df_status check_unused(const reader *r, const char *name, const df_observer *observer)
 {
-    static const char *const known[] = {"conditioning",      "text_tags",       "video_noise",
-                                        "audio_noise",       "first_frame",     "last_frame",
-                                        "first_frame_noise", "last_frame_noise"};
+    static const char *const known[] = {"conditioning",      "text_tags",        "video_noise",
+                                        "audio_noise",       "first_frame",      "last_frame",
+                                        "first_frame_noise", "last_frame_noise", "source_video",
+                                        "source_audio",      "video_mask",       "audio_mask"};
     if (looks_like_reference(name))
         return df_bad_input(r->err,
                             "%s belongs to no reference: they are ref.<i>.image, .video or "
@@ -202,6 +234,8 @@ static df_status read_all(reader *r, const df_observer *observer)
     DF_TRY(read_keyframe(r, "first_frame", DF_CONDITION_FIRST_FRAME));
     DF_TRY(read_keyframe(r, "last_frame", DF_CONDITION_LAST_FRAME));
     DF_TRY(read_references(r));
+    for (df_stream s = 0; s < DF_STREAM_COUNT; s++)
+        DF_TRY(read_mask(r, s));
     for (const df_stored *t = r->file->tensors; t < r->file->tensors + r->file->count; t++) {
         int i = 0;
         while (i < r->used_count && r->used[i] != t)

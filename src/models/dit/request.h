@@ -6,6 +6,7 @@
 #include "ditfuse/transformer.h"
 #include "formats/checkpoint.h"
 #include "formats/writer.h"
+#include "models/dit/masks.h"
 #include "models/dit/sampler.h"
 #include "models/geometry.h"
 
@@ -34,6 +35,10 @@ typedef struct df_request {
     df_media target;
     df_condition conditions[DF_MAX_CONDITIONS]; /* in packed order */
     int condition_count;
+    /* What the masks keep, in the streams that have one. Its sizes are the target's. Its noise is
+     * the starting noise, and is needed only once the target holds a later step's latents. */
+    df_media source;
+    df_mask masks[DF_STREAM_COUNT];
     uint64_t seed; /* of the generator that drew its noise, with which renoise goes on */
 } df_request;
 

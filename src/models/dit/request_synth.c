@@ -100,6 +100,11 @@ void df_request_write(const df_request *request, df_writer *writer)
     add(writer, "text_tags", DF_SHAPE(request->text_tokens), request->text_tags);
     add(writer, "video_noise", df_video_shape(target->size), target->video);
     add(writer, "audio_noise", df_audio_shape(target->audio_length), target->audio);
+    add(writer, "source_video", df_video_shape(target->size), request->source.video);
+    add(writer, "source_audio", df_audio_shape(target->audio_length), request->source.audio);
+    for (df_stream s = 0; s < DF_STREAM_COUNT; s++)
+        add(writer, df_format("%s_mask", df_stream_name(s)).text,
+            df_mask_shape(s, target->size, target->audio_length), request->masks[s].values);
     for (int i = 0; i < request->condition_count; i++) {
         const df_media *media = &request->conditions[i].media;
         const df_text name = visual_name(request->conditions[i].kind, i);

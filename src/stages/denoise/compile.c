@@ -114,6 +114,10 @@ static void reserve_arrays(df_denoiser *d, int64_t timesteps)
         df_stage_reserve_host(stage, d->packing.stream_rows[s] * width, &state->rows);
         df_stage_reserve_host(stage, target, &state->velocity);
         df_stage_reserve_host(stage, target, &state->previous);
+        if (!d->setup.any_sigma) {
+            df_stage_reserve_host(stage, target, &state->estimate);
+            df_masked_stream_reserve(&state->masked, stage, &d->packing, s);
+        }
         df_stage_reserve(stage, DF_F32, own->stream_rows[s] * width, &state->device_rows);
         df_stage_reserve(stage, DF_F32, own->target_rows[s] * width, &state->device_velocity);
     }
@@ -145,6 +149,8 @@ static df_status add_all(df_denoiser *d)
     DF_TRY(add(&c, &df_dit_heads, heads, steps / heads, &d->heads));
     DF_TRY(df_chosen_announce(setup->kernels, setup->options, &d->stage->context));
     reserve_arrays(d, c.problem.timesteps);
+    DF_TRY(df_step_cache_add(&d->cache, d->stage, setup->options, &d->packing, &d->share,
+                             size->width));
     df_attention_errors_reserve(&d->attention_errors, d->stage, &d->policy, &d->packing,
                                 size->heads);
     df_attention_errors_place(&d->attention_errors, &d->policy, d->sigmas.steps, size->blocks);
@@ -214,6 +220,12 @@ df_status df_denoiser_plan(df_stage *stage, df_denoiser_setup setup, df_denoiser
         (d->packing.stream_rows[DF_STREAM_AUDIO] || request->target.size.frames != 1))
         return df_bad_input(err, "this model is MiniMax-H3-Image, so the request must be for "
                                  "one frame, with no audio in it");
+    for (df_stream s = 0; s < DF_STREAM_COUNT; s++)
+        if (dit->heads.count && df_mask_is_soft(&request->masks[s]))
+            return df_bad_input(err,
+                                "%s has a head for each of its own noise levels, so it takes no "
+                                "--strength between 0 and 1 and no grey in a mask",
+                                dit->heads.owner);
     DF_TRY(df_row_share_of(&d->packing, d->team, &d->share, err));
     /* Any schedule may come, so the blocks are compiled for the longest. */
     if (setup.any_sigma && !dit->heads.count)

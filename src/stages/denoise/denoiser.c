@@ -56,6 +56,8 @@ df_status df_denoiser_start(df_denoiser *d)
                           d->text_in.operations + d->refiner.operations));
     DF_TRY(upload_layout(d));
     read_streams(d);
+    for (df_stream s = 0; s < DF_STREAM_COUNT; s++)
+        DF_TRY(df_masked_stream_start(&d->streams[s].masked, &d->stage->context, &d->packing, s));
     df_array_read(conditioning, 0, conditioning.count, d->staging);
     DF_TRY(df_stage_upload(d->stage, d->conditioning, d->staging));
 
@@ -204,16 +206,24 @@ df_status df_denoiser_count_routes(df_denoiser *d, int step, int first, int end,
     return DF_OK;
 }
 
-static df_status run_first_blocks(df_denoiser *d, int step, int count, const df_hooks *hooks)
+static df_status embed(df_denoiser *d, const df_hooks *hooks)
 {
     d->block = -1;
-    for (df_stream s = 0; s < DF_STREAM_COUNT; s++)
-        DF_TRY(df_stage_upload(d->stage, d->streams[s].device_rows,
-                               d->streams[s].rows + d->share.inputs[s].first * df_stream_width(s)));
-    DF_TRY(run(d, &d->embed, 0,
+    for (df_stream s = 0; s < DF_STREAM_COUNT; s++) {
+        df_stream_state *state = &d->streams[s];
+        const float *rows = df_masked_stream_input(&state->masked, state->rows);
+        DF_TRY(df_stage_upload(d->stage, state->device_rows,
+                               rows + d->share.inputs[s].first * df_stream_width(s)));
+    }
+    return run(d, &d->embed, 0,
                DF_ARRAYS(d->text, d->sources, d->streams[DF_STREAM_VIDEO].device_rows,
                          d->streams[DF_STREAM_AUDIO].device_rows),
-               d->x, hooks));
+               d->x, hooks);
+}
+
+static df_status run_first_blocks(df_denoiser *d, int step, int count, const df_hooks *hooks)
+{
+    DF_TRY(embed(d, hooks));
     return df_denoiser_run_blocks(d, step, 0, count, hooks);
 }
 
@@ -223,16 +233,21 @@ df_status df_denoiser_run_to(df_denoiser *d, int step, int block)
     return run_first_blocks(d, step, block, NULL);
 }
 
-df_status df_denoiser_evaluate(df_denoiser *d, int step, const df_hooks *hooks)
+static df_status run_heads(df_denoiser *d, int step, const df_hooks *hooks)
 {
     const int blocks = d->dit->size.blocks;
-    DF_TRY(run_first_blocks(d, step, blocks, hooks));
     const df_block_call heads = {&d->heads,
                                  DF_ARRAYS(d->x, tables_of(d, blocks, step, 1), d->timesteps),
                                  DF_ARRAYS(d->streams[DF_STREAM_VIDEO].device_velocity,
                                            d->streams[DF_STREAM_AUDIO].device_velocity),
                                  hooks};
     return df_stage_run(d->stage, heads, step % d->heads.spec.count);
+}
+
+df_status df_denoiser_evaluate(df_denoiser *d, int step, const df_hooks *hooks)
+{
+    DF_TRY(run_first_blocks(d, step, d->dit->size.blocks, hooks));
+    return run_heads(d, step, hooks);
 }
 
 df_status df_denoiser_fetch_velocity(df_denoiser *d, df_stream stream)
@@ -266,25 +281,77 @@ static float *target_rows(const df_denoiser *d, df_stream stream)
     return d->streams[stream].rows + conditions * df_stream_width(stream);
 }
 
+df_status df_denoiser_open_step(df_denoiser *d, int step, bool *is_skipped)
+{
+    if (!d->is_open) {
+        DF_TRY(begin_step(d, step));
+        DF_TRY(embed(d, NULL));
+        DF_TRY(df_step_cache_begin(&d->cache, d->x));
+        DF_TRY(df_denoiser_run_blocks(d, step, 0, 1, NULL));
+        DF_TRY(df_step_cache_decide(&d->cache, step, d->x));
+    }
+    d->is_open = true;
+    *is_skipped = d->cache.decisions[step].is_skipped;
+    return DF_OK;
+}
+
+/* A traced step runs every block whatever the cache decides, so that a trace changes no result. */
+static df_status run_cached_blocks(df_denoiser *d, int step, int *blocks)
+{
+    const df_options *o = d->setup.options;
+    bool is_skipped = false;
+    DF_TRY(df_denoiser_open_step(d, step, &is_skipped));
+    d->is_open = false;
+    if (is_skipped && !(o->save_trace && o->trace_step == step))
+        *blocks = 1;
+    DF_TRY(df_denoiser_run_blocks(d, step, 1, *blocks, NULL));
+    return df_step_cache_end(&d->cache, step, d->x);
+}
+
+static df_status evaluate_step(df_denoiser *d, int step)
+{
+    int blocks = d->dit->size.blocks;
+    DF_TRY(df_step_cache_is_on(&d->cache) ? run_cached_blocks(d, step, &blocks)
+                                          : df_denoiser_run_to(d, step, blocks));
+    DF_TRY(run_heads(d, step, NULL));
+    return df_denoiser_count_routes(d, step, 0, blocks, &d->sparsity);
+}
+
+/* Moves a stream by the velocity that was fetched. */
+static void advance(df_denoiser *d, int step, df_stream s)
+{
+    const df_sampler sampler = (df_sampler)d->setup.options->sampler;
+    const df_stream_state *state = &d->streams[s];
+    const int64_t count = d->packing.target_rows[s] * df_stream_width(s);
+    const float sigma = d->sigmas.values[s][step];
+    float *x = target_rows(d, s);
+    df_masked_stream_steer(&state->masked, sigma, x, state->velocity);
+    for (int64_t i = 0; i < count; i++)
+        state->estimate[i] = x[i] + sigma * state->velocity[i];
+    if (sampler == DF_SAMPLER_RENOISE)
+        df_torch_randn(&d->noise, state->previous, count);
+    df_sampler_step(sampler, &d->sigmas, step, s, x, state->velocity, state->previous, count);
+    if (step == d->sigmas.steps - 1)
+        df_masked_stream_finish(&state->masked, x);
+
+    df_packing_unpack(&d->packing, s, state->estimate, state->velocity);
+    if (count)
+        memcpy(state->estimate, state->velocity, (size_t)count * sizeof *x);
+}
+
 df_status df_denoiser_step(df_denoiser *d, int step)
 {
-    DF_TRY(begin_step(d, step));
-    DF_TRY(df_denoiser_evaluate(d, step, NULL));
+    DF_TRY(evaluate_step(d, step));
     const df_sampler sampler = (df_sampler)d->setup.options->sampler;
     if (d->evaluations++ == 0 && sampler == DF_SAMPLER_RENOISE)
         df_request_resume_noise(d->packing.request, step, &d->noise);
-    DF_TRY(df_denoiser_count_routes(d, step, 0, d->dit->size.blocks, &d->sparsity));
 
     const char *broken[DF_STREAM_COUNT];
     int broken_count = 0;
     for (df_stream s = 0; s < DF_STREAM_COUNT; s++) {
-        const df_stream_state *state = &d->streams[s];
         const int64_t count = d->packing.target_rows[s] * df_stream_width(s);
         DF_TRY(df_denoiser_fetch_velocity(d, s));
-        if (sampler == DF_SAMPLER_RENOISE)
-            df_torch_randn(&d->noise, state->previous, count);
-        df_sampler_step(sampler, &d->sigmas, step, s, target_rows(d, s), state->velocity,
-                        state->previous, count);
+        advance(d, step, s);
         if (df_array_find_non_finite((df_array){target_rows(d, s), DF_F32, count}) >= 0)
             broken[broken_count++] = df_stream_name(s);
     }
@@ -296,6 +363,11 @@ df_status df_denoiser_step(df_denoiser *d, int step)
                      step + 1, d->sigmas.steps,
                      broken_count == 1 ? df_format("%s stream", broken[0]).text
                                        : "video and audio streams");
+}
+
+const float *df_denoiser_estimate(const df_denoiser *d, df_stream stream)
+{
+    return d->streams[stream].estimate;
 }
 
 const float *df_denoiser_latents(df_denoiser *d, df_stream stream)

@@ -5,7 +5,9 @@
 #include "models/dit/graphs.h"
 #include "stages/denoise/attention_error.h"
 #include "stages/denoise/chosen_kernels.h"
+#include "stages/denoise/masked_stream.h"
 #include "stages/denoise/row_share.h"
+#include "stages/denoise/step_cache.h"
 
 /* A block's inputs, in the order of its graph's. */
 enum {
@@ -36,9 +38,10 @@ typedef struct df_denoiser_setup {
     void *user;
 } df_denoiser_setup;
 
-/* One stream's rows. `velocity` and `previous` cover the target alone. */
+/* One stream's rows. `velocity`, `previous` and `estimate` cover the target alone. */
 typedef struct df_stream_state {
-    float *rows, *velocity, *previous;
+    float *rows, *velocity, *previous, *estimate;
+    df_masked_stream masked;
     df_device_array device_rows, device_velocity;
 } df_stream_state;
 
@@ -58,6 +61,7 @@ struct df_denoiser {
     df_stack sparse_blocks; /* take the place of `blocks` where the policy says so */
     df_sparsity sparsity;   /* of the steps so far */
     df_attention_errors attention_errors;
+    df_step_cache cache;
     int32_t *exact_pairs; /* [heads] */
     int64_t pair_stride;  /* between blocks, in `pairs`; 0 if none is sparse */
 
@@ -70,6 +74,7 @@ struct df_denoiser {
 
     int step, block; /* that are running; `block` is -1 outside the blocks */
     int evaluations;
+    bool is_open;          /* see df_denoiser_open_step */
     df_torch_random noise; /* renoise's, from the first evaluation on */
 };
 
@@ -86,6 +91,12 @@ df_status df_denoiser_restore(df_denoiser *denoiser);
 /* Steps are taken in order, from the one that the request's latents are at. Fails, naming the
  * stream, if a value is not finite. */
 df_status df_denoiser_step(df_denoiser *denoiser, int step);
+/* With the step cache, may come before df_denoiser_step: does as much of the step as tells whether
+ * it is skipped, and leaves the latents as they are. */
+df_status df_denoiser_open_step(df_denoiser *denoiser, int step, bool *is_skipped);
+/* The clean latents as the last step saw them, x + sigma * velocity, with what masks keep. Every
+ * rank has them, until the next step ends. */
+const float *df_denoiser_estimate(const df_denoiser *denoiser, df_stream stream);
 /* The target's current latents, valid until the next step. */
 const float *df_denoiser_latents(df_denoiser *denoiser, df_stream stream);
 /* With `any_sigma`: the velocity of the request's latents as they are now, into each stream's
