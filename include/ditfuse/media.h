@@ -38,4 +38,10 @@ typedef struct df_reference {
     df_source source;
 } df_reference;
 
+/* A picture, a clip with or without sound, or a sound, which starts at that frame of the result. */
+typedef struct df_guide {
+    int64_t frame; /* from 0; -1 is the last */
+    df_source source;
+} df_guide;
+
 #endif

@@ -52,14 +52,17 @@ typedef enum df_condition_kind {
     DF_CONDITION_FIRST_FRAME,
     DF_CONDITION_LAST_FRAME,
     DF_CONDITION_IMAGE,
-    DF_CONDITION_CLIP /* video, audio or both */
+    DF_CONDITION_CLIP, /* video, audio or both */
+    DF_CONDITION_GUIDE /* likewise, at the target's H and W, and pinned at one of its frames */
 } df_condition_kind;
 
-/* A keyframe or a reference, as clean latents. Video needs noise of its own shape too. */
+/* A keyframe, a guide or a reference, as clean latents. Video needs noise of its own shape too. */
 typedef struct df_dit_condition {
     df_condition_kind kind;
     df_latent_shape shape;
     const float *video, *video_noise, *audio;
+    const float *audio_noise; /* needed only with an `audio_strength` below 1 */
+    int64_t frame;            /* of a guide: the target's pixel frame at which it starts, from 0 */
 } df_dit_condition;
 
 /* All that stays the same from one evaluation to the next. */
@@ -71,6 +74,8 @@ typedef struct df_dit_inputs {
     df_latent_shape target;
     const df_dit_condition *conditions;
     int condition_count;
+    /* A condition enters as strength * clean + (1 - strength) * noise. 0 means 0.999 and 1. */
+    float video_strength, audio_strength;
 } df_dit_inputs;
 
 typedef struct df_preparation df_preparation;

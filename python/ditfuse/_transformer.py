@@ -19,7 +19,7 @@ from ._library import MAX_RANK, InputError, lib
 from ._media import host_array, is_float, pointer_to
 from ._options import Path, made_options, path_bytes, settings_of
 
-_KINDS = ("first_frame", "last_frame", "image", "clip")  # in the order of df_condition_kind
+_KINDS = ("first_frame", "last_frame", "image", "clip", "guide")  # in df_condition_kind's order
 _Floats = POINTER(c_float)
 _LatentShape = c_int64 * 4  # F, H, W and L
 
@@ -51,6 +51,8 @@ class _Condition(Structure):
         ("video", _Floats),
         ("noise", _Floats),
         ("audio", _Floats),
+        ("audio_noise", _Floats),
+        ("frame", c_int64),
     ]
 
 
@@ -64,6 +66,8 @@ class _Inputs(Structure):
         ("target", _LatentShape),
         ("conditions", POINTER(_Condition)),
         ("condition_count", c_int),
+        ("video_strength", c_float),
+        ("audio_strength", c_float),
     ]
 
 
@@ -83,12 +87,14 @@ class _Evaluation(Structure):
 
 @dataclass(frozen=True, eq=False)
 class Condition:
-    """A keyframe or a reference, as clean latents. `video` needs `noise` of its own shape."""
+    """A keyframe, a guide or a reference, as clean latents. `video` needs `noise` of its own shape."""
 
-    kind: Literal["first_frame", "last_frame", "image", "clip"]
+    kind: Literal["first_frame", "last_frame", "image", "clip", "guide"]
     video: Any = None  # [24, F, H, W]
     noise: Any = None
-    audio: Any = None  # [2, 32, L]; only a clip has it
+    audio: Any = None  # [2, 32, L]; only a clip or a guide has it
+    audio_noise: Any = None  # needed only with an `audio_strength` below 1
+    frame: int = 0  # of a guide: the target's pixel frame at which it starts
 
 
 @dataclass(frozen=True, eq=False)
@@ -139,15 +145,24 @@ def _count(name: str, value: int, bits: int = 31) -> int:
 def _condition(name: str, c: Condition) -> _Condition:
     if c.kind not in _KINDS:
         raise InputError(f"{name}: the kinds are {', '.join(_KINDS)}")
-    video = noise = audio = None
+    video = noise = audio = audio_noise = None
     if c.video is not None:
         video = _floats(f"the video of {name}", c.video, (24, "F", "H", "W"))
         noise = _floats(f"the noise of {name}", c.noise, video.shape)
     if c.audio is not None:
         audio = _floats(f"the audio of {name}", c.audio, (2, 32, "L"))
+        if c.audio_noise is not None:
+            audio_noise = _floats(f"the audio noise of {name}", c.audio_noise, audio.shape)
     sides = (0, 0, 0) if video is None else video.shape[1:]
     shape = _LatentShape(*sides, 0 if audio is None else audio.shape[2])
-    return _Condition(_KINDS.index(c.kind), shape, *map(_pointer, (video, noise, audio)))
+    arrays = map(_pointer, (video, noise, audio, audio_noise))
+    return _Condition(_KINDS.index(c.kind), shape, *arrays, _count(f"the frame of {name}", c.frame))
+
+
+def _strength(name: str, value: float | None) -> float:
+    if value is not None and not 0 < c_float(value).value <= 1:
+        raise InputError(f"{name} is {value}, but must be above 0 and at most 1")
+    return value or 0
 
 
 def _tensor(name: str, value: Any) -> _Tensor:
@@ -245,10 +260,13 @@ class Transformer:
         *,
         text_tags: Any = None,
         conditions: Sequence[Condition] = (),
+        video_strength: float | None = None,
+        audio_strength: float | None = None,
     ) -> Preparation:
         """`text` is the encoder's output [T, C], and `video_shape` is (24, F, H, W).
 
         `text_tags` [T] is 1 for text and 0 for a picture's rows. Preparations share the weights.
+        Conditions enter as strength * clean + (1 - strength) * noise; by default 0.999 and 1.
         """
         text = _floats("text", text, ("T", "C"))
         if len(video_shape) != 4 or video_shape[0] != 24:
@@ -259,6 +277,8 @@ class Transformer:
         inputs = _Inputs(
             ctypes.sizeof(_Inputs), *text.shape, _pointer(text), None, target, listed, len(listed)
         )
+        inputs.video_strength = _strength("video_strength", video_strength)
+        inputs.audio_strength = _strength("audio_strength", audio_strength)
         if text_tags is not None:
             tags = host_array("text_tags", text_tags)
             if tags.shape != text.shape[:1] or not np.isin(tags, (0, 1)).all():

@@ -34,6 +34,12 @@ int64_t df_latent_frames(int64_t frames)
     return (frames - 5) / 17 * 5 + 2;
 }
 
+int64_t df_pixel_frames(int64_t latent_frames)
+{
+    static const int starts[] = {0, 1, 5, 9, 13};
+    return 17 * (latent_frames / 5) + starts[latent_frames % 5];
+}
+
 int64_t df_audio_latents(int64_t frames)
 {
     return (5 * frames + 1) / 3; /* 40 a second at 24 frames a second, rounded */

@@ -41,6 +41,8 @@ void df_default_canvas(double ratio, int64_t *width, int64_t *height);
 int64_t df_round_frames(int64_t frames);
 /* For a frame count that is already rounded. */
 int64_t df_latent_frames(int64_t frames);
+/* The frames that so many latent frames cover: five cover 17, the first of them only one. */
+int64_t df_pixel_frames(int64_t latent_frames);
 int64_t df_audio_latents(int64_t frames);
 
 #endif

@@ -112,6 +112,8 @@ df_status df_options_check_files(const df_options *options, const char *output, 
     }
     for (int i = 0; i < options->reference_count; i++)
         DF_TRY(df_options_protect(options, output, options->references[i].source.path, err));
+    for (int i = 0; i < options->guide_count; i++)
+        DF_TRY(df_options_protect(options, output, options->guides[i].source.path, err));
     if (output)
         DF_TRY(check_output(options, "-o", output, df_option_table, err));
     return spare_outputs(options, output, err);

@@ -191,6 +191,16 @@ df_status df_options_add_reference(df_options *options, df_reference reference, 
     return DF_OK;
 }
 
+df_status df_options_add_guide(df_options *options, df_guide guide, df_error *err)
+{
+    if (options->guide_count == DF_MAX_GUIDES)
+        return df_bad_input(err, "the limit is %d guides", DF_MAX_GUIDES);
+    if (guide.frame < -INT32_MAX || guide.frame > INT32_MAX)
+        return df_bad_input(err, "no clip has a guide's frame, %" PRId64, guide.frame);
+    options->guides[options->guide_count++] = guide;
+    return DF_OK;
+}
+
 bool df_option_applies(const char *name, df_task task)
 {
     const df_option *option = df_option_named(name);
@@ -280,8 +290,11 @@ df_status df_options_sigmas(const df_options *options, df_sigmas *out, df_error 
         return df_bad_input(
             err, "--sigmas lists %d sigmas, which make %d steps, but --steps is %" PRId64,
             steps + 1, steps, options->steps);
-    if (!df_sigmas_make(steps, options->shift_video, options->shift_audio,
-                        options->sigma_count ? options->sigmas : NULL, out))
+    double simple[DF_MAX_STEPS + 1];
+    const double *video = options->sigma_count ? options->sigmas : NULL;
+    if (!video && options->schedule == DF_SCHEDULE_SIMPLE)
+        video = df_simple_sigmas(steps, options->shift_video, simple);
+    if (!df_sigmas_make(steps, options->shift_video, options->shift_audio, video, out))
         return df_bad_input(
             err, "two of the sigmas are equal in float32; check --sigmas and the shifts");
     return DF_OK;

@@ -14,6 +14,7 @@
 
 #define DF_MAX_OPTIONS 192
 #define DF_MAX_REFERENCES 12
+#define DF_MAX_GUIDES 16
 #define DF_MAX_BATCH 10000
 #define DF_MAX_SECONDS 86400
 #define DF_MAX_WINDOW_FRAMES 10000
@@ -100,6 +101,13 @@ struct df_options {
     double step_cache, step_cache_audio;
     int64_t step_cache_warmup, step_cache_run;
 
+    df_guide guides[DF_MAX_GUIDES];
+    double cond_strength_video, cond_strength_audio;
+    int guide_count;
+    int first_frame_fit; /* stretch, crop */
+    int like;            /* df_likeness */
+    int schedule;        /* df_sigma_grid */
+
     df_lora_choice loras[DF_MAX_LORAS];
     double lora_alpha;          /* for those without their own */
     const char *time_embedding; /* the file that has a pruned model's full one */
@@ -131,6 +139,11 @@ struct df_options {
     char device[32], layer[256];
 };
 
+/* Whose conventions a clip follows: see pipeline/conventions.h. */
+typedef enum df_likeness { DF_LIKE_DITFUSE, DF_LIKE_COMFYUI } df_likeness;
+/* The grid that is shifted: even, or as ComfyUI's `simple` picks it from a thousand points. */
+typedef enum df_sigma_grid { DF_SCHEDULE_EVEN, DF_SCHEDULE_SIMPLE } df_sigma_grid;
+
 /* Of `part`. */
 enum { DF_SYNTH_DIT, DF_SYNTH_LLM, DF_SYNTH_VAE, DF_SYNTH_AUDIO, DF_SYNTH_TOKENIZER, DF_SYNTH_ALL };
 
@@ -142,6 +155,7 @@ df_status df_options_repeat(df_options *to, const df_options *from, df_error *er
 /* Refuses options that were made for another task. `options` may be NULL. */
 df_status df_options_check_task(const df_options *options, df_task task, df_error *err);
 df_status df_options_add_reference(df_options *options, df_reference reference, df_error *err);
+df_status df_options_add_guide(df_options *options, df_guide guide, df_error *err);
 
 /* `name` must be an option's. */
 bool df_option_applies(const char *name, df_task task);

@@ -33,8 +33,8 @@ extern const size_t df_option_count;
 extern const df_option_type df_flag_type, df_text_type, df_word_type, df_integer_type, df_real_type,
     df_positive_type, df_size_type, df_file_type, df_words_type, df_seed_type, df_steps_type,
     df_dense_steps_type, df_window_type, df_tau_type, df_share_type, df_shift_type, df_sigmas_type,
-    df_fusions_type, df_format_type, df_paths_type, df_tuned_type, df_reference_type, df_lora_type,
-    df_lora_alpha_type, df_lora_qkv_layout_type;
+    df_fusions_type, df_format_type, df_paths_type, df_tuned_type, df_reference_type, df_guide_type,
+    df_lora_type, df_lora_alpha_type, df_lora_qkv_layout_type;
 
 /* NULL if there is none of that name. */
 const df_option *df_option_named(const char *name);

@@ -255,6 +255,18 @@ static df_status parse_reference(const df_option *option, const char *text, df_o
     return df_options_add_reference(options, reference, err);
 }
 
+static df_status parse_guide(const df_option *option, const char *text, df_options *options,
+                             void *field, df_error *err)
+{
+    char *end = NULL;
+    df_guide guide = {strtoll(text, &end, 10)};
+    if (end == text || *end != ':')
+        return df_bad_input(err,
+                            "it must be a frame's number, a colon and a file, such as 48:door.png");
+    DF_TRY(parse_file(option, end + 1, options, &guide.source.path, err));
+    return df_options_add_guide(options, guide, err);
+}
+
 static df_status parse_positive(const df_option *option, const char *text, df_options *options,
                                 void *field, df_error *err)
 {
@@ -441,6 +453,7 @@ const df_option_type df_format_type = {parse_format, describe_format};
 const df_option_type df_paths_type = {parse_paths};
 const df_option_type df_tuned_type = {parse_tuned};
 const df_option_type df_reference_type = {parse_reference};
+const df_option_type df_guide_type = {parse_guide};
 const df_option_type df_lora_type = {parse_lora, describe_lora};
 const df_option_type df_lora_alpha_type = {parse_lora_alpha};
 const df_option_type df_lora_qkv_layout_type = {parse_lora_qkv_layout};

@@ -24,6 +24,18 @@ static df_status read_seed(const df_job *job, df_request *request)
     return DF_OK;
 }
 
+/* Options win over the request's own. */
+static df_status take_strengths(const df_job *job, df_request *request)
+{
+    const df_options *o = &job->options;
+    df_request_set_strengths(
+        request, df_options_given(o, "cond-strength-video") ? (float)o->cond_strength_video : 0,
+        df_options_given(o, "cond-strength-audio") ? (float)o->cond_strength_audio : 0);
+    DF_TRY_IN(df_request_check_noise(request, job->err), job->err, "request %s",
+              job->paths[REQUEST]);
+    return DF_OK;
+}
+
 static json_t *settings(const df_job *job, uint64_t seed)
 {
     const df_checkpoint *file = &job->inputs[REQUEST];
@@ -88,8 +100,9 @@ static df_status denoise(df_job *job)
     DF_TRY(df_job_open(job, REQUEST));
     DF_TRY(df_request_read(&job->inputs[REQUEST], job->observer, request, job->err));
     DF_TRY(read_seed(job, request));
+    DF_TRY(take_strengths(job, request));
     df_recipe_check_task(job->pipeline.models.dit, request->condition_count,
-                         request->conditions[0].kind > DF_CONDITION_LAST_FRAME, job->observer);
+                         df_request_has_references(request), job->observer);
     DF_TRY(df_job_use_device(job));
     DF_TRY(df_sampling_plan(&job->pipeline, dit, request, sampling));
     DF_TRY(df_job_allocate_denoiser(job, &sampling->denoiser));

@@ -85,13 +85,16 @@ dit_case *load_dit_case(const char *request)
     df_dit_condition *conditions = scratch_new(df_dit_condition, DF_MAX_CONDITIONS);
     for (int i = 0; i < r->condition_count; i++) {
         const df_media *m = &r->conditions[i].media;
-        conditions[i] = (df_dit_condition){r->conditions[i].kind, shape_of(m), floats_of(m->video),
-                                           floats_of(m->video_noise), floats_of(m->audio)};
+        conditions[i] = (df_dit_condition){r->conditions[i].kind, shape_of(m),
+                                           floats_of(m->video),   floats_of(m->video_noise),
+                                           floats_of(m->audio),   floats_of(m->audio_noise),
+                                           r->conditions[i].frame};
     }
     dit_case *c = scratch_new(dit_case, 1);
     *c = (dit_case){request,
                     {sizeof c->inputs, r->text_tokens, r->text_dim, floats_of(r->conditioning),
-                     tags, shape_of(&r->target), conditions, r->condition_count},
+                     tags, shape_of(&r->target), conditions, r->condition_count, r->strengths[0],
+                     r->strengths[1]},
                     {floats_of(r->target.video), floats_of(r->target.audio)},
                     .counts = {r->target.video.count, r->target.audio.count}};
     for (int s = 0; s < 2; s++)

@@ -5,8 +5,6 @@
 
 #include "graph/attention.h"
 
-/* Visual conditions are nearly clean: mixed with this much of their latents, and run at this t. */
-#define CONDITION_LEVEL 0.999f
 /* The time axis counts audio latents, 40 a second; a video frame lasts this long on it. */
 #define FRAME_TIME (5.0 / 3)
 
@@ -30,12 +28,14 @@ static df_stream stream_of(df_segment_kind kind)
                                                                           : DF_STREAM_VIDEO;
 }
 
-/* Five latent frames cover 17 frames: one, then four of four. */
+static bool is_condition(df_segment_kind kind)
+{
+    return kind == DF_SEGMENT_CONDITION_VIDEO || kind == DF_SEGMENT_CONDITION_AUDIO;
+}
+
 static double latent_time(int64_t frame)
 {
-    static const int starts[] = {0, 1, 5, 9, 13};
-    const int64_t frames = 17 * (frame / 5) + starts[frame % 5];
-    return FRAME_TIME * (double)frames;
+    return FRAME_TIME * (double)df_pixel_frames(frame);
 }
 
 static int timestep_for(df_packing *p, df_segment_kind kind)
@@ -70,7 +70,7 @@ static void add_segment(df_packing *p, df_segment_kind kind, const df_media *med
 }
 
 /* The text, each sound and each picture are tiled on their own, but neighbouring keyframes
- * together. A reference's video is a region, as the target's is. */
+ * and guides' videos together. A reference's video is a region, as the target's is. */
 static void add_tiles(df_packing *p)
 {
     const df_request *request = p->request;
@@ -82,7 +82,7 @@ static void add_tiles(df_packing *p)
         for (int i = 0; i < request->condition_count; i++)
             if (s->kind == DF_SEGMENT_CONDITION_VIDEO && s->media == &request->conditions[i].media)
                 kind = request->conditions[i].kind;
-        if (kind == DF_CONDITION_FIRST_FRAME || kind == DF_CONDITION_LAST_FRAME) {
+        if (!df_is_reference(kind)) {
             keyframe_rows += s->rows;
             continue;
         }
@@ -96,23 +96,42 @@ static void add_tiles(df_packing *p)
     }
 }
 
+/* How far a condition moves the clock. */
+static double duration_of(const df_condition *c)
+{
+    if (c->kind == DF_CONDITION_CLIP)
+        return fmax((double)c->media.audio_length, latent_time(c->media.size.frames));
+    return c->kind == DF_CONDITION_IMAGE ? 1 : 0;
+}
+
+/* Of a keyframe or a guide, from the target's start. */
+static double offset_of(const df_condition *c, const df_media *target)
+{
+    if (c->kind == DF_CONDITION_LAST_FRAME)
+        return latent_time(target->size.frames) - FRAME_TIME;
+    return c->kind == DF_CONDITION_GUIDE ? FRAME_TIME * (double)c->frame : 0;
+}
+
 df_status df_packing_make(const df_request *request, df_packing *out, df_error *err)
 {
     const df_media *target = &request->target;
     *out = (df_packing){.request = request,
                         .target_rows = {df_latent_rows(target->size), 2 * target->audio_length}};
+    DF_TRY(df_request_check_guides(request, err));
     add_segment(out, DF_SEGMENT_TEXT, target, 0);
-    double clock = (double)request->text_tokens;
-    for (int i = 0; i < request->condition_count; i++) {
-        const df_condition *c = &request->conditions[i];
-        const double last = latent_time(target->size.frames) - FRAME_TIME;
-        add_segment(out, DF_SEGMENT_CONDITION_AUDIO, &c->media, clock);
-        add_segment(out, DF_SEGMENT_CONDITION_VIDEO, &c->media,
-                    clock + (c->kind == DF_CONDITION_LAST_FRAME ? last : 0));
-        if (c->kind == DF_CONDITION_IMAGE)
-            clock += 1;
-        else if (c->kind == DF_CONDITION_CLIP)
-            clock += fmax((double)c->media.audio_length, latent_time(c->media.size.frames));
+    double clock = (double)request->text_tokens, start = clock;
+    for (int i = 0; i < request->condition_count; i++)
+        start += duration_of(&request->conditions[i]);
+    for (int place = 0; place < request->condition_count; place++) {
+        const df_condition *c = &request->conditions[df_request_packed(request, place)];
+        if (df_is_reference(c->kind)) {
+            add_segment(out, DF_SEGMENT_CONDITION_AUDIO, &c->media, clock);
+            add_segment(out, DF_SEGMENT_CONDITION_VIDEO, &c->media, clock);
+            clock += duration_of(c);
+        } else {
+            add_segment(out, DF_SEGMENT_CONDITION_VIDEO, &c->media, start + offset_of(c, target));
+            add_segment(out, DF_SEGMENT_CONDITION_AUDIO, &c->media, start + offset_of(c, target));
+        }
     }
     add_segment(out, DF_SEGMENT_AUDIO, target, clock);
     add_segment(out, DF_SEGMENT_VIDEO, target, clock);
@@ -216,24 +235,9 @@ void df_packing_timesteps(const df_packing *packing, const df_sigmas *sigmas, in
     for (int i = 0; i < packing->mask_timesteps[0]; i++) {
         const df_segment_kind kind = packing->timestep_kinds[i];
         out[i] = 1 - sigmas->values[stream_of(kind)][step];
-        if (kind == DF_SEGMENT_CONDITION_VIDEO)
-            out[i] = fmaxf(out[i], CONDITION_LEVEL);
-        else if (kind == DF_SEGMENT_CONDITION_AUDIO)
-            out[i] = 1;
+        if (is_condition(kind))
+            out[i] = fmaxf(out[i], df_request_strength(packing->request, stream_of(kind)));
     }
-}
-
-/* Where element `value` of row `row` lies in the latents [24, F, H, W] or [2, 32, L]. */
-static int64_t latent_index(const df_media *media, df_stream stream, int64_t row, int64_t value)
-{
-    if (stream == DF_STREAM_AUDIO) {
-        const int64_t length = media->audio_length;
-        return (row / length * DF_AUDIO_CHANNELS + value) * length + row % length;
-    }
-    const df_latent_size size = media->size;
-    const int64_t across = size.width / 2, line = 2 * (row / across) + value / 2 % 2;
-    return (value / 4 * size.frames * size.height + line) * size.width + 2 * (row % across) +
-           value % 2;
 }
 
 void df_packing_read(const df_packing *packing, df_stream stream, float *rows)
@@ -243,13 +247,16 @@ void df_packing_read(const df_packing *packing, df_stream stream, float *rows)
          s++) {
         if (s->kind == DF_SEGMENT_TEXT || stream_of(s->kind) != stream)
             continue;
+        const bool is_video = stream == DF_STREAM_VIDEO;
+        const df_array clean = is_video ? s->media->video : s->media->audio;
+        const df_array noise = is_video ? s->media->video_noise : s->media->audio_noise;
+        const float strength =
+            is_condition(s->kind) ? df_request_strength(packing->request, stream) : 1;
         for (int64_t i = 0; i < s->rows * width; i++) {
-            const int64_t at = latent_index(s->media, stream, i / width, i % width);
-            float value =
-                df_array_get(stream == DF_STREAM_VIDEO ? s->media->video : s->media->audio, at);
-            if (s->kind == DF_SEGMENT_CONDITION_VIDEO)
-                value = CONDITION_LEVEL * value +
-                        (1 - CONDITION_LEVEL) * df_array_get(s->media->video_noise, at);
+            const int64_t at = df_latent_index(s->media, stream, i / width, i % width);
+            float value = df_array_get(clean, at);
+            if (strength < 1)
+                value = strength * value + (1 - strength) * df_array_get(noise, at);
             *rows++ = value;
         }
     }
@@ -260,7 +267,7 @@ void df_packing_pack(const df_packing *packing, df_stream stream, df_array laten
     const int64_t width = df_stream_width(stream);
     for (int64_t i = 0; i < packing->target_rows[stream] * width; i++)
         rows[i] = df_array_get(
-            latents, latent_index(&packing->request->target, stream, i / width, i % width));
+            latents, df_latent_index(&packing->request->target, stream, i / width, i % width));
 }
 
 void df_packing_unpack(const df_packing *packing, df_stream stream, const float *rows,
@@ -268,5 +275,5 @@ void df_packing_unpack(const df_packing *packing, df_stream stream, const float 
 {
     const int64_t width = df_stream_width(stream);
     for (int64_t i = 0; i < packing->target_rows[stream] * width; i++)
-        latents[latent_index(&packing->request->target, stream, i / width, i % width)] = rows[i];
+        latents[df_latent_index(&packing->request->target, stream, i / width, i % width)] = rows[i];
 }

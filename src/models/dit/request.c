@@ -6,7 +6,7 @@
 
 #include "models/identify.h"
 
-#define MAX_TENSORS (8 + 3 * DF_MAX_CONDITIONS)
+#define MAX_TENSORS (9 + 5 * DF_MAX_CONDITIONS)
 
 typedef struct reader {
     const df_checkpoint *file;
@@ -45,6 +45,15 @@ static df_status wrong_shape(const reader *r, const df_stored *tensor, const cha
                         df_shape_text(&tensor->shape).text, wanted);
 }
 
+static df_status take_shaped(reader *r, const char *name, df_shape shape, df_array *out)
+{
+    const df_text meaning = df_shape_text(&shape);
+    const df_stored *t = NULL;
+    DF_TRY(take(r, name, shape.rank, meaning.text, &t));
+    *out = t->array;
+    return df_shape_equal(&t->shape, &shape) ? DF_OK : wrong_shape(r, t, meaning.text);
+}
+
 static df_status read_video(reader *r, const char *name, df_media *out)
 {
     const df_stored *t = NULL;
@@ -74,10 +83,8 @@ static df_status read_audio(reader *r, const char *name, df_media *out)
 static df_status read_visual(reader *r, const char *name, df_condition *out)
 {
     DF_TRY(read_video(r, name, &out->media));
-    df_latent_size wanted =
-        out->kind <= DF_CONDITION_LAST_FRAME ? r->request->target.size : out->media.size;
-    if (out->kind != DF_CONDITION_CLIP)
-        wanted.frames = 1;
+    df_latent_size wanted = df_is_reference(out->kind) ? out->media.size : r->request->target.size;
+    wanted.frames = out->kind >= DF_CONDITION_CLIP ? out->media.size.frames : 1;
     const df_shape shape = df_video_shape(wanted);
     const df_text meaning = df_shape_text(&shape);
     const df_stored *clean = r->used[r->used_count - 1], *noise = NULL;
@@ -90,9 +97,25 @@ static df_status read_visual(reader *r, const char *name, df_condition *out)
     return DF_OK;
 }
 
+/* Reads any clean latents `name`, and any `name`_noise. */
+static df_status read_sound(reader *r, const char *name, df_media *out)
+{
+    const df_text noise_name = df_format("%s_noise", name);
+    DF_TRY(read_audio(r, name, out));
+    if (!out->audio_length || !has(r, noise_name.text))
+        return DF_OK;
+    return take_shaped(r, noise_name.text, df_audio_shape(out->audio_length), &out->audio_noise);
+}
+
 int64_t df_request_tag(const df_request *request, int64_t token)
 {
     return df_array_get_integer(request->text_tags, token);
+}
+
+static bool is_integers(const df_stored *t, int64_t count)
+{
+    return t && (t->array.dtype == DF_I32 || t->array.dtype == DF_I64) &&
+           df_shape_equal(&t->shape, &DF_SHAPE(count));
 }
 
 static df_status read_text(reader *r)
@@ -104,8 +127,7 @@ static df_status read_text(reader *r)
     request->text_tokens = text->shape.dims[0];
     request->text_dim = text->shape.dims[1];
 
-    if (!tags || (tags->array.dtype != DF_I32 && tags->array.dtype != DF_I64) ||
-        !df_shape_equal(&tags->shape, &DF_SHAPE(request->text_tokens)))
+    if (!is_integers(tags, request->text_tokens))
         return df_bad_input(r->err,
                             "text_tags is %s, but must be I32 [%" PRId64
                             "]: a tag for each row of conditioning",
@@ -131,6 +153,48 @@ static df_status read_keyframe(reader *r, const char *name, df_condition_kind ki
     return read_visual(r, name, condition);
 }
 
+static df_status read_guides(reader *r)
+{
+    df_request *request = r->request;
+    for (int i = 0;; i++) {
+        const df_text video = df_format("guide.%d.video", i),
+                      audio = df_format("guide.%d.audio", i);
+        const df_stored *frame = df_checkpoint_find(r->file, "guide.%d.frame", i);
+        if (!has(r, video.text) && !has(r, audio.text))
+            return DF_OK;
+        if (!is_integers(frame, 1))
+            return df_bad_input(
+                r->err,
+                "guide.%d.frame is %s, but must be I32 [1]: the pixel frame at which it starts", i,
+                frame ? df_stored_text(frame).text : "missing");
+        if (request->condition_count == DF_MAX_CONDITIONS)
+            return df_bad_input(r->err, "it has more than %d keyframes and guides",
+                                DF_MAX_CONDITIONS);
+        r->used[r->used_count++] = frame;
+        df_condition *guide = &request->conditions[request->condition_count++];
+        guide->kind = DF_CONDITION_GUIDE;
+        guide->frame = df_array_get_integer(frame->array, 0);
+        if (has(r, video.text))
+            DF_TRY(read_visual(r, video.text, guide));
+        DF_TRY(read_sound(r, audio.text, &guide->media));
+    }
+}
+
+static df_status read_strengths(reader *r)
+{
+    const df_stored *t = NULL;
+    if (!has(r, "condition_strengths"))
+        return DF_OK;
+    DF_TRY(take(r, "condition_strengths", 1, "[2]", &t));
+    if (t->shape.dims[0] != DF_STREAM_COUNT)
+        return wrong_shape(r, t, "[2]: the video's and the audio's");
+    df_array_read(t->array, 0, DF_STREAM_COUNT, r->request->strengths);
+    for (df_stream s = 0; s < DF_STREAM_COUNT; s++)
+        if (!(r->request->strengths[s] > 0 && r->request->strengths[s] <= 1))
+            return df_bad_input(r->err, "condition_strengths must be above 0 and at most 1");
+    return DF_OK;
+}
+
 static df_status read_references(reader *r)
 {
     df_request *request = r->request;
@@ -141,31 +205,23 @@ static df_status read_references(reader *r)
                    is_clip = has(r, video.text) || has(r, audio.text);
         if (!is_image && !is_clip)
             return DF_OK;
-        if (request->condition_count != i)
+        if (has(r, "first_frame") || has(r, "last_frame"))
             return df_bad_input(r->err, "it has both keyframes and references (ref.0), which H3 "
-                                        "cannot mix");
+                                        "cannot mix; give each keyframe as a guide");
         if (is_image && is_clip)
             return df_bad_input(r->err,
                                 "ref.%d holds an image and also video or audio; give each "
                                 "its own index",
                                 i);
-        if (i == DF_MAX_CONDITIONS)
-            return df_bad_input(r->err, "it has more than %d references", DF_MAX_CONDITIONS);
+        if (request->condition_count == DF_MAX_CONDITIONS)
+            return df_bad_input(r->err, "it has more than %d references and guides",
+                                DF_MAX_CONDITIONS);
         df_condition *condition = &request->conditions[request->condition_count++];
         condition->kind = is_image ? DF_CONDITION_IMAGE : DF_CONDITION_CLIP;
         if (is_image || has(r, video.text))
             DF_TRY(read_visual(r, is_image ? image.text : video.text, condition));
-        DF_TRY(read_audio(r, audio.text, &condition->media));
+        DF_TRY(read_sound(r, audio.text, &condition->media));
     }
-}
-
-static df_status take_shaped(reader *r, const char *name, df_shape shape, df_array *out)
-{
-    const df_text meaning = df_shape_text(&shape);
-    const df_stored *t = NULL;
-    DF_TRY(take(r, name, shape.rank, meaning.text, &t));
-    *out = t->array;
-    return df_shape_equal(&t->shape, &shape) ? DF_OK : wrong_shape(r, t, meaning.text);
 }
 
 static df_status read_mask(reader *r, df_stream stream)
@@ -190,10 +246,11 @@ static df_status read_mask(reader *r, df_stream stream)
     return DF_OK;
 }
 
-static bool looks_like_reference(const char *name)
+static bool looks_numbered(const char *name, const char *stem)
 {
-    return strncasecmp(name, "ref", 3) == 0 &&
-           (name[3] == '.' || name[3] == '_' || strpbrk(name, "0123456789"));
+    const size_t n = strlen(stem);
+    return strncasecmp(name, stem, n) == 0 &&
+           (name[n] == '.' || name[n] == '_' || strpbrk(name, "0123456789"));
 }
 
 /* A tensor that looks meant for the model must not be dropped in silence. */
@@ -203,7 +260,14 @@ static df_status check_unused(const reader *r, const char *name, const df_observ
                                         "audio_noise",       "first_frame",      "last_frame",
                                         "first_frame_noise", "last_frame_noise", "source_video",
                                         "source_audio",      "video_mask",       "audio_mask"};
-    if (looks_like_reference(name))
+    if (looks_numbered(name, "guide"))
+        return df_bad_input(r->err,
+                            "%s belongs to no guide: each has guide.<i>.frame, and .video, .audio "
+                            "or both, with <i> counting from 0 without gaps",
+                            name);
+    if (df_is_near_miss(name, "condition_strengths"))
+        return df_bad_input(r->err, "unknown tensor %s; did you mean condition_strengths?", name);
+    if (looks_numbered(name, "ref"))
         return df_bad_input(r->err,
                             "%s belongs to no reference: they are ref.<i>.image, .video or "
                             ".audio, with <i> counting from 0 without gaps",
@@ -233,9 +297,13 @@ static df_status read_all(reader *r, const df_observer *observer)
     DF_TRY(read_audio(r, "audio_noise", &r->request->target));
     DF_TRY(read_keyframe(r, "first_frame", DF_CONDITION_FIRST_FRAME));
     DF_TRY(read_keyframe(r, "last_frame", DF_CONDITION_LAST_FRAME));
+    DF_TRY(read_guides(r));
+    DF_TRY(df_request_check_guides(r->request, r->err));
     DF_TRY(read_references(r));
     for (df_stream s = 0; s < DF_STREAM_COUNT; s++)
         DF_TRY(read_mask(r, s));
+    DF_TRY(read_strengths(r));
+    DF_TRY(df_request_check_noise(r->request, r->err));
     for (const df_stored *t = r->file->tensors; t < r->file->tensors + r->file->count; t++) {
         int i = 0;
         while (i < r->used_count && r->used[i] != t)

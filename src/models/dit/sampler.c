@@ -12,6 +12,14 @@ double df_shift_sigma(double base, double by)
     return by * base / (1 + (by - 1) * base);
 }
 
+const double *df_simple_sigmas(int steps, double video_shift, double *out)
+{
+    for (int i = 0; i < steps; i++)
+        out[i] = df_shift_sigma(1 - floor(i * (1000.0 / steps)) / 1000, video_shift);
+    out[steps] = 0;
+    return out;
+}
+
 bool df_sigmas_make(int steps, double video_shift, double audio_shift, const double *video,
                     df_sigmas *out)
 {

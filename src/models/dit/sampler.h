@@ -24,6 +24,9 @@ typedef struct df_sigmas {
 
 /* Shifting by 1/s undoes shifting by s. */
 double df_shift_sigma(double base, double by);
+/* Fills and returns the video's steps + 1 sigmas as ComfyUI's scheduler `simple` picks them from a
+ * thousand even points. They are those of the even grid if `steps` divides 1000. */
+const double *df_simple_sigmas(int steps, double video_shift, double *out);
 /* Shifts an even grid from 1 to 0. If `video` is given, those steps + 1 sigmas are the video's,
  * and the audio's are those of the same points of the unshifted grid. Returns whether both
  * streams' sigmas fall at every step. */

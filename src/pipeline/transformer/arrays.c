@@ -31,22 +31,31 @@ static df_status media_of(df_latent_shape s, bool needs_video, const char *name,
     return DF_OK;
 }
 
+static bool excludes(df_condition_kind keyframe, df_condition_kind other)
+{
+    return keyframe <= DF_CONDITION_LAST_FRAME && (other == keyframe || df_is_reference(other));
+}
+
 static df_status condition_of(const df_dit_inputs *inputs, int index, df_condition *out,
                               df_error *err)
 {
     const df_dit_condition *c = &inputs->conditions[index];
     const df_text name = df_format("condition %d", index);
-    const bool is_keyframe = c->kind <= DF_CONDITION_LAST_FRAME;
-    if ((unsigned)c->kind > DF_CONDITION_CLIP ||
-        (c->kind != DF_CONDITION_CLIP && c->shape.audio_length))
-        return df_bad_input(err, "%s is of no known kind, or has audio and is no clip", name.text);
+    const bool may_sound = c->kind >= DF_CONDITION_CLIP;
+    if ((unsigned)c->kind > DF_CONDITION_GUIDE || (!may_sound && c->shape.audio_length))
+        return df_bad_input(err, "%s is of no known kind, or has audio and is no clip or guide",
+                            name.text);
+    if (c->frame && c->kind != DF_CONDITION_GUIDE)
+        return df_bad_input(err, "%s has a frame, which only a guide takes", name.text);
     for (const df_dit_condition *earlier = inputs->conditions; earlier < c; earlier++)
-        if (is_keyframe != (earlier->kind <= DF_CONDITION_LAST_FRAME) ||
-            (is_keyframe && earlier->kind == c->kind))
-            return df_bad_input(err, "%s: H3 takes a first and a last frame, or else references",
-                                name.text);
+        if (excludes(earlier->kind, c->kind) || excludes(c->kind, earlier->kind))
+            return df_bad_input(
+                err,
+                "%s: H3 takes a first and a last frame, or else references; guides go with either",
+                name.text);
     out->kind = c->kind;
-    return media_of(c->shape, c->kind != DF_CONDITION_CLIP, name.text, &out->media, err);
+    out->frame = c->frame;
+    return media_of(c->shape, !may_sound, name.text, &out->media, err);
 }
 
 df_status df_inputs_sizes(const df_dit_inputs *inputs, df_request *out, df_error *err)
@@ -61,8 +70,12 @@ df_status df_inputs_sizes(const df_dit_inputs *inputs, df_request *out, df_error
         (inputs->condition_count > 0 && !inputs->conditions))
         return df_bad_input(err, "the conditions must match their count, which is at most %d",
                             DF_MAX_CONDITIONS);
+    if (!(inputs->video_strength >= 0 && inputs->video_strength <= 1 &&
+          inputs->audio_strength >= 0 && inputs->audio_strength <= 1))
+        return df_bad_input(err, "the conditions' strengths must be above 0 and at most 1");
     *out = (df_request){inputs->text_tokens, inputs->text_dim,
                         .condition_count = inputs->condition_count};
+    df_request_set_strengths(out, inputs->video_strength, inputs->audio_strength);
     DF_TRY(media_of(inputs->target, true, "the target", &out->target, err));
     for (int i = 0; i < inputs->condition_count; i++)
         DF_TRY(condition_of(inputs, i, &out->conditions[i], err));
@@ -101,6 +114,9 @@ static df_status point_at_inputs(const df_dit_inputs *inputs, df_request *r, df_
             point_at(c->video_noise, m->video.count, "a condition's noise", &m->video_noise, err));
         DF_TRY(point_at(c->audio, df_media_values(m, DF_STREAM_AUDIO), "a condition's audio",
                         &m->audio, err));
+        if (df_request_strength(r, DF_STREAM_AUDIO) < 1)
+            DF_TRY(point_at(c->audio_noise, m->audio.count, "the noise of a condition's audio",
+                            &m->audio_noise, err));
     }
     return DF_OK;
 }
