@@ -28,7 +28,7 @@ void df_random_floats(df_random *random, float mean, float deviation, float *out
     }
 }
 
-enum { WORDS = 624, MIDDLE = 397 };
+enum { WORDS = 624, MIDDLE = 397, GROUP = 16 };
 
 void df_torch_seed(df_torch_random *random, uint64_t seed)
 {
@@ -57,21 +57,30 @@ static float torch_uniform(df_torch_random *random)
 
 void df_torch_skip(df_torch_random *random, int64_t count)
 {
-    for (int64_t i = 0; i < count; i++)
+    for (int64_t i = 0; i < count + (count % GROUP ? GROUP : 0); i++)
         (void)torch_uniform(random);
 }
 
+static void draw_group(df_torch_random *random, float *group)
+{
+    for (int j = 0; j < GROUP; j++)
+        group[j] = torch_uniform(random);
+    for (int j = 0; j < GROUP / 2; j++) {
+        const double radius = sqrt(-2 * log(1 - (double)group[j]));
+        const double angle = (float)(2 * M_PI) * group[j + GROUP / 2];
+        group[j] = (float)(radius * cos(angle));
+        group[j + GROUP / 2] = (float)(radius * sin(angle));
+    }
+}
+
+/* torch draws for a last group that is short, discards that, and draws the last 16 values anew. */
 void df_torch_randn(df_torch_random *random, float *out, int64_t count)
 {
-    assert(count % 16 == 0);
-    for (float *group = out; group < out + count; group += 16) {
-        for (int j = 0; j < 16; j++)
-            group[j] = torch_uniform(random);
-        for (int j = 0; j < 8; j++) {
-            const double radius = sqrt(-2 * log(1 - (double)group[j]));
-            const double angle = (float)(2 * M_PI) * group[j + 8];
-            group[j] = (float)(radius * cos(angle));
-            group[j + 8] = (float)(radius * sin(angle));
-        }
-    }
+    assert(count == 0 || count >= GROUP);
+    for (int64_t i = 0; i + GROUP <= count; i += GROUP)
+        draw_group(random, out + i);
+    for (int64_t i = 0; i < count % GROUP; i++)
+        (void)torch_uniform(random);
+    if (count % GROUP)
+        draw_group(random, out + count - GROUP);
 }

@@ -28,9 +28,9 @@ typedef struct df_torch_random {
 } df_torch_random;
 
 void df_torch_seed(df_torch_random *random, uint64_t seed);
-/* Passes over as many values of df_torch_randn. */
+/* Passes over a call of df_torch_randn, or over several whose counts are multiples of 16. */
 void df_torch_skip(df_torch_random *random, int64_t count);
-/* torch.randn in float32, to within 2e-6. `count` is a multiple of 16. */
+/* torch.randn in float32, to within 2e-6. `count` is 0, or at least 16. */
 void df_torch_randn(df_torch_random *random, float *out, int64_t count);
 
 #endif

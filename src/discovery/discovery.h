@@ -18,7 +18,9 @@ enum {
     DF_WANT_VIDEO = 4,
     DF_WANT_AUDIO = 8,
     DF_WANT_ALL_PARTS = 15,
-    DF_WANT_REFERENCES = 16 /* prefer Ref2VA weights to FL2VA ones */
+    DF_WANT_REFERENCES = 16, /* prefer Ref2VA weights to FL2VA ones */
+    DF_WANT_STILL = 32,      /* prefer MiniMax-H3-Image, or else a VAE that is tuned for stills */
+    DF_WANT_IMAGE_VAE = 64   /* that model's, which its DiT implies in place of the other two */
 };
 
 /* Sets the `wanted` paths, and notes each choice. A path that is already set was named by the

@@ -116,10 +116,27 @@ static bool has_extent(const df_checkpoint *c, const char *fragment, int axis, i
     return tensor && tensor->shape.rank > axis && tensor->shape.dims[axis] == extent;
 }
 
-bool df_vae_is_for_stills(const df_checkpoint *checkpoint)
+static bool has_layer(const df_checkpoint *c, df_identity dit, const char *name)
 {
-    const char *direct = df_checkpoint_metadata(checkpoint, "h3_t1_direct");
-    return direct && strcasecmp(direct, "true") == 0;
+    return df_weight_codes(c, df_format("%s%s", dit.prefix.text, name).text);
+}
+
+df_purpose df_purpose_of(const df_checkpoint *c)
+{
+    const df_identity found = df_identify(c);
+    if (found.part == DF_PART_DIT)
+        return has_layer(c, found, found.diffusers ? "audio_proj_in" : "audio_patch_proj")
+                   ? DF_PURPOSE_FILMS
+                   : DF_PURPOSE_IMAGE_MODEL;
+    if (found.part != DF_PART_VIDEO_VAE)
+        return DF_PURPOSE_FILMS;
+    /* By the bias, since a quantised weight may be packed. */
+    if (has_extent(c, "decoder.proj_out.bias", 0, 3 * DF_PIXELS_PER_LATENT * DF_PIXELS_PER_LATENT))
+        return DF_PURPOSE_IMAGE_MODEL;
+    const char *direct = df_checkpoint_metadata(c, "h3_t1_direct");
+    return direct && (strcasecmp(direct, "true") == 0 || strcmp(direct, "1") == 0)
+               ? DF_PURPOSE_STILLS
+               : DF_PURPOSE_FILMS;
 }
 
 bool df_part_is_h3(const df_checkpoint *checkpoint, df_part part)
@@ -130,7 +147,7 @@ bool df_part_is_h3(const df_checkpoint *checkpoint, df_part part)
     case DF_PART_MMPROJ:
         return df_mmproj_suits(checkpoint, NULL);
     case DF_PART_VIDEO_VAE:
-        return !df_vae_is_for_stills(checkpoint) &&
+        return df_purpose_of(checkpoint) == DF_PURPOSE_FILMS &&
                df_checkpoint_search(checkpoint, "decoder.register_tokens") &&
                has_extent(checkpoint, "post_quant_conv.weight", 0, DF_VIDEO_CHANNELS);
     case DF_PART_AUDIO_VAE:

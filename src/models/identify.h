@@ -27,8 +27,16 @@ df_identity df_identify(const df_checkpoint *checkpoint);
 /* Other models have encoders and VAEs too. Whether a checkpoint that was identified as `part` has
  * what only H3's has; false for all but the four parts of the model and an mmproj. */
 bool df_part_is_h3(const df_checkpoint *checkpoint, df_part part);
-/* A video VAE that was tuned to decode one frame alone, at the cost of films. */
-bool df_vae_is_for_stills(const df_checkpoint *checkpoint);
+
+/* What a DiT or a VAE is made for. */
+typedef enum df_purpose {
+    DF_PURPOSE_FILMS,
+    DF_PURPOSE_STILLS, /* a video VAE that was tuned to decode one frame alone, at the cost of films
+                        */
+    DF_PURPOSE_IMAGE_MODEL /* a part of MiniMax-H3-Image */
+} df_purpose;
+
+df_purpose df_purpose_of(const df_checkpoint *checkpoint);
 /* "text_encoder", for reports. */
 const char *df_part_name(df_part part);
 /* "a text encoder", for sentences. */

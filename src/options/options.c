@@ -176,17 +176,29 @@ df_status df_options_check_task(const df_options *options, df_task task, df_erro
     return DF_OK;
 }
 
+static df_status refuse_references(df_error *err)
+{
+    return df_bad_input(err,
+                        "H3 takes at most 9 images, 3 videos and 3 sounds, and 12 in all; "
+                        "MiniMax-H3-Image takes %d images",
+                        DF_MAX_REFERENCES);
+}
+
+static int count_references(const df_options *options, df_reference_kind kind)
+{
+    int count = 0;
+    for (int i = 0; i < options->reference_count; i++)
+        count += options->references[i].kind == kind;
+    return count;
+}
+
 df_status df_options_add_reference(df_options *options, df_reference reference, df_error *err)
 {
-    static const int limits[] = {
-        [DF_REFERENCE_IMAGE] = 9, [DF_REFERENCE_VIDEO] = 3, [DF_REFERENCE_AUDIO] = 3};
-    if ((size_t)reference.kind >= DF_COUNT(limits))
+    if ((unsigned)reference.kind > DF_REFERENCE_AUDIO)
         return df_bad_input(err, "%d is no kind of reference", (int)reference.kind);
-    int same = 0;
-    for (int i = 0; i < options->reference_count; i++)
-        same += options->references[i].kind == reference.kind;
-    if (same == limits[reference.kind] || options->reference_count == DF_MAX_REFERENCES)
-        return df_bad_input(err, "H3 takes at most 9 images, 3 videos and 3 sounds, and 12 in all");
+    if (options->reference_count == DF_MAX_REFERENCES ||
+        (reference.kind != DF_REFERENCE_IMAGE && count_references(options, reference.kind) == 3))
+        return refuse_references(err);
     options->references[options->reference_count++] = reference;
     return DF_OK;
 }
@@ -199,6 +211,13 @@ df_status df_options_add_guide(df_options *options, df_guide guide, df_error *er
         return df_bad_input(err, "no clip has a guide's frame, %" PRId64, guide.frame);
     options->guides[options->guide_count++] = guide;
     return DF_OK;
+}
+
+df_status df_options_check_references(const df_options *options, df_error *err)
+{
+    return options->reference_count > 12 || count_references(options, DF_REFERENCE_IMAGE) > 9
+               ? refuse_references(err)
+               : DF_OK;
 }
 
 bool df_option_applies(const char *name, df_task task)

@@ -13,8 +13,8 @@
 #include "runtime/engine.h"
 
 #define DF_MAX_OPTIONS 192
-#define DF_MAX_REFERENCES 12
 #define DF_MAX_GUIDES 16
+#define DF_MAX_REFERENCES 16 /* MiniMax-H3-Image's; a clip takes fewer */
 #define DF_MAX_BATCH 10000
 #define DF_MAX_SECONDS 86400
 #define DF_MAX_WINDOW_FRAMES 10000
@@ -86,6 +86,7 @@ struct df_options {
     df_source first_frame, last_frame;
     df_reference references[DF_MAX_REFERENCES];
     double seconds;
+    int64_t min_canvas;
     int reference_count;
 
     df_source extend;
@@ -156,6 +157,8 @@ df_status df_options_repeat(df_options *to, const df_options *from, df_error *er
 df_status df_options_check_task(const df_options *options, df_task task, df_error *err);
 df_status df_options_add_reference(df_options *options, df_reference reference, df_error *err);
 df_status df_options_add_guide(df_options *options, df_guide guide, df_error *err);
+/* Refuses more references than the video model takes. */
+df_status df_options_check_references(const df_options *options, df_error *err);
 
 /* `name` must be an option's. */
 bool df_option_applies(const char *name, df_task task);

@@ -112,6 +112,10 @@ df_status df_models_open(df_models *m, const char *folder, unsigned wanted,
         DF_TRY(open_dit_and_text(m, &found, observer, err));
     DF_TRY(open_file(m, DF_VIDEO_VAE, m->paths.video_vae, observer, err));
     DF_TRY(df_video_vae_open(&m->files[DF_VIDEO_VAE], observer, &m->arena, &m->video_vae, err));
+    if (df_purpose_of(&m->files[DF_VIDEO_VAE]) == DF_PURPOSE_STILLS && !(wanted & DF_WANT_STILL))
+        df_note(observer, DF_NOTE_WARNING,
+                "%s is tuned for single pictures (h3_t1_direct), and decodes films worse",
+                m->paths.video_vae);
     if (wanted & DF_WANT_AUDIO) {
         DF_TRY(open_file(m, DF_AUDIO_VAE, m->paths.audio_vae, observer, err));
         DF_TRY(df_audio_vae_open(&m->files[DF_AUDIO_VAE], observer, &m->arena, &m->audio_vae, err));

@@ -132,6 +132,15 @@ static df_status follow_gates(const df_few_step *found, df_options *o, df_error 
     return DF_OK;
 }
 
+/* As --from gives them again, perhaps rounded to floats. */
+static bool has_sigmas_of(const df_step_heads *heads, const df_options *o)
+{
+    bool same = heads->sigmas && o->sigma_count == heads->count + 1;
+    for (int i = 0; same && i < heads->count; i++)
+        same = (float)o->sigmas[i] == (float)heads->sigmas[i];
+    return same;
+}
+
 /* Heads are made for one schedule, so here the user has no choice. */
 static df_status follow_heads(const df_opened_dit *opened, df_options *o, df_error *err)
 {
@@ -142,7 +151,7 @@ static df_status follow_heads(const df_opened_dit *opened, df_options *o, df_err
     const struct {
         const char *name;
         bool departs;
-    } fixed[] = {{"sigmas", true},
+    } fixed[] = {{"sigmas", !has_sigmas_of(&dit->heads, o)},
                  {"shift-video", o->shift_video != dit->heads.shift_video},
                  {"shift-audio", o->shift_audio != dit->heads.shift_audio},
                  {"steps", o->steps != steps},

@@ -50,6 +50,7 @@ static df_status check_combination(const loader *l)
 {
     const df_options *o = l->options;
     bool seen = false;
+    DF_TRY(df_options_check_references(o, l->err));
     for (int i = 0; i < o->reference_count; i++)
         seen |= o->references[i].kind != DF_REFERENCE_AUDIO;
     if (o->reference_count &&

@@ -4,6 +4,7 @@
 
 #include "backend/recode.h"
 #include "ditfuse/tasks.h"
+#include "models/dit/step_heads.h"
 #include "tasks/job.h"
 
 #define CONVERTED_VERSION 1
@@ -74,12 +75,12 @@ static df_status list_layers(conversion *c, const df_dit *dit)
         df_arena_new(&c->job->arena, df_recoded, DF_DIT_LAYERS + (int64_t)blocks * DF_BLOCK_LAYERS);
     if (!c->layers)
         return df_out_of_memory(c->job->err);
-    if (dit->heads.file)
+    const bool needs_bank = df_step_heads_are_apart(dit);
+    if (needs_bank)
         DF_TRY(make_bank(c, dit));
     for (int i = 0; i < DF_DIT_LAYERS; i++)
         DF_TRY(add_layer(c, "", df_outer_layer(size, i),
-                         i == DF_DIT_VIDEO_OUT && dit->heads.file ? &c->bank : &dit->layers[i],
-                         false));
+                         i == DF_DIT_VIDEO_OUT && needs_bank ? &c->bank : &dit->layers[i], false));
     for (int b = 0; b < blocks; b++) {
         const bool refiner = b < size->refiner_blocks;
         const int index = refiner ? b : b - size->refiner_blocks;

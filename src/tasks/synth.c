@@ -12,6 +12,7 @@
 #include "options/files.h"
 
 #define SYNTH_VERSION 1
+#define IMAGE_MODEL_STEPS INT64_C(6)
 
 df_dit_size df_synth_size(const df_options *options)
 {
@@ -21,6 +22,8 @@ df_dit_size df_synth_size(const df_options *options)
     if (options->heads)
         size.heads = options->heads;
     size.gated = df_options_use_vsa(options);
+    size.silent = options->still && options->task == DF_TASK_SYNTH_MODEL;
+    size.head_rows = size.silent ? IMAGE_MODEL_STEPS * DF_PATCH_VALUES : 0;
     return size;
 }
 
@@ -50,10 +53,11 @@ df_status df_synth_request_size(const df_job *job, int64_t text_dim, df_request 
 /* The parts that are one file, and their places in a set. */
 static const struct {
     const char *folder, *name;
+    const char *image_name; /* in MiniMax-H3-Image's set, which shares only the text encoder */
 } files[] = {
-    [DF_SYNTH_DIT] = {"diffusion_models", "dit"},
-    [DF_SYNTH_LLM] = {"text_encoders", "text_encoder"},
-    [DF_SYNTH_VAE] = {"vae", "video_vae"},
+    [DF_SYNTH_DIT] = {"diffusion_models", "dit", "image_dit"},
+    [DF_SYNTH_LLM] = {"text_encoders", "text_encoder", "text_encoder"},
+    [DF_SYNTH_VAE] = {"vae", "video_vae", "image_vae"},
     [DF_SYNTH_AUDIO] = {"vae", "audio_vae"},
 };
 
@@ -62,12 +66,13 @@ static void add_part(df_job *job, int part)
     const df_options *o = &job->options;
     const df_preset preset = (df_preset)o->preset;
     const df_dit_size size = df_synth_size(o);
+    const df_vae_size vae = o->still ? df_image_vae_preset(preset) : df_video_vae_preset(preset);
     if (part == DF_SYNTH_DIT)
         df_dit_synthesise(&job->writer, &size, o->format, o->seed);
     else if (part == DF_SYNTH_LLM)
         df_text_encoder_synthesise(&job->writer, preset, o->format, o->seed);
     else if (part == DF_SYNTH_VAE)
-        df_video_vae_synthesise(&job->writer, preset, o->format, o->seed);
+        df_video_vae_synthesise_sized(&job->writer, &vae, o->format, o->seed);
     else
         df_audio_vae_synthesise(&job->writer, preset, o->seed);
 }
@@ -79,7 +84,7 @@ static df_status refuse_other_parts_options(const df_job *job)
     if (o->part != DF_SYNTH_DIT)
         DF_TRY(df_options_refuse(o, "adaln attention blocks heads", context.text, job->err));
     if (o->part == DF_SYNTH_AUDIO || o->part == DF_SYNTH_TOKENIZER)
-        DF_TRY(df_options_refuse(o, "format", context.text, job->err));
+        DF_TRY(df_options_refuse(o, "format still", context.text, job->err));
     return DF_OK;
 }
 
@@ -105,7 +110,10 @@ static df_status synth_tokenizer(df_job *job)
 /* Saves a part in its place within the set, and adds its size to `bytes`. */
 static df_status save_part(df_job *job, int part, int64_t *bytes)
 {
-    const char *folder = files[part].folder, *name = files[part].name;
+    const char *folder = files[part].folder,
+               *name = job->options.still ? files[part].image_name : files[part].name;
+    if (!name)
+        return DF_OK;
     add_part(job, part);
     const char *parent = df_arena_printf(&job->arena, "%s/%s", job->paths[0], folder);
     job->output = df_arena_printf(&job->arena, "%s/%s/synthetic_%s.%s", job->paths[0], folder, name,
@@ -115,7 +123,7 @@ static df_status save_part(df_job *job, int part, int64_t *bytes)
     DF_TRY(df_make_folder(parent, job->err));
     DF_TRY(df_options_check_files(&job->options, job->output, job->err));
     *bytes += job->writer.data_bytes;
-    DF_TRY(df_job_save(job, name, SYNTH_VERSION, true));
+    DF_TRY(df_job_save(job, files[part].name, SYNTH_VERSION, true));
     df_writer_free(&job->writer);
     return DF_OK;
 }

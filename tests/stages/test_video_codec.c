@@ -356,7 +356,7 @@ enum { TILES = 3 };
 static const tensor *decode_in_batches(const vae_file *file, int64_t batch)
 {
     const df_latent_size tile = {7, 2, 3}, size = {7, 2, TILES * tile.width};
-    const df_tile_shape shape = df_decoder_result(tile);
+    const df_tile_shape shape = df_decoder_result(&(df_decoder_problem){file->vae, tile});
     const df_shape each = df_tile_result(&shape);
     const int64_t values = df_shape_count(&each);
     const df_stage_context setting = video_setting(cpus[1]);

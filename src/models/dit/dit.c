@@ -196,12 +196,12 @@ static df_status read_head_sizes(const loader *l)
 {
     df_dit *dit = l->dit;
     df_weight w = {0};
-    if (!dit->heads.file || has_linear(dit, DF_DIT_VIDEO_OUT))
+    if (!df_step_heads_are_apart(dit) || has_linear(dit, DF_DIT_VIDEO_OUT))
         DF_TRY(peek(l, "", df_outer_layer(&dit->size, DF_DIT_VIDEO_OUT), &w));
     if (w.rows > DF_PATCH_VALUES && w.rows % DF_PATCH_VALUES == 0)
         dit->size.head_rows = w.rows;
     dit->size.silent = !has_linear(dit, DF_DIT_AUDIO_IN) && !has_linear(dit, DF_DIT_AUDIO_OUT);
-    if (dit->size.silent && !dit->size.head_rows && !dit->heads.file)
+    if (dit->size.silent && !dit->size.head_rows && !df_step_heads_are_apart(dit))
         return df_bad_input(l->err, "it has no audio layers, as in MiniMax-H3-Image, but not that "
                                     "model's heads; name its folder, with " DF_HEADS_FILE " in it");
     return DF_OK;
@@ -235,7 +235,7 @@ static df_status bind_all(df_dit *dit, df_dit_options options, const df_observer
         return df_out_of_memory(err);
     DF_TRY(df_dit_check_supported(dit, err));
     DF_TRY(df_qkv_choose(dit->checkpoint, dit->identity.diffusers, options.qkv, &dit->qkv, err));
-    dit->heads.file = df_step_heads_file(dit->checkpoint, arena);
+    df_step_heads_find(dit, arena);
     DF_TRY(read_sizes(&l, options));
 
     dit->blocks = df_arena_new(arena, df_dit_block, dit->size.blocks);
@@ -243,15 +243,15 @@ static df_status bind_all(df_dit *dit, df_dit_options options, const df_observer
     if (!dit->blocks || !dit->refiner)
         return df_out_of_memory(err);
     for (int i = 0; i < DF_DIT_LAYERS; i++)
-        if (i != DF_DIT_VIDEO_OUT || !dit->heads.file)
+        if (i != DF_DIT_VIDEO_OUT || !df_step_heads_are_apart(dit))
             DF_TRY(bind_layer(&l, "", df_outer_layer(&dit->size, i), &dit->layers[i]));
     for (int i = 0; i < dit->size.refiner_blocks; i++)
         DF_TRY(bind_block(&l, true, i, &dit->refiner[i]));
     for (int i = 0; i < dit->size.blocks; i++)
         DF_TRY(bind_block(&l, false, i, &dit->blocks[i]));
     order_qkv_rows(dit);
-    if (dit->heads.file || dit->size.head_rows)
-        DF_TRY(df_step_heads_read(dit, dit->heads.file, arena, err));
+    if (df_step_heads_are_apart(dit) || dit->size.head_rows)
+        DF_TRY(df_step_heads_read(dit, l.used, arena, err));
     DF_TRY(df_dit_check_leftovers(dit, l.used, observer, err));
     return df_dit_check_config(dit, err);
 }

@@ -21,6 +21,7 @@ typedef struct df_step_heads {
     double shift_video, shift_audio;
     const char *owner; /* what has them, for messages */
     const char *file;  /* that they came from, if not the checkpoint */
+    bool are_layers;   /* of the checkpoint, one for each step, as diffusers stores them */
     df_digest digest;
 } df_step_heads;
 

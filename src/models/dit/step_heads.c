@@ -1,16 +1,30 @@
 #include "models/dit/step_heads.h"
 
 #include <inttypes.h>
+#include <stdlib.h>
 #include <string.h>
 
 #include "formats/fingerprint.h"
 #include "formats/weight_rows.h"
 
-const char *df_step_heads_file(const df_checkpoint *checkpoint, df_arena *arena)
+static df_text layer_name(const df_dit *dit, int step)
 {
-    const char *path =
-        checkpoint->folder ? df_arena_printf(arena, "%s/" DF_HEADS_FILE, checkpoint->folder) : NULL;
-    return path && df_path_exists(path) ? path : NULL;
+    return df_format("%spdd_proj_out.%d", dit->identity.prefix.text, step);
+}
+
+static bool has_layer(const df_dit *dit, int step)
+{
+    return df_weight_codes(dit->checkpoint, layer_name(dit, step).text);
+}
+
+void df_step_heads_find(df_dit *dit, df_arena *arena)
+{
+    const char *folder = dit->checkpoint->folder;
+    dit->heads.are_layers = has_layer(dit, 0);
+    if (dit->heads.are_layers || !folder)
+        return;
+    const char *path = df_arena_printf(arena, "%s/" DF_HEADS_FILE, folder);
+    dit->heads.file = path && df_path_exists(path) ? path : NULL;
 }
 
 static df_status parse_sigmas(const json_t *list, df_step_heads *heads, df_error *err)
@@ -110,8 +124,51 @@ static df_status read_file(df_dit *dit, const df_checkpoint *file, df_arena *are
     return split_bank(dit, &bank, false, arena, err);
 }
 
-df_status df_step_heads_read(df_dit *dit, const char *file, df_arena *arena, df_error *err)
+static df_status copy_layer(const df_dit *dit, int step, bool *used, float *values, float *biases,
+                            df_error *err)
 {
+    const df_text name = layer_name(dit, step);
+    const int64_t cols = dit->size.width;
+    df_weight head;
+    DF_TRY(df_weight_take(dit->checkpoint, name.text, used, &head, err));
+    if (!df_format_is_plain(head.format) || !head.parts[0].bias.data ||
+        !df_weight_fit(&head, DF_PATCH_VALUES, cols))
+        return df_bad_input(err, "%s must be an F32, F16 or BF16 [96, %" PRId64 "] with a bias",
+                            name.text, cols);
+    for (int64_t r = 0; r < DF_PATCH_VALUES; r++) {
+        const df_weight_row row = df_weight_locate(&head, r);
+        head.format->decode(row, 0, cols, values + r * cols);
+        biases[r] = df_weight_row_bias(row);
+    }
+    return DF_OK;
+}
+
+static df_status read_layers(df_dit *dit, bool *used, df_arena *arena, df_error *err)
+{
+    int steps = 1;
+    while (steps <= DF_MAX_STEPS && has_layer(dit, steps))
+        steps++;
+    const int64_t rows = (int64_t)steps * DF_PATCH_VALUES, cols = dit->size.width;
+    float *values = malloc((size_t)(rows * (cols + 1)) * sizeof *values);
+    if (!values)
+        return df_out_of_memory(err);
+    float *biases = values + rows * cols;
+    df_status status = DF_OK;
+    for (int64_t row = 0; row < rows && status == DF_OK; row += DF_PATCH_VALUES)
+        status = copy_layer(dit, (int)(row / DF_PATCH_VALUES), used, values + row * cols,
+                            biases + row, err);
+    const df_weight bank = head_of(values, biases, rows, cols);
+    if (status == DF_OK)
+        status = split_bank(dit, &bank, false, arena, err);
+    free(values);
+    return status;
+}
+
+df_status df_step_heads_read(df_dit *dit, bool *used, df_arena *arena, df_error *err)
+{
+    const char *file = dit->heads.file;
+    if (dit->heads.are_layers)
+        return read_layers(dit, used, arena, err);
     if (!file)
         return split_bank(dit, &dit->layers[DF_DIT_VIDEO_OUT], true, arena, err);
     df_checkpoint heads;

@@ -5,12 +5,17 @@
 #include "models/dit/dit.h"
 #include "models/dit/sampler.h"
 
-/* The path of the file that holds the official release's heads; NULL if there is none. */
-const char *df_step_heads_file(const df_checkpoint *checkpoint, df_arena *arena);
+/* Sets `heads.are_layers`, or else `heads.file` if the official release's is there. */
+void df_step_heads_find(df_dit *dit, df_arena *arena);
+/* Whether either is set, so that the DiT has no use for a head of the usual name. */
+static inline bool df_step_heads_are_apart(const df_dit *dit)
+{
+    return dit->heads.are_layers || dit->heads.file;
+}
 
-/* Fills `dit->heads` from that `file` or, if it is NULL, from the bank that ComfyUI stores as the
- * one head. The other layers must be bound. */
-df_status df_step_heads_read(df_dit *dit, const char *file, df_arena *arena, df_error *err);
+/* Fills `dit->heads` from there, or else from the bank that ComfyUI stores as the one head. The
+ * other layers must be bound. `used` has a flag for each tensor of the checkpoint. */
+df_status df_step_heads_read(df_dit *dit, bool *used, df_arena *arena, df_error *err);
 
 /* PDD has a head for each interval of an even grid at shifts 12 and 3. A step spans several. */
 typedef struct df_head_banks {

@@ -18,6 +18,7 @@ typedef struct builder {
     int grid_count;
     int numbers[3]; /* the last given, by df_shown_kind */
     df_error *err;
+    int64_t dropped;
 } builder;
 
 static df_status add_text(builder *b, const char *text)
@@ -76,20 +77,21 @@ static df_status add_grid(builder *b, df_token_grid grid, const char *pad)
     return check_length(b);
 }
 
-static df_status add_label(builder *b, df_shown_kind kind)
+static df_status add_label(builder *b, df_shown_kind kind, bool bare)
 {
     static const char *const names[] = {
         [DF_SHOWN_IMAGE] = "Picture", [DF_SHOWN_VIDEO] = "Video", [DF_SHOWN_SOUND] = "Audio"};
-    return add_text(b, df_format("<%s %d>: ", names[kind], ++b->numbers[kind]).text);
+    return add_text(
+        b, df_format(bare ? "%s %d: " : "<%s %d>: ", names[kind], ++b->numbers[kind]).text);
 }
 
 static df_status add_shown(builder *b, const df_shown *shown, int index)
 {
     if (shown->has_sound || shown->kind == DF_SHOWN_SOUND)
-        DF_TRY(add_label(b, DF_SHOWN_SOUND));
+        DF_TRY(add_label(b, DF_SHOWN_SOUND, false));
     if (shown->kind == DF_SHOWN_SOUND)
         return DF_OK;
-    DF_TRY(add_label(b, shown->kind));
+    DF_TRY(add_label(b, shown->kind, shown->has_bare_label));
     df_token_grid grid = {index};
     choose_cells(shown, &grid);
     if (shown->kind == DF_SHOWN_IMAGE)
@@ -150,13 +152,25 @@ static void place(const builder *b, int32_t *tags, int32_t *positions)
             tags[at] = DF_TAG_VIDEO;
 }
 
+static df_status drop_from(builder *b, int64_t end)
+{
+    for (; b->tokens.count > end; b->dropped++)
+        if (b->tokens.ids[--b->tokens.count] == DF_EMBEDDED_TOKEN)
+            return df_bad_input(b->err, "the prompt is longer than the model reads, and an "
+                                        "embedding would be cut off; shorten it");
+    return DF_OK;
+}
+
 static df_status add_prompt(builder *b, df_prompt prompt)
 {
+    const int64_t first = b->tokens.count;
     for (const df_prompt_piece *p = prompt.pieces; p < prompt.pieces + prompt.count; p++) {
         DF_TRY(add_text(b, p->words));
         for (int64_t i = 0; i < p->rows; i++)
             DF_TRY(df_tokens_add(&b->tokens, DF_EMBEDDED_TOKEN, b->err));
     }
+    if (prompt.most_tokens)
+        DF_TRY(drop_from(b, first + prompt.most_tokens));
     return b->tokens.count ? DF_OK : add_text(b, "<|endoftext|>");
 }
 
@@ -182,6 +196,7 @@ static df_status build(builder *b, df_prompt prompt, const df_shown *shown, int 
     place(b, tags, positions);
     *out = (df_sequence){length, ids,      tags,          positions,
                          shown,  b->grids, b->grid_count, b->tokenizer->id_count};
+    out->dropped = b->dropped;
     if (prompt.value_count)
         out->prompt = prompt;
     return DF_OK;

@@ -19,6 +19,7 @@ typedef struct df_shown {
     df_shown_kind kind;
     df_pictures pictures; /* already fitted or normalised; a video has all its frames */
     bool has_sound;       /* of a video */
+    bool has_bare_label;  /* "Picture 1: ", as MiniMax-H3-Image has it, for "<Picture 1>: " */
 } df_shown;
 
 /* The tokens that stand for an image, or for two frames of a video. */
@@ -40,6 +41,7 @@ typedef struct df_prompt {
     int count;
     const float *values; /* of all their rows */
     int64_t value_count;
+    int64_t most_tokens; /* those beyond are dropped; 0 for no such limit */
 } df_prompt;
 
 enum {
@@ -57,6 +59,7 @@ typedef struct df_sequence {
     int grid_count;
     int32_t id_count; /* the tokenizer's */
     df_prompt prompt; /* zeroed if it is only words */
+    int64_t dropped;  /* tokens of the prompt */
 } df_sequence;
 
 /* Reads only the pictures' sizes, and keeps the pointer `shown`. If there would be no token at all,

@@ -63,12 +63,14 @@ static df_status gather(const df_checkpoint *c, df_arena *arena, json_t *setting
  * only say how work is shared among devices. */
 static df_status check_facts(const df_video_vae *vae, const json_t *settings, df_error *err)
 {
+    const bool flat = vae->size.is_flat;
     const struct {
         const char *keys[2]; /* MiniMax's and diffusers' */
         df_text value;
     } facts[] = {
-        {{"vae_clip_length", "clip_length"}, df_fact_number(DF_CLIP_FRAMES)},
-        {{"vae_token_drop", "token_drop"}, df_fact_number(2 * DF_CLIP_LATENTS - DF_CHUNK_LATENTS)},
+        {{flat ? NULL : "vae_clip_length", "clip_length"}, df_fact_number(DF_CLIP_FRAMES)},
+        {{"vae_token_drop", "token_drop"},
+         df_fact_number(flat ? 0 : 2 * DF_CLIP_LATENTS - DF_CHUNK_LATENTS)},
         {{"vae_tile_size"}, df_fact_number(DF_TILE_SIDE * DF_PIXELS_PER_LATENT)},
         {{"vae_tile_overlap_min"}, df_fact_number(DF_TILE_OVERLAP * DF_PIXELS_PER_LATENT)},
         {{"vae_encoder_tiling"}, {"1, true"}},
@@ -81,7 +83,7 @@ static df_status check_facts(const df_video_vae *vae, const json_t *settings, df
         {{"dim_head", "decoder_attention_head_dim"}, df_fact_number(DF_VAE_HEAD_SIZE)},
         {{"rope_theta", "decoder_rope_theta"}, df_fact_number(DF_VAE_ROPE_THETA)},
         {{"rope_dim_ratio", "decoder_rope_dim_ratio"},
-         df_fact_number(2.0 * DF_VAE_ROPE_PAIRS / DF_VAE_HEAD_SIZE)},
+         df_fact_number(2.0 * (double)df_vae_rope_pairs(&vae->size) / DF_VAE_HEAD_SIZE)},
         {{"eps", "decoder_norm_eps"}, df_fact_number(DF_NORM_EPSILON)},
         {{"norm_type"}, {"\"rms_norm\""}},
         {{"qk_norm_type"}, {"\"rms_norm\""}},
@@ -117,6 +119,23 @@ static df_status apply(df_video_vae *vae, const json_t *settings, const df_obser
     return check_facts(vae, settings, err);
 }
 
+/* A clip's first latent frame stands for one frame, the last of those that it decodes to. */
+static df_status choose_still_frame(df_video_vae *vae, df_error *err)
+{
+    const df_purpose purpose = df_purpose_of(vae->checkpoint);
+    const char *slice = df_checkpoint_metadata(vae->checkpoint, "h3_t1_output_slice");
+    const int last = (int)df_vae_frames_per_latent(&vae->size) - 1;
+    vae->decodes_alone = purpose != DF_PURPOSE_FILMS;
+    vae->still_frame = last;
+    if (purpose != DF_PURPOSE_STILLS || !slice)
+        return DF_OK;
+    vae->still_frame = slice[0] - '0';
+    if (vae->still_frame >= 0 && vae->still_frame <= last && !slice[1])
+        return DF_OK;
+    return df_bad_input(
+        err, "its metadata has the h3_t1_output_slice '%.40s', which must be 0 to %d", slice, last);
+}
+
 df_status df_video_vae_configure(df_video_vae *vae, const df_observer *observer, df_error *err)
 {
     df_arena arena = {0};
@@ -128,11 +147,7 @@ df_status df_video_vae_configure(df_video_vae *vae, const df_observer *observer,
     if (status == DF_BAD_INPUT && json_object_size(settings) &&
         !df_checkpoint_metadata(vae->checkpoint, DF_VAE_METADATA))
         df_error_append(err, ". Its config is the config.json in its folder or the one above");
-    if (df_vae_is_for_stills(vae->checkpoint))
-        df_note(observer, DF_NOTE_WARNING,
-                "%s is tuned for single pictures (h3_t1_direct), and decodes films worse",
-                vae->checkpoint->path);
     json_decref(settings);
     df_arena_free(&arena);
-    return status;
+    return status == DF_OK ? choose_still_frame(vae, err) : status;
 }

@@ -10,7 +10,7 @@
 #define SIDE DF_PIXELS_PER_LATENT
 #define AREA (DF_VAE_PATCH_VALUES / 3)
 
-/* The table's parts. The last two are [rows, DF_VAE_ROPE_PAIRS]. */
+/* The table's parts. The last two are [rows, df_vae_rope_pairs]. */
 enum {
     ONES = 0, /* the q and k norms have no weight */
     PIXEL_DEVIATIONS = ONES + DF_VAE_HEAD_SIZE,
@@ -23,11 +23,6 @@ static int64_t pixels_of(df_latent_size tile)
     return tile.frames * tile.height * tile.width;
 }
 
-static bool is_still(df_latent_size tile)
-{
-    return tile.frames < DF_CHUNK_LATENTS;
-}
-
 static int64_t rows_of(df_latent_size tile)
 {
     return pixels_of(tile) + DF_VAE_REGISTERS + 1;
@@ -38,20 +33,21 @@ int64_t df_decoder_rows(const df_decoder_problem *p)
     return rows_of(p->tile) * p->batch;
 }
 
-df_tile_shape df_decoder_result(df_latent_size tile)
+df_tile_shape df_decoder_result(const df_decoder_problem *p)
 {
-    const int64_t frames = is_still(tile) ? 1 : DF_CLIP_FRAMES + DF_FADE_FRAMES;
-    return (df_tile_shape){{frames, tile.height, tile.width}, 3, SIDE};
+    const int64_t frames = p->still ? 1 : DF_CLIP_FRAMES + DF_FADE_FRAMES;
+    return (df_tile_shape){{frames, p->tile.height, p->tile.width}, 3, SIDE};
 }
 
 int64_t df_decoder_table_count(const df_decoder_problem *p)
 {
-    return COSINES_AND_SINES + 2 * df_decoder_rows(p) * DF_VAE_ROPE_PAIRS;
+    return COSINES_AND_SINES + 2 * df_decoder_rows(p) * df_vae_rope_pairs(&p->vae->size);
 }
 
 void df_decoder_table(const df_decoder_problem *p, float *table)
 {
-    enum { EACH = DF_VAE_ROPE_PAIRS / 3 };
+    enum { EACH = DF_VAE_ROPE_FREQUENCIES };
+    const int64_t pairs = df_vae_rope_pairs(&p->vae->size);
     for (int i = 0; i < DF_VAE_HEAD_SIZE; i++)
         table[ONES + i] = 1;
     for (int i = 0; i < DF_VAE_PATCH_VALUES; i++) {
@@ -61,11 +57,12 @@ void df_decoder_table(const df_decoder_problem *p, float *table)
     const df_latent_size tile = p->tile;
     const int64_t rows = df_decoder_rows(p), sizes[] = {tile.frames, tile.height, tile.width};
     const int64_t strides[] = {tile.height * tile.width, tile.width, 1};
-    float *cosines = table + COSINES_AND_SINES, *sines = cosines + rows * DF_VAE_ROPE_PAIRS;
+    float *cosines = table + COSINES_AND_SINES, *sines = cosines + rows * pairs;
     for (int64_t row = 0; row < rows; row++)
-        for (int pair = 0; pair < DF_VAE_ROPE_PAIRS; pair++) {
-            const int64_t pixel = row / p->batch, size = sizes[pair / EACH];
-            const int64_t index = pixel / strides[pair / EACH] % size;
+        for (int pair = 0; pair < pairs; pair++) {
+            const int axis = pair / EACH + p->vae->size.is_flat;
+            const int64_t pixel = row / p->batch, size = sizes[axis];
+            const int64_t index = pixel / strides[axis] % size;
             const double place =
                 pixel < pixels_of(tile) ? (double)(2 * index + 1) / (double)size - 1 : 0;
             const double angle =
@@ -121,12 +118,13 @@ static df_value add_scaled(df_graph *g, df_value x, df_value y, int slot, df_val
 
 static df_value attention(df_graph *g, const df_decoder_problem *p, df_value x, df_value table)
 {
-    const int64_t rows = df_decoder_rows(p), angles = rows * DF_VAE_ROPE_PAIRS;
+    const int64_t rows = df_decoder_rows(p), pairs = df_vae_rope_pairs(&p->vae->size);
+    const int64_t angles = rows * pairs;
     const df_value ones = df_slice(g, table, 0, ONES, DF_VAE_HEAD_SIZE);
     df_value turns[2], qkv[3];
     for (int i = 0; i < 2; i++)
         turns[i] = df_reshape(g, df_slice(g, table, 0, COSINES_AND_SINES + i * angles, angles),
-                              DF_SHAPE(rows, DF_VAE_ROPE_PAIRS));
+                              DF_SHAPE(rows, pairs));
 
     g->label.chunk = DF_CHUNK_ROWS;
     df_graph_stage(g, "norm1");
@@ -179,6 +177,7 @@ void df_build_decoder_block(df_graph *g, const df_decoder_problem *p)
 void df_build_decoder_head(df_graph *g, const df_decoder_problem *p)
 {
     const df_latent_size tile = p->tile;
+    const int64_t each = df_vae_frames_per_latent(&p->vae->size);
     df_graph_stage(g, "norm_out");
     df_layout own_rows = df_layout_dense(DF_F32, DF_SHAPE(pixels_of(tile), p->vae->size.width));
     own_rows.strides[0] *= p->batch;
@@ -191,13 +190,11 @@ void df_build_decoder_head(df_graph *g, const df_decoder_problem *p)
     y = df_linear(g, y, DF_VAE_PIXELS_OUT);
 
     df_graph_stage(g, "unpatchify");
-    y = df_reshape(
-        g, y, DF_SHAPE(tile.frames, tile.height * tile.width, 3, DF_VAE_FRAMES_PER_LATENT, AREA));
+    y = df_reshape(g, y, DF_SHAPE(tile.frames, tile.height * tile.width, 3, each, AREA));
     y = df_reshape(g, df_transpose(g, y, (const int[]){0, 3, 1, 2, 4}),
-                   DF_SHAPE(tile.frames * DF_VAE_FRAMES_PER_LATENT, tile.height, tile.width,
-                            DF_VAE_PATCH_VALUES));
-    if (is_still(tile)) {
-        df_graph_output(g, df_slice(g, y, 0, SKIPPED_FRAMES, 1));
+                   DF_SHAPE(tile.frames * each, tile.height, tile.width, DF_VAE_PATCH_VALUES));
+    if (p->still) {
+        df_graph_output(g, df_slice(g, y, 0, p->vae->still_frame, 1));
         return;
     }
     df_value kept[2];
@@ -206,18 +203,19 @@ void df_build_decoder_head(df_graph *g, const df_decoder_problem *p)
     df_graph_output(g, df_concat(g, 0, 2, kept));
 }
 
-static df_value to_bytes(df_graph *g, df_value x, df_value table)
+static df_value to_bytes(df_graph *g, const df_decoder_problem *p, df_value x, df_value table)
 {
     x = df_multiply(g, x, df_slice(g, table, 0, PIXEL_DEVIATIONS, DF_VAE_PATCH_VALUES));
     x = df_add(g, x, df_slice(g, table, 0, PIXEL_MEANS, DF_VAE_PATCH_VALUES));
-    /* The cast saturates, which is the clamp. */
-    return df_cast(g, df_unary(g, DF_OP_ROUND, df_multiply(g, x, df_constant(g, 255))), DF_U8);
+    x = df_multiply(g, x, df_constant(g, 255));
+    /* The cast saturates, which is the clamp. It also rounds down, as MiniMax-H3-Image does. */
+    return df_cast(g, p->vae->size.is_flat ? x : df_unary(g, DF_OP_ROUND, x), DF_U8);
 }
 
-void df_decoder_fade_sources(df_latent_size tile, int32_t *sources)
+void df_decoder_fade_sources(const df_decoder_problem *p, int32_t *sources)
 {
-    const int64_t cells = tile.height * tile.width;
-    for (int64_t i = 0; i < df_decoder_result(tile).size.frames * cells; i++)
+    const int64_t cells = p->tile.height * p->tile.width;
+    for (int64_t i = 0; i < df_decoder_result(p).size.frames * cells; i++)
         sources[i] = i < DF_FADE_FRAMES * cells ? (int32_t)i : 0;
 }
 
@@ -233,16 +231,16 @@ static df_value fade_in(df_graph *g, df_value tile, df_latent_size size)
 
 void df_build_decoder_finish(df_graph *g, const df_decoder_problem *p)
 {
-    const df_tile_shape result = df_decoder_result(p->tile);
+    const df_tile_shape result = df_decoder_result(p);
     const df_latent_size size = result.size;
     const df_value tile = df_stitch(g, &result), table = table_input(g, p);
     df_graph_stage(g, "pixels");
-    df_value frames = is_still(p->tile) ? tile : fade_in(g, tile, size);
+    df_value frames = p->still ? tile : fade_in(g, tile, size);
     if (!p->raw)
-        frames = to_bytes(g, frames, table);
+        frames = to_bytes(g, p, frames, table);
     frames = df_reshape(g, frames, DF_SHAPE(size.frames, size.height, size.width, 3, SIDE, SIDE));
     df_graph_output(g, df_transpose(g, frames, (const int[]){0, 1, 4, 2, 5, 3}));
     df_graph_output(g, df_reduce(g, DF_OP_SUM, tile, 3));
-    if (!is_still(p->tile))
+    if (!p->still)
         df_graph_output(g, df_slice(g, tile, 0, DF_CLIP_FRAMES, DF_FADE_FRAMES));
 }

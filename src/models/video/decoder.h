@@ -11,21 +11,27 @@
 #include "models/video/vae.h"
 
 #define DF_VAE_ROPE_THETA 100
-#define DF_VAE_ROPE_PAIRS 24 /* 8 frequencies on each of three axes */
+#define DF_VAE_ROPE_FREQUENCIES 8 /* on each axis */
 
-/* `tile.frames` is DF_CHUNK_LATENTS, or DF_CLIP_LATENTS for a still. */
+static inline int64_t df_vae_rope_pairs(const df_vae_size *size)
+{
+    return (int64_t)DF_VAE_ROPE_FREQUENCIES * (size->is_flat ? 2 : 3);
+}
+
+/* `tile.frames` is DF_CHUNK_LATENTS, or 1 for a still that the VAE decodes alone. */
 typedef struct df_decoder_problem {
     const df_video_vae *vae;
     df_latent_size tile;
     int64_t batch; /* B */
     bool raw;      /* frames are F32, as the network gives them, and not 8-bit */
+    bool still;    /* only the VAE's `still_frame` is kept */
 } df_decoder_problem;
 
 /* Of a batch. A tile's are its latent pixels in order of time, row and column; the registers; and a
  * row of zeros. */
 int64_t df_decoder_rows(const df_decoder_problem *p);
 /* The frames that are kept: a clip's and the DF_FADE_FRAMES after it, or a still's one. */
-df_tile_shape df_decoder_result(df_latent_size tile);
+df_tile_shape df_decoder_result(const df_decoder_problem *p);
 
 /* The F32 values that every block reads, and every `finish`. */
 int64_t df_decoder_table_count(const df_decoder_problem *p);
@@ -39,7 +45,7 @@ void df_build_decoder_block(df_graph *g, const df_decoder_problem *p);
 void df_build_decoder_head(df_graph *g, const df_decoder_problem *p);
 
 /* I32 [F, h, w]: the row of the tail that each row of a tile's result is mixed with. */
-void df_decoder_fade_sources(df_latent_size tile, int32_t *sources);
+void df_decoder_fade_sources(const df_decoder_problem *p, int32_t *sources);
 
 /* (df_stitch's inputs, table, old tail, fade sources, shares [F]) -> frames [F, H, W, 3], sums,
  * tail

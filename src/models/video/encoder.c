@@ -5,8 +5,6 @@
 #include "base/floats.h"
 #include "graph/build.h"
 
-#define NOISE_SEED 42
-
 static bool has_taps(const df_vae_size *size, int slot)
 {
     const int layer = (slot - df_vae_residual_slot(size, 0, 0)) % DF_VAE_RESIDUAL_LAYERS;
@@ -104,12 +102,11 @@ void df_build_encoder(df_graph *g, const df_vae_size *size, int64_t frames, int6
     df_graph_output(g, df_convolve_float(g, x, DF_VAE_QUANT, (df_window){0}));
 }
 
-void df_draw_latents(const df_video_vae *vae, const float *moments, int64_t count, float *latents)
+void df_draw_latents(const df_video_vae *vae, const float *moments, int64_t count,
+                     df_torch_random *random, float *latents)
 {
     const int64_t all = DF_VIDEO_CHANNELS * count;
-    df_torch_random random;
-    df_torch_seed(&random, NOISE_SEED);
-    df_torch_randn(&random, latents, all);
+    df_torch_randn(random, latents, all);
     for (int64_t i = 0; i < all; i++) {
         const float deviation = expf(0.5f * fminf(fmaxf(moments[all + i], -30), 20));
         const float drawn = df_f16_to_f32(df_f32_to_f16(moments[i] + deviation * latents[i]));

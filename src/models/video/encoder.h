@@ -26,8 +26,11 @@ void df_encoder_weights(const df_video_vae *vae, int64_t frames, df_weight *out)
 void df_build_encoder(df_graph *g, const df_vae_size *size, int64_t frames, int64_t height,
                       int64_t width);
 
-/* Normalised latents [24, count] from moments [48, count], with the noise that the reference gives
- * to every image and video. `count` is even. */
-void df_draw_latents(const df_video_vae *vae, const float *moments, int64_t count, float *latents);
+/* The video model draws every image's and video's latents from a new generator with this seed. */
+#define DF_POSTERIOR_SEED 42
+
+/* Normalised latents [24, count] from moments [48, count]. */
+void df_draw_latents(const df_video_vae *vae, const float *moments, int64_t count,
+                     df_torch_random *random, float *latents);
 
 #endif

@@ -20,9 +20,11 @@ static df_vae_layer named(const char *prefix, const entry *e, bool diffusers)
 df_vae_layer df_vae_decoder_layer(const df_vae_size *size, bool diffusers, int layer)
 {
     const int64_t d = size->width, z = DF_VIDEO_CHANNELS;
-    const int64_t pixels = (int64_t)DF_VAE_FRAMES_PER_LATENT * DF_VAE_PATCH_VALUES;
+    const int64_t pixels = df_vae_frames_per_latent(size) * DF_VAE_PATCH_VALUES;
     const entry layers[DF_VAE_DECODER_LAYERS] = {
-        [DF_VAE_POST_QUANT] = {KERNEL(z, z, 1), "post_quant_conv"},
+        [DF_VAE_POST_QUANT] = {DF_VAE_KERNEL,
+                               size->is_flat ? DF_SHAPE(z, z, 1, 1) : DF_SHAPE(z, z, 1, 1, 1),
+                               "post_quant_conv"},
         [DF_VAE_EMBEDDER] = {LINEAR(d, z), "decoder.x_embedder", "decoder.proj_in"},
         [DF_VAE_REGISTER_TOKENS] = {DF_VAE_TENSOR, DF_SHAPE(1, DF_VAE_REGISTERS, d),
                                     "decoder.register_tokens"},

@@ -22,7 +22,13 @@ typedef struct df_vae_size {
     int64_t level_widths[DF_VAE_LEVELS]; /* of the encoder */
     int level_blocks;
     int64_t groups; /* of its norms */
+    bool is_flat;   /* MiniMax-H3-Image's, whose decoder knows no time */
 } df_vae_size;
+
+static inline int64_t df_vae_frames_per_latent(const df_vae_size *size)
+{
+    return size->is_flat ? 1 : DF_VAE_FRAMES_PER_LATENT;
+}
 
 /* The decoder's layers outside its blocks. */
 enum {

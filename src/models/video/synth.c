@@ -19,9 +19,21 @@ df_vae_size df_video_vae_preset(df_preset preset)
     return presets[preset];
 }
 
+df_vae_size df_image_vae_preset(df_preset preset)
+{
+    df_vae_size size = df_video_vae_preset(preset);
+    size.is_flat = true;
+    if (preset == DF_PRESET_H3) {
+        size.width = 1024;
+        size.ffn = 4096;
+        size.blocks = 24;
+    }
+    return size;
+}
+
 static void add_floats(maker *m, const char *name, df_shape shape, float mean, float deviation)
 {
-    df_synthesise_floats(m->writer, name, shape.rank == 5 ? m->kernels : m->plain, shape, mean,
+    df_synthesise_floats(m->writer, name, shape.rank > 3 ? m->kernels : m->plain, shape, mean,
                          deviation, df_random_next(&m->seeds));
 }
 

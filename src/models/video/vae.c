@@ -167,7 +167,8 @@ static df_status check_leftovers(const loader *l)
     df_excuse_tensors(c, "", DF_NAMES("decoder.mask_token", "loss.*"), l->used);
     if (!l->vae->encoder) /* it never runs */
         df_excuse_tensors(c, "", DF_NAMES("encoder.*", "quant_conv.*"), l->used);
-    return df_refuse_leftovers(c, l->used, "H3's video VAE", l->err);
+    return df_refuse_leftovers(
+        c, l->used, l->vae->size.is_flat ? "MiniMax-H3-Image's VAE" : "H3's video VAE", l->err);
 }
 
 static df_status bind_all(const loader *l, const df_observer *observer)
@@ -178,6 +179,7 @@ static df_status bind_all(const loader *l, const df_observer *observer)
     if (part != DF_PART_VIDEO_VAE)
         return df_bad_input(l->err, "it is %s, but --vae needs %s", df_part_description(part),
                             df_part_description(DF_PART_VIDEO_VAE));
+    l->vae->size.is_flat = df_purpose_of(c) == DF_PURPOSE_IMAGE_MODEL;
     DF_TRY(bind_decoder(l));
     DF_TRY(df_video_vae_configure(l->vae, observer, l->err));
     if (bind_encoder(&(loader){l->vae, l->used, l->arena, &l->vae->encoder_problem}) == DF_FAILED)

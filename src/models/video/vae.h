@@ -1,4 +1,5 @@
-/* H3's video VAE, bound to the tensors of a mapped checkpoint in any published layout. */
+/* H3's video VAE or MiniMax-H3-Image's, bound to the tensors of a mapped checkpoint in any
+ * published layout. They differ only in their decoders. */
 #ifndef DF_MODELS_VIDEO_VAE_H
 #define DF_MODELS_VIDEO_VAE_H
 
@@ -14,6 +15,10 @@ typedef struct df_video_vae {
     /* QKV's rows are all q, all k, all v in that layout, and q, k, v of each head in the others. */
     bool diffusers;
     df_vae_size size;
+    /* A still is this frame of what the decoder gives, for the latent frame alone or else for a
+     * chunk of copies of it. */
+    int still_frame;
+    bool decodes_alone;
     /* The sampler sees (latent - mean) / deviation. */
     float means[DF_VIDEO_CHANNELS], deviations[DF_VIDEO_CHANNELS];
     df_weight decoder[DF_VAE_DECODER_LAYERS];
@@ -38,6 +43,7 @@ static inline int df_vae_residual_slot(const df_vae_size *size, int level, int b
 }
 
 df_vae_size df_video_vae_preset(df_preset preset);
+df_vae_size df_image_vae_preset(df_preset preset);
 
 /* Adds a VAE with random weights, stored as ComfyUI's files are. A plain `format` applies to every
  * tensor. A quantised one applies to the four linears of each decoder block, and leaves convolution

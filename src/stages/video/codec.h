@@ -23,7 +23,12 @@ typedef struct df_frame_sinks {
  * is given out, and frames of one flat colour get a warning. */
 df_status df_decode_video(const df_stage_context *context, const df_video_vae *vae,
                           df_latent_size size, const float *latents, df_frame_sinks sinks);
-/* The same without the conversion to pixels: `rgb` points to floats, as the network gives them. */
+/* One latent frame as a picture of `width` by `height`, to which it is scaled by Lanczos. */
+df_status df_decode_picture(const df_stage_context *context, const df_video_vae *vae,
+                            df_latent_size size, const float *latents, int64_t width,
+                            int64_t height, df_frame_sinks sinks);
+/* The same as df_decode_video, without the conversion to pixels: `rgb` points to floats, as the
+ * network gives them. */
 df_status df_decode_video_raw(const df_stage_context *context, const df_video_vae *vae,
                               df_latent_size size, const float *latents, df_frame_sink *sink,
                               void *user);
@@ -34,8 +39,12 @@ df_latent_size df_encoded_size(df_pictures pictures);
  * w]. Planning already refuses a VAE without a sound encoder. */
 df_status df_encode_pictures(const df_stage_context *context, const df_video_vae *vae,
                              df_pictures pictures, float *latents);
-/* The same up to the means and log-variances that the latents are drawn from, [48, T, h, w]. */
+/* The same up to the means and log-variances that the latents are drawn from, [48, T, h, w].
+ * An image's sides may be any multiples of 16 from 32 on. */
 df_status df_encode_moments(const df_stage_context *context, const df_video_vae *vae,
                             df_pictures pictures, float *moments);
+/* The rest, for `count` latent pixels and with a generator of the caller's. */
+df_status df_draw_encoded(const df_video_vae *vae, const float *moments, int64_t count,
+                          df_torch_random *random, float *latents, df_error *err);
 
 #endif

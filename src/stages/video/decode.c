@@ -18,6 +18,8 @@
 #define MAX_LATENT_PIXELS (INT64_C(1) << 40) /* so that no size overflows */
 /* The 1,797 rows of one tile leave some of a large GPU's multiprocessors without work. */
 #define GPU_BATCH 4
+/* Tiles of one latent frame are batched so as to have as many rows. */
+#define MAX_BATCH (GPU_BATCH * DF_CHUNK_LATENTS)
 
 typedef struct decoding {
     const df_stage_context *context;
@@ -43,15 +45,21 @@ typedef struct decoding {
     df_download pixels, sums;
     df_frame_ring ring;
     int32_t *host_sources;
+    df_message *messages;
 } decoding;
 
-static df_status check_size(df_latent_size size, df_error *err)
+static df_status check_size(const df_video_vae *vae, df_latent_size size, df_error *err)
 {
     const df_shape shape = DF_SHAPE(DF_VIDEO_CHANNELS, size.frames, size.height, size.width);
     const int64_t count = df_shape_count(&shape);
     if (count <= 0 || count > MAX_LATENT_PIXELS)
         return df_bad_input(err, "cannot decode video latents of the size %s",
                             df_shape_text(&shape).text);
+    if (size.frames != 1 && vae->size.is_flat)
+        return df_bad_input(
+            err,
+            "%s is MiniMax-H3-Image's VAE, which decodes one picture; a clip needs H3's video VAE",
+            vae->checkpoint->path);
     if (size.frames != 1 && size.frames % DF_CLIP_LATENTS != 2)
         return df_bad_input(
             err,
@@ -79,6 +87,7 @@ static void reserve(decoding *d)
     reserve_round(d, DF_F32, tile.frames * cells, &d->sums);
     df_stage_reserve(stage, DF_I32, tile.frames * cells, &d->fade_sources);
     df_stage_reserve_host(stage, tile.frames * cells, &d->host_sources);
+    df_stage_reserve_host(stage, d->round, &d->messages);
     df_stage_reserve(stage, DF_F32, CHUNK_FRAMES, &d->fade_shares);
     df_stage_reserve(stage, DF_F32, d->tail_slots * d->tail_values, &d->tails);
     /* One chunk's frames are given out while the next's are put together. */
@@ -87,26 +96,29 @@ static void reserve(decoding *d)
                        d->cell_bytes / DF_PIXELS_PER_LATENT, &d->ring);
 }
 
-/* As in ComfyUI, a still is the first frame of a clip of copies, and two latent frames are the
- * start of a chunk that repeats the second. */
+/* One latent frame alone would come out banded, so unless the VAE is made for that, a still is the
+ * first frame of a chunk of copies. As in ComfyUI, two are the start of one that repeats the
+ * second. */
 static df_status plan(decoding *d, const df_video_vae *vae)
 {
     const bool still = d->size.frames == 1;
     const int64_t clips = d->size.frames / DF_CLIP_LATENTS;
-    const df_latent_size tile = {still ? DF_CLIP_LATENTS : DF_CHUNK_LATENTS,
+    const df_latent_size tile = {still && vae->decodes_alone ? 1 : DF_CHUNK_LATENTS,
                                  df_min(d->size.height, DF_TILE_SIDE),
                                  df_min(d->size.width, DF_TILE_SIDE)};
     d->chunks = df_max(clips, 1);
     d->frames = still ? 1 : clips * DF_CLIP_FRAMES + DF_FADE_FRAMES;
     d->cell_bytes = (int64_t)DF_PIXELS_PER_LATENT * 3 * (d->raw ? 4 : 1);
     d->tiles = d->chunks * df_tile_count(d->size.height) * df_tile_count(d->size.width);
-    d->batch = d->context->device->backend->own_memory ? df_even_piece(d->tiles, GPU_BATCH, 1) : 1;
+    d->batch = d->context->device->backend->own_memory
+                   ? df_even_piece(d->tiles, MAX_BATCH / tile.frames, 1)
+                   : 1;
     d->round = df_min(d->batch * d->ranks, d->tiles);
     d->stage.engine.paced_by_user = true; /* each round waits for a download or an exchange */
 
-    const df_decoder_problem problem = {vae, tile, d->batch, d->raw};
+    const df_decoder_problem problem = {vae, tile, d->batch, d->raw, still};
     const int64_t own_tiles = df_min(df_div_up(d->tiles, d->round) * d->batch, d->tiles);
-    df_stitcher_plan(&d->stage, df_decoder_result(tile), d->size, (int)d->round, &d->stitcher);
+    df_stitcher_plan(&d->stage, df_decoder_result(&problem), d->size, (int)d->round, &d->stitcher);
     DF_TRY(df_tile_decoder_add(&d->stage, problem, own_tiles, &d->decoder));
 
     df_graph graph = df_graph_new(NULL, 0);
@@ -118,7 +130,7 @@ static df_status plan(decoding *d, const df_video_vae *vae)
 
 static df_status decode_batch(decoding *d, df_range tiles)
 {
-    df_tile_job jobs[GPU_BATCH];
+    df_tile_job jobs[MAX_BATCH];
     for (int64_t i = 0; i < tiles.count; i++) {
         const int64_t tile = tiles.first + i;
         const df_tile_place place = df_stitcher_place(&d->stitcher, tile);
@@ -133,7 +145,7 @@ static df_status decode_batch(decoding *d, df_range tiles)
  * agrees to send, or the first would wait for ever. */
 static df_status gather_tiles(decoding *d, df_range round)
 {
-    df_message messages[DF_MAX_RANKS * GPU_BATCH];
+    df_message *messages = d->messages;
     int listed = 0;
     for (int64_t i = d->batch; i < round.count; i++) {
         const int sender = (int)(i / d->batch);
@@ -287,7 +299,7 @@ static df_status run(decoding *d)
     DF_TRY(df_report_progress(d->context->observer, d->stage.progress, err));
     DF_TRY(df_frame_ring_start(&d->ring, d->sinks));
     DF_TRY(df_tile_decoder_start(&d->decoder));
-    df_decoder_fade_sources(d->decoder.problem.tile, d->host_sources);
+    df_decoder_fade_sources(&d->decoder.problem, d->host_sources);
     DF_TRY(df_stage_upload(&d->stage, d->fade_sources, d->host_sources));
     DF_TRY(decode_tiles(d));
     if (d->ring.flat > 0)
@@ -300,7 +312,7 @@ static df_status run(decoding *d)
 
 static df_status decode(decoding *d, const df_video_vae *vae)
 {
-    DF_TRY(check_size(d->size, d->context->err));
+    DF_TRY(check_size(vae, d->size, d->context->err));
     d->rank = df_team_rank(d->context->device->team);
     d->ranks = df_team_size(d->context->device->team);
     df_stage_open(d->context, "decoding video", &d->stage);

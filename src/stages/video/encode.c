@@ -39,7 +39,9 @@ static df_status check(const df_video_vae *vae, df_pictures p, df_error *err)
                             "%s: %s; keyframes and visual references need the VAE's encoder, so "
                             "use a file that has all of it",
                             vae->checkpoint->path, vae->encoder_problem.message);
-    if (pixels <= 0 || pixels > MAX_PIXELS || p.height % 32 != 0 || p.width % 32 != 0 ||
+    const int64_t multiple = p.count == 1 ? SIDE : 32;
+    if (pixels <= 0 || pixels > MAX_PIXELS || p.height % multiple || p.width % multiple ||
+        df_min(p.height, p.width) < 32 ||
         (p.count != 1 && p.count % DF_CLIP_FRAMES != DF_FADE_FRAMES))
         return df_bad_input(err,
                             "cannot encode %" PRId64 " frames of %" PRId64 "x%" PRId64
@@ -169,10 +171,10 @@ df_status df_encode_moments(const df_stage_context *context, const df_video_vae 
     return encode_clips(&(encoding){context, vae, pictures, moments, whole, 1, rest});
 }
 
-static df_status draw(const df_video_vae *vae, const float *moments, int64_t count, float *latents,
-                      df_error *err)
+df_status df_draw_encoded(const df_video_vae *vae, const float *moments, int64_t count,
+                          df_torch_random *random, float *latents, df_error *err)
 {
-    df_draw_latents(vae, moments, count, latents);
+    df_draw_latents(vae, moments, count, random, latents);
     if (df_array_find_non_finite((df_array){moments, DF_F32, DF_VAE_MOMENTS * count}) < 0 &&
         df_array_find_non_finite((df_array){latents, DF_F32, DF_VIDEO_CHANNELS * count}) < 0)
         return DF_OK;
@@ -196,8 +198,10 @@ df_status df_encode_pictures(const df_stage_context *context, const df_video_vae
     float *moments = calloc((size_t)bytes, 1);
     df_status status = moments ? df_encode_moments(&inner, vae, pictures, moments)
                                : df_out_of_memory(context->err);
+    df_torch_random random;
+    df_torch_seed(&random, DF_POSTERIOR_SEED);
     if (status == DF_OK)
-        status = draw(vae, moments, count, latents, context->err);
+        status = df_draw_encoded(vae, moments, count, &random, latents, context->err);
     free(moments);
     return status;
 }
