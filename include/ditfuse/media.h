@@ -2,6 +2,7 @@
 #ifndef DITFUSE_MEDIA_H
 #define DITFUSE_MEDIA_H
 
+#include <stdbool.h>
 #include <stdint.h>
 
 #define DF_FRAME_RATE 24
@@ -12,6 +13,20 @@ typedef struct df_pictures {
     int64_t count, height, width;
     const uint8_t *rgb; /* [count, height, width, 3], sRGB */
 } df_pictures;
+
+/* What the model expects the clip to be, after a step. Made by the library; later versions may add
+ * fields at the end. */
+typedef struct df_preview {
+    int step, steps;      /* `step` of them are done */
+    df_pictures pictures; /* smaller than the clip's, and as many */
+} df_preview;
+
+/* It runs on the calling thread of the first rank, and `preview` lasts until it returns. Returning
+ * false stops the clip with DF_CANCELLED. */
+typedef struct df_preview_callback {
+    bool (*show)(void *user, const df_preview *preview);
+    void *user;
+} df_preview_callback;
 
 typedef struct df_audio {
     int channels; /* 1 or 2, left first */

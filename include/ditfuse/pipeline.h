@@ -28,6 +28,7 @@ typedef struct df_clip_settings {
     df_source extend;          /* the film to go on from: a file, or its frames and any sound */
     const char *const *window_prompts; /* one for each window, in place of `prompt` */
     int window_prompt_count;
+    df_preview_callback preview;
 } df_clip_settings;
 
 /* Made by the library; later versions may add fields at the end. */
@@ -35,8 +36,8 @@ typedef struct df_clip_info {
     int64_t width, height, frames;
     int64_t samples;       /* at DF_SAMPLE_RATE */
     const float *waveform; /* [2, samples], left first, within [-1, 1] */
-    /* JSON text. An MP4 carries only the label, which without "embed-settings" is a version and a
-     * digest. A .safetensors carries both. */
+    /* JSON text. A media file carries only the label, which without "embed-settings" is a version
+     * and a digest. A .safetensors carries both. */
     const char *settings, *label;
 } df_clip_info;
 
@@ -74,5 +75,8 @@ DF_API void df_pipeline_close(df_pipeline *pipeline);
  * [frames, height, width, 3]. A file with another label is replaced only with `overwrite`. */
 DF_API df_status df_clip_save(const char *path, const df_clip_info *info, const uint8_t *rgb,
                               bool overwrite, df_error *err);
+/* The same at `quality`, a word of the option of that name. NULL is the quality in its label. */
+DF_API df_status df_clip_save_at(const char *path, const df_clip_info *info, const uint8_t *rgb,
+                                 const char *quality, bool overwrite, df_error *err);
 
 #endif

@@ -117,7 +117,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "pipeline_generate": (c_int, Pointer, Pointer, Pointer, POINTER(Observer), _OUT, _ERR),
     "pipeline_release": (c_int, Pointer, _ERR),
     "pipeline_close": (None, Pointer),
-    "clip_save": (c_int, c_char_p, Pointer, Pointer, ctypes.c_bool, _ERR),
+    "clip_save_at": (c_int, c_char_p, Pointer, Pointer, c_char_p, ctypes.c_bool, _ERR),
     "dit_open": (c_int, c_char_p, Pointer, POINTER(Observer), _OUT, _ERR),
     "dit_close": (None, Pointer),
     "dit_set_adapters": (c_int, Pointer, Pointer, c_int, POINTER(Observer), _ERR),
@@ -172,7 +172,7 @@ def _load() -> ctypes.CDLL:
     except OSError as error:
         raise ImportError(
             f"ditfuse cannot load its library: {error}. Install the package with pip; it needs "
-            "the system's jansson, OpenSSL, utf8proc and libyaml libraries."
+            "the system's jansson, OpenSSL, utf8proc, libyaml and zlib libraries."
         ) from error
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(library, f"df_{name}")

@@ -42,6 +42,8 @@ class _Settings(Structure):
         ("extend", Source),
         ("window_prompts", POINTER(c_char_p)),
         ("window_prompt_count", c_int),
+        ("preview", c_void_p),
+        ("preview_user", c_void_p),
     ]
 
 
@@ -78,8 +80,8 @@ class Clip:
     frame_rate: ClassVar[int] = 24
     sample_rate: ClassVar[int] = 32000
 
-    def save(self, path: Path, *, overwrite: bool = False) -> None:
-        """Writes an .mp4, or a .safetensors with the raw values, as `generate` does.
+    def save(self, path: Path, *, quality: str | None = None, overwrite: bool = False) -> None:
+        """Writes the format that the extension names, as `generate` does.
 
         Another clip at that path is replaced only with `overwrite`.
         """
@@ -92,9 +94,9 @@ class Clip:
         sound = (waveform.shape[1], waveform.ctypes.data)
         info = _Info(width, height, count, *sound, self._settings, self._label)
         name = path_bytes("path", path)
-        _library.checked(
-            lib.df_clip_save, name, byref(info), frames.ctypes.data, overwrite, refusal=InputError
-        )
+        word = None if quality is None else path_bytes("quality", quality)
+        clip = (byref(info), frames.ctypes.data)
+        _library.checked(lib.df_clip_save_at, name, *clip, word, overwrite, refusal=InputError)
 
 
 class _Collector(Watcher):

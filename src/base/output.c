@@ -18,6 +18,7 @@
 #define HIDDEN_PREFIX ".ditfuse-"
 #define TEMPORARY_SUFFIX ".tmp"
 #define LOCK_SUFFIX ".lock"
+#define SET_SUFFIX ".set"
 /* A sweep holds a lock for a moment, and must not pass for a run. */
 #define LOCK_ATTEMPTS 10
 #define LOCK_PAUSE_MICROSECONDS 10000
@@ -36,11 +37,16 @@ static char *hidden_beside(const char *path, df_text rest)
     return asprintf(&name, "%s" HIDDEN_PREFIX "%s", folder, rest.text) < 0 ? NULL : name;
 }
 
-static char *temporary_beside(const char *path)
+static char *unique_beside(const char *path, const char *suffix)
 {
     static atomic_uint serial;
-    return hidden_beside(
-        path, df_format("%d-%u" TEMPORARY_SUFFIX, getpid(), atomic_fetch_add(&serial, 1)));
+    return hidden_beside(path,
+                         df_format("%d-%u%s", getpid(), atomic_fetch_add(&serial, 1), suffix));
+}
+
+static char *temporary_beside(const char *path)
+{
+    return unique_beside(path, TEMPORARY_SUFFIX);
 }
 
 /* Opens the file anew, even if it has no name. */
@@ -69,6 +75,17 @@ static bool hold(int descriptor)
     return flock(descriptor, LOCK_EX | LOCK_NB) == 0 || errno != EWOULDBLOCK;
 }
 
+/* `descriptor` is the folder's. */
+static void remove_set(const char *folder, int descriptor)
+{
+    df_listing listing = {0};
+    (void)df_folder_list(folder, &listing, NULL);
+    for (int i = 0; i < listing.count; i++)
+        unlinkat(descriptor, listing.entries[i].name, 0);
+    df_listing_free(&listing);
+    df_folder_remove(folder);
+}
+
 static void sweep_beside(const char *path)
 {
     char folder[PATH_MAX], left[2 * PATH_MAX];
@@ -77,14 +94,21 @@ static void sweep_beside(const char *path)
     (void)df_folder_list(folder, &listing, NULL);
     for (const df_folder_entry *e = listing.entries; e && e < listing.entries + listing.count;
          e++) {
+        const bool is_set = df_ends_with(e->name, SET_SUFFIX);
         if (!df_starts_with(e->name, HIDDEN_PREFIX) ||
-            !(df_ends_with(e->name, TEMPORARY_SUFFIX) || df_ends_with(e->name, LOCK_SUFFIX)))
+            !(is_set || df_ends_with(e->name, TEMPORARY_SUFFIX) ||
+              df_ends_with(e->name, LOCK_SUFFIX)))
             continue;
         snprintf(left, sizeof left, "%s%s", folder, e->name);
-        const int descriptor = open_file(left, O_RDWR | O_NOFOLLOW | O_NONBLOCK);
+        const int descriptor =
+            open_file(left, (is_set ? O_RDONLY | O_DIRECTORY : O_RDWR) | O_NOFOLLOW | O_NONBLOCK);
         if (descriptor < 0)
             continue;
-        if (flock(descriptor, LOCK_EX | LOCK_NB) == 0 && still_names(left, descriptor))
+        const bool is_left =
+            flock(descriptor, LOCK_EX | LOCK_NB) == 0 && still_names(left, descriptor);
+        if (is_left && is_set)
+            remove_set(left, descriptor);
+        else if (is_left)
             unlink(left);
         close(descriptor);
     }
@@ -247,6 +271,74 @@ void df_output_close(df_output *output)
     free(output->temporary);
     free(output->path);
     *output = (df_output){0};
+}
+
+/* Another run's sweep may take the new folder before it is held. */
+static bool make_set(const char *beside, df_output_set *out)
+{
+    for (;;) {
+        char *folder = unique_beside(beside, SET_SUFFIX);
+        const bool made = folder && mkdir(folder, 0700) == 0;
+        const int descriptor = made ? open_file(folder, O_RDONLY | O_DIRECTORY) : -1;
+        if (descriptor >= 0 && hold(descriptor) && still_names(folder, descriptor)) {
+            *out = (df_output_set){folder, descriptor};
+            return true;
+        }
+        free(folder);
+        if (descriptor >= 0)
+            close(descriptor);
+        else if (errno != (made ? ENOENT : EEXIST))
+            return false;
+    }
+}
+
+df_status df_output_set_open(const char *beside, df_output_set *out, df_error *err)
+{
+    char *path = df_path_destination(beside);
+    const df_status status = path && make_set(path, out) ? DF_OK : cannot_write(beside, err);
+    free(path);
+    return status;
+}
+
+df_status df_output_set_add(const df_output_set *set, const char *name, df_output *out,
+                            df_error *err)
+{
+    char path[2 * PATH_MAX];
+    snprintf(path, sizeof path, "%s/%s", set->folder, name);
+    return df_output_open(path, out, err) == DF_OK ? DF_OK : DF_FAILED;
+}
+
+df_status df_output_set_commit(const df_output_set *set, df_error *err)
+{
+    char folder[PATH_MAX], to[2 * PATH_MAX];
+    df_listing listing = {0};
+    folder_of(set->folder, folder);
+    df_status status = df_folder_list(set->folder, &listing, err);
+    for (int i = 0; i < listing.count && status == DF_OK; i++) {
+        snprintf(to, sizeof to, "%s%s", folder, listing.entries[i].name);
+        if (renameat(set->descriptor, listing.entries[i].name, AT_FDCWD, to) != 0)
+            status = df_failed(err, "writing %s: %s", to, strerror(errno));
+    }
+    df_listing_free(&listing);
+    sync_folder_of(set->folder);
+    return status;
+}
+
+void df_output_set_close(df_output_set *set)
+{
+    if (!set->folder)
+        return;
+    remove_set(set->folder, set->descriptor);
+    close(set->descriptor);
+    free(set->folder);
+    *set = (df_output_set){0};
+}
+
+df_status df_output_check_replaceable(const char *path, df_error *err)
+{
+    if (df_path_is_special(path))
+        return df_bad_input(err, "cannot write %s: it exists, and is no plain file", path);
+    return access(path, W_OK) == 0 || errno == ENOENT ? DF_OK : cannot_write(path, err);
 }
 
 static char *lock_path_of(const char *output)

@@ -33,6 +33,24 @@ df_status df_output_commit(df_output *output, df_error *err);
 /* Discards whatever was not committed. */
 void df_output_close(df_output *output);
 
+/* Files that appear together. They are written in a hidden `.ditfuse-*.set`, which is held and
+ * swept as the other hidden files are, and then renamed one by one. Zeroed, it is closed. */
+typedef struct df_output_set {
+    char *folder;
+    int descriptor;
+} df_output_set;
+
+/* They will be in the folder of `beside`. */
+df_status df_output_set_open(const char *beside, df_output_set *out, df_error *err);
+/* Opens one, which joins the set when it is committed. */
+df_status df_output_set_add(const df_output_set *set, const char *name, df_output *out,
+                            df_error *err);
+df_status df_output_set_commit(const df_output_set *set, df_error *err);
+/* Discards whatever was not committed. */
+void df_output_set_close(df_output_set *set);
+/* Refuses a file that exists, and that one of a set should not replace. */
+df_status df_output_check_replaceable(const char *path, df_error *err);
+
 /* Zeroed, it is released. A process that dies releases it too. */
 typedef struct df_output_lock {
     char *path;

@@ -52,7 +52,8 @@ extern const cli_command cli_profile_step, cli_report, cli_convert;
     {                                                                                              \
         "models", "DIR", "also -d; a ComfyUI models folder, or a downloaded snapshot", true        \
     }
-#define CLI_CLIP_HELP "also -o; an .mp4, or a .safetensors for raw frames and samples"
+#define CLI_CLIP_HELP                                                                              \
+    "also -o; .mp4, .mov, .mkv, .webm, .gif, .wav, .png, NAME%04d.png or .safetensors"
 
 /* The tables of a report's plan and its ranks, where it has them. */
 void cli_print_plan(FILE *out, const json_t *report);

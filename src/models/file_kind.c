@@ -12,6 +12,10 @@ const char *df_file_kind_description(df_file_kind kind)
     static const char *const descriptions[] = {
         [DF_FILE_NONE] = "nothing",
         [DF_FILE_OTHER] = "another file",
+        [DF_FILE_PNG] = "a picture",
+        [DF_FILE_GIF] = "a clip",
+        [DF_FILE_WAV] = "a sound",
+        [DF_FILE_MATROSKA] = "a clip",
         [DF_FILE_MP4] = "a clip",
         [DF_FILE_RAW_CLIP] = "a clip",
         [DF_FILE_LATENTS] = "a file of latents",
@@ -93,15 +97,25 @@ static bool is_model_text(const char *path, const df_mapping *file)
     return false;
 }
 
+static const struct {
+    int at;
+    const char *bytes;
+    df_file_kind kind;
+} signatures[] = {
+    {0, "PK\x03\x04", DF_FILE_MODEL}, /* as PyTorch saves */
+    {0, "\x89PNG", DF_FILE_PNG},      {0, "GIF8", DF_FILE_GIF},
+    {8, "WAVE", DF_FILE_WAV},         {0, "\x1a\x45\xdf\xa3", DF_FILE_MATROSKA},
+    {4, "ftyp", DF_FILE_MP4},
+};
+
 static df_file_kind sniff(const char *path, const df_mapping *file)
 {
     /* The high bytes of a safetensors header's length are zero, as no text's are. */
     if (df_is_gguf(file) || (has_at(file, 8, "{") && file->data[7] == 0))
         return kind_of_tensors(path);
-    if (has_at(file, 0, "PK\x03\x04")) /* as PyTorch saves */
-        return DF_FILE_MODEL;
-    if (has_at(file, 4, "ftyp"))
-        return DF_FILE_MP4;
+    for (size_t i = 0; i < DF_COUNT(signatures); i++)
+        if (has_at(file, signatures[i].at, signatures[i].bytes))
+            return signatures[i].kind;
     return is_model_text(path, file) ? DF_FILE_MODEL_TEXT : DF_FILE_OTHER;
 }
 

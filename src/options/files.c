@@ -1,6 +1,6 @@
 #include "options/files.h"
 
-#include "models/file_kind.h"
+#include "media/frame_files.h"
 #include "options/table.h"
 
 #define TABLE_END (df_option_table + df_option_count)
@@ -13,10 +13,10 @@ static const char *path_of(const df_option *option, const df_options *options, u
 df_status df_options_protect(const df_options *options, const char *output, const char *input,
                              df_error *err)
 {
-    const char *clash = input && output && df_path_same_file(input, output) ? output : NULL;
+    const char *clash = input && output && df_output_covers(output, input) ? output : NULL;
     for (const df_option *o = df_option_table; o < TABLE_END; o++) {
         const char *path = path_of(o, options, DF_WRITES_FILE);
-        if (input && path && df_path_same_file(input, path))
+        if (input && path && df_output_covers(path, input))
             clash = path;
     }
     return clash
@@ -39,7 +39,7 @@ df_status df_options_protect_checkpoint(const df_options *options, const char *o
 
 static bool is_work(df_file_kind kind)
 {
-    return kind == DF_FILE_MP4 || kind == DF_FILE_RAW_CLIP || kind == DF_FILE_LATENTS;
+    return df_file_is_media(kind) || kind == DF_FILE_RAW_CLIP || kind == DF_FILE_LATENTS;
 }
 
 static df_status spare_model(const char *path, df_file_kind kind, df_error *err)
@@ -52,7 +52,7 @@ static df_status spare_model(const char *path, df_file_kind kind, df_error *err)
 
 df_status df_spare_models(const char *path, df_error *err)
 {
-    return spare_model(path, df_file_kind_of(path), err);
+    return spare_model(path, df_output_kind(path), err);
 }
 
 df_status df_options_spare(const df_options *options, const char *path, bool is_result,
@@ -96,7 +96,7 @@ static df_status check_output(const df_options *options, const char *flag, const
     DF_TRY(df_output_check(path, err));
     for (const df_option *o = first; o < TABLE_END; o++) {
         const char *other = path_of(o, options, DF_WRITES_FILE);
-        if (other && df_path_same_file(path, other))
+        if (other && (df_output_covers(path, other) || df_output_covers(other, path)))
             return df_bad_input(err, "--%s and %s both name %s", o->info.name, flag, path);
     }
     return DF_OK;

@@ -115,6 +115,10 @@ struct df_options {
     int lora_count;
     int lora_qkv_layout; /* df_qkv_order, for those without their own */
 
+    const char *preview, *preview_vae;
+    df_preview_callback on_preview; /* of df_clip_settings */
+    int quality;                    /* df_quality */
+
     df_task task;
     unsigned fusions;   /* df_fusion bits */
     unsigned paths_off; /* df_cuda_path bits */

@@ -1,6 +1,7 @@
 #include "options/table.h"
 
 #include "base/pool.h"
+#include "media/output_formats.h"
 #include "models/dit/request.h"
 
 enum {
@@ -143,6 +144,12 @@ const df_option df_option_table[] = {
      EITHER, AGAIN, TYPE(flag, ignore_model_name)},
     {{"save-latents", "FILE", "also keep the latents, for decode"},
      EACH, WRITES(save_latents)},
+    {{"quality", DF_QUALITY_WORDS, "of a film or a GIF (default high); best makes a MOV ProRes and an MKV lossless"},
+     EITHER | DECODE, 0, TYPE(word, quality)},
+    {{"preview", "FILE", "after each step, write a small animation of the clip so far there"},
+     EACH, WRITES(preview)},
+    {{"preview-vae", "FILE|none", "taeh3, for sharper previews (default: under -d)"},
+     EITHER, READS(preview_vae)},
     {{"embed-settings", NULL, "put the prompt, settings and files' names in the clip, for --from"},
      EITHER | DECODE, 0, TYPE(flag, embed_settings)},
     {{"overwrite", NULL, "replace another clip, or latents"},

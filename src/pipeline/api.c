@@ -3,10 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "media/clip_writer.h"
 #include "media/source.h"
-#include "models/file_kind.h"
-#include "options/files.h"
 #include "pipeline/clip.h"
 
 static df_status open_all(df_pipeline *p, void *folder)
@@ -150,47 +147,5 @@ df_status df_pipeline_release(df_pipeline *p, df_error *err)
         p->device ? df_card_take_turn(&p->weights, NULL, &p->engine.card, err) : DF_OK;
     df_weight_store_evict_all(&p->weights);
     df_pipeline_leave(p);
-    return status;
-}
-
-static bool has_label(const char *path, const char *label)
-{
-    json_t *found = NULL, *own = label ? json_loads(label, 0, NULL) : NULL;
-    const bool same = own && df_origin_read(path, &found, NULL) == DF_OK &&
-                      json_equal(json_object_get(found, "digest"), json_object_get(own, "digest"));
-    json_decref(found);
-    json_decref(own);
-    return same;
-}
-
-static df_status check_place(const char *path, const char *label, bool overwrite, df_error *err)
-{
-    DF_TRY(df_clip_file_check(path, err));
-    DF_TRY(df_spare_models(path, err));
-    return overwrite || df_file_kind_of(path) == DF_FILE_NONE || has_label(path, label)
-               ? DF_OK
-               : df_refuse_to_replace(path, err);
-}
-
-df_status df_clip_save(const char *path, const df_clip_info *info, const uint8_t *rgb,
-                       bool overwrite, df_error *err)
-{
-    if (!path || !info || !rgb || info->samples < 0 || (info->samples > 0 && !info->waveform))
-        return df_bad_input(
-            err, "df_clip_save needs a path, a clip's info with its waveform, and its frames");
-    if (info->frames < 1 || info->width < 1 || info->height < 1 || info->width % 2 ||
-        info->height % 2 || info->width > DF_MAX_PIXELS / info->height)
-        return df_bad_input(err, "a clip needs frames with even sides, of at most %d megapixels",
-                            DF_MAX_PIXELS / 1000000);
-    if (df_array_find_non_finite((df_array){info->waveform, DF_F32, 2 * info->samples}) >= 0)
-        return df_bad_input(err, "a sample of the clip's sound is not finite");
-    df_clip_file *file = NULL;
-    DF_TRY(check_place(path, info->label, overwrite, err));
-    df_status status = df_clip_file_open(path, df_clip_format_of(info), &file, err);
-    for (int64_t i = 0; i < info->frames && status == DF_OK; i++)
-        status = df_clip_file_add_frame(file, rgb + i * info->height * info->width * 3, err);
-    if (status == DF_OK)
-        status = df_clip_file_finish(file, err);
-    df_clip_file_close(file);
     return status;
 }

@@ -42,10 +42,11 @@ typedef struct df_clip {
     char *label;      /* what the clip will say of itself, as JSON text */
     struct df_clip_output {
         df_output_lock lock;
-        df_file_info found; /* zeroed if nothing was there */
+        df_digest found; /* the stamp of what was there */
     } outputs[DF_CLIP_OUTPUTS];
     bool drew_seed;
-    bool is_done; /* its outputs were there already */
+    bool is_sound_only; /* nobody wants its pictures, so the video is not decoded */
+    bool is_done;       /* its outputs were there already */
 
     /* Set by df_clip_allocate. */
     float *conditioning, *noise, *conditions[DF_MAX_REFERENCES][DF_STREAM_COUNT];
@@ -107,7 +108,11 @@ df_status df_clip_make_label(df_clip *clip);
 
 /* clip_outputs.c */
 
-df_status df_clip_lock_outputs(df_clip *clip);
+/* Refuses --quality for an output that has none. */
+df_status df_check_quality(const df_options *options, const char *output, df_error *err);
+/* On every rank, once the clip has its size: refuses a format that cannot hold it, sets
+ * `is_sound_only`, and locks the outputs. */
+df_status df_clip_claim_outputs(df_clip *clip);
 bool df_clip_outputs_are_taken(const df_clip *clip);
 /* Sets `is_done`, and refuses to replace other work without --overwrite. */
 df_status df_clip_judge_outputs(df_clip *clip);

@@ -202,6 +202,8 @@ df_status df_clip_make_label(df_clip *c)
     DF_TRY(df_clip_digest(c, &digest));
     json_t *label = json_pack("{s:s, s:i, s:s}", "ditfuse", df_version(), "format_version",
                               DF_LABEL_VERSION, "digest", digest.text);
+    df_label_set_quality(label, c->pipeline->call.output,
+                         (df_quality)c->pipeline->call.options->quality);
     if (c->pipeline->call.options->embed_settings)
         df_origin_describe(c->origin, label);
     /* Latents may be decoded with other VAEs than they name. */

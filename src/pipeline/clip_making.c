@@ -10,20 +10,19 @@
 #include "pipeline/recipe.h"
 #include "pipeline/seed.h"
 
-/* Generous, for the check that the disk has room. */
-#define MP4_PIXELS_PER_BYTE 16
-
 df_status df_clip_check_output(const df_pipeline *p, bool has_callbacks)
 {
     const df_call *call = &p->call;
     if (!df_pipeline_leads(p))
         return DF_OK;
-    if (call->output)
-        return df_clip_file_check(call->output, call->err);
+    if (call->output) {
+        DF_TRY(df_check_quality(call->options, call->output, call->err));
+        return df_clip_file_check(call->output, (df_quality)call->options->quality, call->err);
+    }
     if (!call->options->resume && (has_callbacks || call->options->dry_run))
         return DF_OK;
     if (call->options->task == DF_TASK_GENERATE)
-        return df_bad_input(call->err, "generate needs -o FILE, an .mp4 or a .safetensors");
+        return df_bad_input(call->err, "generate needs -o FILE, such as an .mp4");
     return df_bad_input(call->err, call->options->resume
                                        ? "a clip can be resumed only if it has an output file"
                                        : "a clip needs a sink, with a path or a callback");
@@ -92,7 +91,7 @@ static df_status open_state(df_clip *c)
     df_pipeline *p = c->pipeline;
     df_saved_state *state = &c->sampling.state;
     const df_latents *resumed = &state->resumed;
-    DF_TRY(df_clip_lock_outputs(c));
+    DF_TRY(df_clip_claim_outputs(c));
     DF_TRY(df_state_open(p, state));
     c->drew_seed = p->call.options->random_seed;
     DF_TRY(df_choose_seed(p, df_state_seed(state)));
@@ -199,9 +198,9 @@ static df_status make_latents(df_clip *c)
 {
     const df_call *call = &c->pipeline->call;
     const int64_t pixels = c->scene.width * c->scene.height * c->scene.frames;
-    const bool raw = call->output && df_ends_with(call->output, ".safetensors");
-    DF_TRY(df_state_check_room(&c->sampling.state, df_sampling_state_bytes(&c->request.target),
-                               raw ? 3 * pixels : pixels / MP4_PIXELS_PER_BYTE));
+    DF_TRY(df_state_check_room(
+        &c->sampling.state, df_sampling_state_bytes(&c->request.target),
+        df_clip_file_bytes(call->output, (df_quality)call->options->quality, pixels)));
     if (df_pipeline_leads(c->pipeline))
         DF_TRY(df_clip_identify(c));
     DF_TRY(df_clip_allocate(c));
@@ -236,6 +235,8 @@ static df_status advise_decode(const df_clip *c, df_status status)
         add_option(&command, "--precision", df_options_word(o, "precision").text);
     if (o->fusions != DF_FUSE_ALL)
         add_option(&command, "--fusion", df_fusions_text(o->fusions).text);
+    if (df_output_quality(call->output, (df_quality)o->quality) != DF_QUALITY_HIGH)
+        add_option(&command, "--quality", df_options_word(o, "quality").text);
     df_error_append(&command, "%s%s%s", o->embed_settings ? " --embed-settings" : "",
                     o->overwrite ? " --overwrite" : "", o->allow_zeros ? " --allow-zeros" : "");
     add_option(&command, "--latents", latents);
@@ -304,7 +305,7 @@ df_status df_clip_decode(df_clip *c, const df_latents *latents)
     c->scene.height = size.height * DF_PIXELS_PER_LATENT;
     c->scene.frames = size.frames == 1 ? 1 : size.frames / 5 * 17 + 5;
     df_models_report(&c->pipeline->models, NULL, c->pipeline->call.report);
-    DF_TRY(df_clip_lock_outputs(c));
+    DF_TRY(df_clip_claim_outputs(c));
     DF_TRY(df_plan_fit(c));
     DF_TRY(df_clip_judge_outputs(c));
     DF_TRY(share_verdict(c));

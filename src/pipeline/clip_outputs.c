@@ -1,7 +1,8 @@
 /* What a clip finds at its outputs: nothing, itself, or other work that it must not replace. */
 #include <string.h>
 
-#include "models/file_kind.h"
+#include "media/clip_writer.h"
+#include "media/frame_files.h"
 #include "options/files.h"
 #include "pipeline/clip.h"
 
@@ -11,21 +12,47 @@ static const char *path_of(const df_clip *c, int which)
     return which == DF_OUTPUT_CLIP ? call->output : call->options->save_latents;
 }
 
-df_status df_clip_lock_outputs(df_clip *c)
+df_status df_check_quality(const df_options *options, const char *output, df_error *err)
+{
+    const df_output_format *kind = NULL;
+    DF_TRY(df_output_format_of(output, &kind, err));
+    return df_options_refuse(options, options->quality && !kind->has_qualities ? "quality" : "",
+                             df_format("to %s, which loses nothing", kind->name).text, err);
+}
+
+static df_status check_format(df_clip *c)
 {
     const df_call *call = &c->pipeline->call;
+    const df_output_format *kind = NULL;
+    const df_clip_format shape = {c->scene.width,
+                                  c->scene.height,
+                                  c->scene.frames,
+                                  {c->request.target.audio_length * DF_SAMPLES_PER_LATENT}};
+    DF_TRY(df_clip_file_check_shape(call->output, &shape, call->err));
+    DF_TRY(df_output_format_of(call->output, &kind, call->err));
+    c->is_sound_only = !kind->has_pictures && !c->sink.frame;
+    return DF_OK;
+}
+
+df_status df_clip_claim_outputs(df_clip *c)
+{
+    const df_call *call = &c->pipeline->call;
+    if (call->output)
+        DF_TRY(check_format(c));
+    DF_TRY(df_team_broadcast(c->pipeline->team, &c->is_sound_only, sizeof c->is_sound_only,
+                             call->err));
     for (int i = 0; i < DF_CLIP_OUTPUTS && !call->options->dry_run; i++) {
         if (!path_of(c, i))
             continue;
         DF_TRY(df_output_lock_take(path_of(c, i), &c->outputs[i].lock, call->err));
-        (void)df_file_info_read(path_of(c, i), &c->outputs[i].found, NULL);
+        c->outputs[i].found = df_output_stamp(path_of(c, i));
     }
     return DF_OK;
 }
 
 static bool is_taken(const char *path)
 {
-    return path && df_file_kind_of(path) != DF_FILE_NONE;
+    return path && df_output_kind(path) != DF_FILE_NONE;
 }
 
 bool df_clip_outputs_are_taken(const df_clip *c)
@@ -38,10 +65,10 @@ df_status df_clip_check_output_again(const df_clip *c, int which)
 {
     const df_call *call = &c->pipeline->call;
     const char *path = path_of(c, which);
-    const df_file_info *then = &c->outputs[which].found;
-    df_file_info now;
-    if (!is_taken(path) || df_file_info_read(path, &now, NULL) != DF_OK ||
-        (df_file_id_equal(now.id, then->id) && df_file_info_same_contents(&now, then)) ||
+    if (!is_taken(path))
+        return DF_OK;
+    const df_digest now = df_output_stamp(path);
+    if (memcmp(&now, &c->outputs[which].found, sizeof now) == 0 ||
         (call->options->overwrite && df_spare_models(path, NULL) == DF_OK))
         return DF_OK;
     return df_failed(call->err, "another file has come to %s during the run; move it away", path);
@@ -49,7 +76,7 @@ df_status df_clip_check_output_again(const df_clip *c, int which)
 
 df_status df_refuse_to_replace(const char *path, df_error *err)
 {
-    const df_file_kind kind = df_file_kind_of(path);
+    const df_file_kind kind = df_output_kind(path);
     return df_bad_input(err,
                         "%s exists, and is %s%s; name another output, or replace it with "
                         "--overwrite",
@@ -78,7 +105,7 @@ static df_status judge_clip(df_clip *c, bool *is_there)
     if (!is_taken(call->output))
         return DF_OK;
     df_error problem;
-    if (df_file_kind_of(call->output) != DF_FILE_OTHER &&
+    if (df_output_kind(call->output) != DF_FILE_OTHER &&
         df_origin_read(call->output, &found, &problem) != DF_OK && !call->options->overwrite)
         return df_bad_input(
             call->err,
@@ -87,11 +114,18 @@ static df_status judge_clip(df_clip *c, bool *is_there)
             call->output, problem.message);
     const df_status status = is_same_clip(c, found, &same);
     const bool embeds = json_is_true(json_object_get(found, "embeds_settings"));
+    const bool is_as_good = df_label_quality(found) ==
+                            df_output_quality(call->output, (df_quality)call->options->quality);
     json_decref(found);
     DF_TRY(status);
-    *is_there = same && embeds == call->options->embed_settings;
+    *is_there = same && is_as_good && embeds == call->options->embed_settings;
     if (*is_there || call->options->overwrite)
         return DF_OK;
+    if (same && !is_as_good)
+        return df_bad_input(
+            call->err,
+            "%s is this clip already, but at another quality; --overwrite makes it again",
+            call->output);
     if (same)
         return df_bad_input(call->err,
                             "%s is this clip already, but %s its settings in it; --overwrite makes "

@@ -140,14 +140,6 @@ static df_status denoise(df_clip *c, const df_stage_context *context)
     return status;
 }
 
-static df_status decode_audio(df_clip *c, const df_stage_context *context)
-{
-    if (!df_pipeline_leads(c->pipeline))
-        return DF_OK;
-    return df_decode_audio(context, c->pipeline->models.audio_vae, c->request.target.audio_length,
-                           c->result.audio.data, c->waveform);
-}
-
 typedef struct destination {
     const df_sink *sink;
     df_clip_file *file;
@@ -169,8 +161,10 @@ static df_status open_destination(const df_clip *c, destination *to)
         c->scene.frames, c->request.target.audio_length * DF_SAMPLES_PER_LATENT,
         c->waveform,     c->origin.settings,
         c->label};
+    df_clip_format format = df_clip_format_of(&info);
+    format.quality = (df_quality)call->options->quality;
     if (call->output)
-        DF_TRY(df_clip_file_open(call->output, df_clip_format_of(&info), &to->file, call->err));
+        DF_TRY(df_clip_file_open(call->output, format, &to->file, call->err));
     to->encodes = to->file && df_clip_file_is_encoded(to->file);
     return !c->sink.begin || c->sink.begin(c->sink.user, &info) ? DF_OK
                                                                 : stopped_by_sink(call->err);
@@ -192,7 +186,8 @@ static df_status give_frame(void *user, const uint8_t *rgb, df_error *err)
                                                                       : stopped_by_sink(err);
 }
 
-static df_status decode_video(df_clip *c, const df_stage_context *context)
+/* Delivers the clip, with its video decoded on the way unless it is a sound. */
+static df_status decode_and_deliver(df_clip *c, const df_stage_context *context)
 {
     const df_pipeline *p = c->pipeline;
     const df_media *target = &c->request.target;
@@ -206,7 +201,7 @@ static df_status decode_video(df_clip *c, const df_stage_context *context)
     df_status status =
         !context->plan_only && df_pipeline_leads(p) ? open_destination(c, &to) : DF_OK;
     const df_frame_sinks sinks = {give_frame, &to, to.encodes ? write_frame : NULL};
-    if (status == DF_OK)
+    if (status == DF_OK && !c->is_sound_only)
         status = df_decode_video(context, p->models.video_vae, target->size, latents, sinks);
     if (status == DF_OK && !context->plan_only)
         status = df_state_check_files(&c->sampling.state, p);
@@ -218,6 +213,14 @@ static df_status decode_video(df_clip *c, const df_stage_context *context)
     return status;
 }
 
+static df_status decode_audio(df_clip *c, const df_stage_context *context)
+{
+    if (df_pipeline_leads(c->pipeline))
+        DF_TRY(df_decode_audio(context, c->pipeline->models.audio_vae,
+                               c->request.target.audio_length, c->result.audio.data, c->waveform));
+    return c->is_sound_only ? decode_and_deliver(c, context) : DF_OK;
+}
+
 static const struct {
     const char *name;
     df_status (*run)(df_clip *c, const df_stage_context *context);
@@ -226,7 +229,7 @@ static const struct {
     [DF_STAGE_CONDITIONS] = {"encoding inputs", encode_conditions},
     [DF_STAGE_DENOISE] = {"denoising", denoise},
     [DF_STAGE_AUDIO] = {"decoding audio", decode_audio},
-    [DF_STAGE_VIDEO] = {"decoding video", decode_video},
+    [DF_STAGE_VIDEO] = {"decoding video", decode_and_deliver},
 };
 
 const char *df_clip_stage_name(df_clip_stage stage)
@@ -237,6 +240,7 @@ const char *df_clip_stage_name(df_clip_stage stage)
 bool df_clip_has(const df_clip *c, df_clip_stage stage)
 {
     return stage >= c->first_stage && (stage != DF_STAGE_CONDITIONS || c->scene.count > 0) &&
+           (stage != DF_STAGE_VIDEO || !c->is_sound_only) &&
            (stage != DF_STAGE_AUDIO || c->request.target.audio_length > 0);
 }
 

@@ -4,8 +4,9 @@
 #include <string.h>
 
 #include "formats/checkpoint.h"
-#include "media/mp4_reader.h"
-#include "models/file_kind.h"
+#include "media/frame_files.h"
+#include "media/label_reader.h"
+#include "options/table.h"
 
 /* NULL for what is no JSON object, as another program's metadata may be. */
 static json_t *parsed(const char *text)
@@ -127,6 +128,24 @@ json_t *df_origin_section(const json_t *described, const char *name)
         strcmp(name, "settings") == 0 ? described : json_object_get(described, "sources"), name);
 }
 
+df_quality df_label_quality(const json_t *label)
+{
+    const char *word = json_string_value(json_object_get(label, "quality"));
+    for (df_quality quality = DF_QUALITY_LOW; quality < DF_QUALITIES && word; quality++)
+        if (strcmp(word, df_word_at(DF_QUALITY_WORDS, (int)quality).text) == 0)
+            return quality;
+    return DF_QUALITY_HIGH;
+}
+
+void df_label_set_quality(json_t *label, const char *path, df_quality quality)
+{
+    if (df_output_quality(path, quality) == DF_QUALITY_HIGH)
+        json_object_del(label, "quality");
+    else
+        json_object_set_new(label, "quality",
+                            json_string(df_word_at(DF_QUALITY_WORDS, (int)quality).text));
+}
+
 static df_status take_label(const char *text, json_t *out, df_error *err)
 {
     json_t *label = parsed(text);
@@ -142,14 +161,14 @@ static df_status take_label(const char *text, json_t *out, df_error *err)
                : DF_OK;
 }
 
-static df_status read_mp4(const char *path, json_t *out, df_error *err)
+static df_status read_media(const char *path, json_t *out, df_error *err)
 {
-    df_mp4_facts facts = {0};
-    df_status status = df_mp4_read(path, &facts, err);
+    df_media_facts facts = {0};
+    df_status status = df_media_facts_read(path, &facts, err);
     if (status == DF_OK)
-        status = take_label(facts.comment, out, err);
+        status = take_label(facts.label, out, err);
     df_json_set(out, "frames", json_integer(facts.frames));
-    free(facts.comment);
+    free(facts.label);
     return status;
 }
 
@@ -192,11 +211,11 @@ static df_status read_report(const char *path, json_t *out, df_error *err)
 
 static df_status read_any(const char *path, json_t *out, df_error *err)
 {
-    const df_file_kind kind = df_file_kind_of(path);
+    const df_file_kind kind = df_output_kind(path);
     if (kind == DF_FILE_NONE || kind == DF_FILE_OTHER)
         return read_report(path, out, err);
-    if (kind == DF_FILE_MP4)
-        DF_TRY_IN(read_mp4(path, out, err), err, "%s", path);
+    if (df_file_is_media(kind))
+        DF_TRY_IN(read_media(path, out, err), err, "%s", path);
     else if (kind == DF_FILE_RAW_CLIP || kind == DF_FILE_LATENTS || kind == DF_FILE_STATE)
         DF_TRY_IN(read_tensors(path, kind == DF_FILE_RAW_CLIP, out, err), err, "%s", path);
     return DF_OK;

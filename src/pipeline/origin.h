@@ -4,6 +4,7 @@
 
 #include "base/hash.h"
 #include "base/json.h"
+#include "media/output_formats.h"
 
 #define DF_LABEL_VERSION 1
 
@@ -43,6 +44,11 @@ json_t *df_origin_section(const json_t *described, const char *name);
 /* The digest in a clip's label is half of one of all that was asked for, and then half of one of
  * the latents. So `generate` can compare the first half before it has any latents. */
 enum { DF_LABEL_DIGITS = 64, DF_LABEL_ASKED_DIGITS = DF_LABEL_DIGITS / 2 };
+
+/* A label, which may be NULL, names its file's quality unless that is the default. `path` is as in
+ * df_output_quality. */
+df_quality df_label_quality(const json_t *label);
+void df_label_set_quality(json_t *label, const char *path, df_quality quality);
 
 /* What a clip, latents, a state or a report says of itself: an object with whichever it has of
  * `ditfuse` (a version), `digest`, `settings`, `sources` and, for a clip, `frames` and whether its

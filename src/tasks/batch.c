@@ -8,6 +8,7 @@
 #include <string.h>
 
 #include "base/cache.h"
+#include "media/frame_files.h"
 #include "media/prompt_file.h"
 #include "options/files.h"
 #include "pipeline/plan/plan.h"
@@ -91,13 +92,15 @@ typedef struct numbering {
     bool failed;
 } numbering;
 
-/* clip.mp4 becomes clip-001.mp4. */
+/* clip.mp4 becomes clip-001.mp4, and clip-%04d.png becomes clip-001-%04d.png. */
 static const char *numbered(void *user, const char *path)
 {
     numbering *n = user;
     const char *slash = strrchr(path, '/'), *dot = strrchr(slash ? slash : path, '.');
-    const int stem = (int)(dot ? (size_t)(dot - path) : strlen(path));
-    const char *name = df_arena_printf(n->arena, "%.*s-%03d%s", stem, path, n->number, path + stem);
+    const char *frame = df_frame_number_in(path), *end = dot ? dot : path + strlen(path);
+    const int stem = (int)((frame ? frame : end) - path);
+    const char *name = df_arena_printf(n->arena, frame ? "%.*s%03d-%s" : "%.*s-%03d%s", stem, path,
+                                       n->number, path + stem);
     n->failed |= !name;
     return name;
 }

@@ -243,7 +243,7 @@ static df_status take_all(const df_options *given, const char *prompt, df_remake
     const bool has_own_prompt = prompt || gave_any(&t, "prompt-file prompts");
     if (!saved_prompt)
         return df_bad_input(
-            err, "it holds no settings. An MP4 has them only if it was made with "
+            err, "it holds no settings. A clip has them only if it was made with "
                  "--embed-settings; the latents and the --json report of one whole clip do too");
     out->prompt = has_own_prompt ? prompt : saved_prompt;
     out->options.expected = out->expected = expected_digests(&t, out->record, has_own_prompt);

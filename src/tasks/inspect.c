@@ -3,7 +3,7 @@
 
 #include "discovery/model_scan.h"
 #include "ditfuse/tasks.h"
-#include "models/file_kind.h"
+#include "media/frame_files.h"
 #include "pipeline/origin.h"
 #include "tasks/job.h"
 
@@ -82,12 +82,12 @@ static df_status report_origin(df_job *job)
     return DF_OK;
 }
 
-static df_status inspect_mp4(df_job *job)
+static df_status inspect_media(df_job *job, df_file_kind kind)
 {
     DF_TRY(df_job_protect(job, job->paths[0]));
     df_job_report(job, "path", df_json_text(job->paths[0]));
     df_job_report(job, "part", json_string("clip"));
-    df_job_report(job, "description", json_string("an MP4"));
+    df_job_report(job, "description", json_string(df_file_kind_description(kind)));
     DF_TRY(report_origin(job));
     return df_options_refuse(&job->options, "qkv-layout", "to a clip", job->err);
 }
@@ -131,9 +131,9 @@ static df_status try_part(df_job *job, const df_checkpoint *c, df_part part)
 
 static df_status inspect(df_job *job)
 {
-    const df_file_kind kind = df_file_kind_of(job->paths[0]);
-    if (kind == DF_FILE_MP4)
-        return inspect_mp4(job);
+    const df_file_kind kind = df_output_kind(job->paths[0]);
+    if (df_file_is_media(kind))
+        return inspect_media(job, kind);
     df_found *found = NULL;
     if (df_path_is_folder(job->paths[0]))
         DF_TRY(df_scan_models(job->paths[0], &job->arena, &found, job->err));

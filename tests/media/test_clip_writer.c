@@ -61,7 +61,7 @@ static void an_mp4_is_tagged_for_every_player(void **state)
         {"1/sample_rate", "32000"},    {"1/channel_layout", "stereo"},
         {"1/start_time", "0.000000"},
     };
-    assert_ok(df_clip_file_check("clip.mp4", &test_error));
+    assert_ok(df_clip_file_check("clip.mp4", DF_QUALITY_AUTO, &test_error));
     assert_ok(write_clip("clip.mp4", format));
     const json_t *probe = ffprobe("clip.mp4");
     for (size_t i = 0; i < DF_COUNT(facts); i++)
@@ -260,19 +260,23 @@ static void openh264_is_only_for_a_missing_x264(void **state)
 static void the_check_says_what_to_do(void **state)
 {
     (void)state;
-    assert_refused(df_clip_file_check("clip.avi", &test_error), "must end in .mp4");
-    assert_refused(df_clip_file_check("absent/a.mp4", &test_error), "cannot write absent/a.mp4");
+    assert_refused(df_clip_file_check("clip.avi", DF_QUALITY_AUTO, &test_error),
+                   "must end in .mp4");
+    assert_refused(df_clip_file_check("absent/a.mp4", DF_QUALITY_AUTO, &test_error),
+                   "cannot write absent/a.mp4");
     assert_int_equal(mkfifo("pipe.mp4", 0600), 0);
-    assert_refused(df_clip_file_check("pipe.mp4", &test_error), "is a pipe");
+    assert_refused(df_clip_file_check("pipe.mp4", DF_QUALITY_AUTO, &test_error), "is a pipe");
     fake_ffmpeg("echo \"[fatal] Unknown encoder 'libx264'\" >&2; exit 1");
-    assert_refused(df_clip_file_check("a.mp4", &test_error), "Unknown encoder 'libx264'");
+    assert_refused(df_clip_file_check("a.mp4", DF_QUALITY_AUTO, &test_error),
+                   "Unknown encoder 'libx264'");
     assert_holds(test_error.message, "apt install ffmpeg");
     fake_ffmpeg("kill -9 $$");
-    assert_int_equal(df_clip_file_check("a.mp4", &test_error), DF_FAILED);
+    assert_int_equal(df_clip_file_check("a.mp4", DF_QUALITY_AUTO, &test_error), DF_FAILED);
     assert_holds(test_error.message, "it was killed");
     setenv("PATH", "absent", 1);
-    assert_refused(df_clip_file_check("a.mp4", &test_error), "ffmpeg is not on the PATH; install");
-    assert_ok(df_clip_file_check("a.safetensors", &test_error));
+    assert_refused(df_clip_file_check("a.mp4", DF_QUALITY_AUTO, &test_error),
+                   "ffmpeg is not on the PATH; install");
+    assert_ok(df_clip_file_check("a.safetensors", DF_QUALITY_AUTO, &test_error));
     fake_ffmpeg(NULL);
 }
 

@@ -1,4 +1,4 @@
-#include "media/mp4_encoder.h"
+#include "media/ffmpeg_encoder.h"
 
 #include <inttypes.h>
 #include <math.h>
@@ -6,24 +6,15 @@
 
 #include "media/ffmpeg.h"
 
-/* The matrix is named twice: once to convert with, and once for players to convert back. */
-#define VIDEO_OPTIONS                                                                              \
-    "-map 0:v -filter_threads 1 -vf scale=out_color_matrix=bt709:out_range=tv:"                    \
-    "flags=bicubic+accurate_rnd+full_chroma_inp+bitexact,format=yuv420p,setsar=1,"                 \
-    "setparams=range=tv:colorspace=bt709:color_primaries=bt709:color_trc=bt709 "                   \
-    "-color_range tv -colorspace bt709 -color_primaries bt709 -color_trc bt709"
 /* Each one's output depends on its number of threads, so that is fixed. OpenH264 has no mode of
  * constant quality, so its quantiser is held still. */
 #define X264_OPTIONS                                                                               \
-    "-c:v libx264 -profile:v high -preset medium -crf 17 -threads 4 -x264-params "                 \
+    "-c:v libx264 -profile:v high -preset medium -crf %d -threads 4 -x264-params "                 \
     "cpu-independent=1"
 #define OPENH264_OPTIONS                                                                           \
-    "-c:v libopenh264 -profile:v high -coder cabac -qmin 17 -qmax 17 -g 250 -threads 1"
-#define SOUND_OPTIONS "-map 2:a -c:a aac -b:a 192k"
+    "-c:v libopenh264 -profile:v high -coder cabac -qmin %d -qmax %d -g 250 -threads 1"
 /* Without a limit on interleaving, the order of packets cannot depend on timing. */
-#define FILE_OPTIONS                                                                               \
-    "-map_metadata 1 -flags +bitexact -fflags +bitexact -max_interleave_delta 0 "                  \
-    "-movflags +faststart+write_colr -f mp4"
+#define FILE_OPTIONS "-map_metadata 0 -flags +bitexact -fflags +bitexact -max_interleave_delta 0"
 
 /* In ffmpeg's metadata format, since an argument could not hold a long prompt. */
 static df_status write_metadata(const char *label, df_output *out, df_error *err)
@@ -65,24 +56,40 @@ static bool lacks_x264(void)
     return lacks;
 }
 
-static df_status launch(const df_clip_format *format, FILE *const files[3], df_child *out,
-                        df_error *err)
+static df_text h264_options(int quantiser)
 {
-    const bool heard = format->sound.samples > 0;
-    const df_text sound = df_format("-f f32le -ar %d -ac 2 -i " DF_FFMPEG_FILE(5), DF_SAMPLE_RATE);
-    char arguments[2048];
+    if (!quantiser)
+        return (df_text){""};
+    return lacks_x264() ? df_format(OPENH264_OPTIONS, quantiser, quantiser)
+                        : df_format(X264_OPTIONS, quantiser);
+}
+
+/* Its inputs are the metadata, then any frames, then any sound. */
+static df_status launch(const df_output_format *kind, const df_clip_format *format,
+                        FILE *const files[3], df_child *out, df_error *err)
+{
+    const df_encoding *e = df_output_encoding(kind, format->quality);
+    df_text frames = {""}, video = {""}, samples = {""}, sound = {""};
+    if (e->video) {
+        frames = df_format("-f rawvideo -pixel_format rgb24 -video_size %" PRId64 "x%" PRId64
+                           " -framerate %d -i pipe:0",
+                           format->width, format->height, DF_FRAME_RATE);
+        video = df_format("-map 1:v -filter_threads 1 %s", e->video);
+    }
+    if (e->sound && format->sound.samples > 0) {
+        samples = df_format("-f f32le -ar %d -ac 2 -i " DF_FFMPEG_FILE(5), DF_SAMPLE_RATE);
+        sound = df_format("-map %d:a %s", e->video ? 2 : 1, e->sound);
+    }
+    char arguments[4096];
     snprintf(arguments, sizeof arguments,
-             "-nostdin -xerror -y -f rawvideo -pixel_format rgb24 -video_size %" PRId64 "x%" PRId64
-             " -framerate %d -i pipe:0 -f ffmetadata -i %s %s " VIDEO_OPTIONS " %s %s " FILE_OPTIONS
-             " %s",
-             format->width, format->height, DF_FRAME_RATE, DF_FFMPEG_FILE(4),
-             heard ? sound.text : "", lacks_x264() ? OPENH264_OPTIONS : X264_OPTIONS,
-             heard ? SOUND_OPTIONS : "", DF_FFMPEG_FILE(3));
+             "-nostdin -xerror -y -f ffmetadata -i %s %s %s %s %s %s " FILE_OPTIONS " %s %s",
+             DF_FFMPEG_FILE(4), frames.text, samples.text, video.text,
+             h264_options(e->h264_quantiser).text, sound.text, kind->muxer, DF_FFMPEG_FILE(3));
     return df_ffmpeg_start("ffmpeg", arguments, files, 3, out, err);
 }
 
-df_status df_mp4_start(const df_clip_format *format, const df_output *file, df_child *out,
-                       df_error *err)
+df_status df_encoder_start(const df_output_format *kind, const df_clip_format *format,
+                           const df_output *file, df_child *out, df_error *err)
 {
     df_output metadata = {0}, sound = {0};
     df_status status = write_metadata(format->label, &metadata, err);
@@ -90,7 +97,7 @@ df_status df_mp4_start(const df_clip_format *format, const df_output *file, df_c
         status = write_sound(format->sound, &sound, err);
     if (status == DF_OK) {
         FILE *const files[] = {file->file, metadata.file, sound.file};
-        status = launch(format, files, out, err);
+        status = launch(kind, format, files, out, err);
     }
     df_output_close(&metadata);
     df_output_close(&sound);
@@ -105,7 +112,7 @@ static df_status wait_for(df_child *encoder, df_error *err)
     return complaints.text[0] ? df_failed(err, "ffmpeg failed: %s", complaints.text) : DF_OK;
 }
 
-df_status df_mp4_add_frame(df_child *encoder, const uint8_t *rgb, int64_t bytes, df_error *err)
+df_status df_encoder_add_frame(df_child *encoder, const uint8_t *rgb, int64_t bytes, df_error *err)
 {
     if (df_child_write(encoder, rgb, bytes))
         return DF_OK;
@@ -113,39 +120,43 @@ df_status df_mp4_add_frame(df_child *encoder, const uint8_t *rgb, int64_t bytes,
     return df_failed(err, "ffmpeg stopped before the last frame");
 }
 
-df_status df_mp4_finish(df_child *encoder, const df_output *file, df_error *err)
+df_status df_encoder_finish(const df_output_format *kind, df_child *encoder, const df_output *file,
+                            df_error *err)
 {
     DF_TRY(wait_for(encoder, err));
     df_child reader = {0};
     df_error cause;
     df_status status = df_ffmpeg_start(
-        "ffmpeg", "-nostdin -xerror -f mp4 -i " DF_FFMPEG_FILE(3) " -map 0 -c copy -f null -",
+        "ffmpeg",
+        df_format("-nostdin -xerror -f %s -i " DF_FFMPEG_FILE(3) " -map 0 -c copy -f null -",
+                  kind->demuxer)
+            .text,
         &file->file, 1, &reader, &cause);
     if (status == DF_OK)
         status = wait_for(&reader, &cause);
     df_child_close(&reader);
     if (status == DF_OK)
         return DF_OK;
-    return df_failed(err, "%s%s",
-                     df_ffmpeg_was_stopped(&cause) ? "" : "ffmpeg did not leave a whole MP4 file: ",
-                     cause.message);
+    if (df_ffmpeg_was_stopped(&cause))
+        return df_failed(err, "%s", cause.message);
+    return df_failed(err, "ffmpeg did not leave a whole %s file: %s", kind->name, cause.message);
 }
 
-df_status df_mp4_try(df_error *err)
+df_status df_encoder_try(const df_output_format *kind, df_quality quality, df_error *err)
 {
     enum { SIDE = 32, SAMPLES = DF_SAMPLE_RATE / DF_FRAME_RATE };
     const uint8_t black[SIDE * SIDE * 3] = {0};
     const float silence[2 * SAMPLES] = {0};
-    const df_clip_format format = {SIDE, SIDE, 1, {SAMPLES, silence}, .label = "{}"};
+    const df_clip_format format = {SIDE, SIDE, 1, {SAMPLES, silence}, .label = "{}", quality};
     df_output file = {0};
     df_child encoder = {0};
     df_status status = df_output_open_in_memory(&file, err);
     if (status == DF_OK)
-        status = df_mp4_start(&format, &file, &encoder, err);
+        status = df_encoder_start(kind, &format, &file, &encoder, err);
+    if (status == DF_OK && kind->has_pictures)
+        status = df_encoder_add_frame(&encoder, black, sizeof black, err);
     if (status == DF_OK)
-        status = df_mp4_add_frame(&encoder, black, sizeof black, err);
-    if (status == DF_OK)
-        status = df_mp4_finish(&encoder, &file, err);
+        status = df_encoder_finish(kind, &encoder, &file, err);
     df_child_close(&encoder);
     df_output_close(&file);
     return status;
