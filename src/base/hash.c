@@ -7,17 +7,32 @@
 #define OPENSSL_API_COMPAT 0x10101000L
 #include <openssl/sha.h>
 
-df_digest df_sha256(const df_bytes *parts, int count)
+#include "base/spool.h"
+
+#define PASSED_BYTES (256 * DF_KIB) /* at a time */
+
+static df_digest hash_parts(const df_bytes *parts, int count, bool passes)
 {
     SHA256_CTX state;
     df_digest digest;
     SHA256_Init(&state);
     for (int i = 0; i < count; i++) {
         SHA256_Update(&state, &parts[i].size, sizeof parts[i].size);
-        SHA256_Update(&state, parts[i].data, (size_t)parts[i].size);
+        for (int64_t at = 0; at < parts[i].size; at += PASSED_BYTES) {
+            const char *piece = (const char *)parts[i].data + at;
+            const int64_t size = df_min(PASSED_BYTES, parts[i].size - at);
+            SHA256_Update(&state, piece, (size_t)size);
+            if (passes)
+                df_mapping_pass(piece, size);
+        }
     }
     SHA256_Final(digest.bytes, &state);
     return digest;
+}
+
+df_digest df_sha256(const df_bytes *parts, int count)
+{
+    return hash_parts(parts, count, false);
 }
 
 df_digest df_sha256_plain(const void *data, int64_t size)
@@ -33,6 +48,11 @@ df_digest df_sha256_plain(const void *data, int64_t size)
 df_digest df_digest_add(df_digest digest, const void *data, int64_t size)
 {
     return df_sha256((const df_bytes[]){{&digest, sizeof digest}, {data, size}}, 2);
+}
+
+df_digest df_digest_add_passing(df_digest digest, const void *data, int64_t size)
+{
+    return hash_parts((const df_bytes[]){{&digest, sizeof digest}, {data, size}}, 2, true);
 }
 
 df_digest df_digest_add_text(df_digest digest, const char *text)

@@ -12,6 +12,10 @@
 
 #include "base/file.h"
 #include "base/lock.h"
+#include "base/spool.h"
+
+/* One fault maps the pages around it too, at most those of a huge page. */
+#define MAPPED_AROUND_BYTES (2 * DF_MIB)
 
 struct df_mapped_file {
     df_mapped_file *next, *previous;
@@ -174,6 +178,20 @@ void df_mapping_release(const void *data, int64_t size)
 {
     const uintptr_t lead = (uintptr_t)data % (uintptr_t)sysconf(_SC_PAGESIZE);
     (void)madvise((char *)data - lead, (size_t)size + lead, MADV_DONTNEED);
+}
+
+void df_mapping_pass(const void *data, int64_t size)
+{
+    df_lock_take(&lock);
+    for (const df_mapped_file *f = open_files; f; f = f->next) {
+        const uintptr_t at = (uintptr_t)data - (uintptr_t)f->data;
+        if (at >= (uintptr_t)f->opened.size)
+            continue;
+        const int64_t first = df_max((int64_t)at - MAPPED_AROUND_BYTES, 0);
+        const int64_t end = df_min((int64_t)at + size + MAPPED_AROUND_BYTES, f->opened.size);
+        df_mapping_release(f->data + first, end - first);
+    }
+    df_lock_release(&lock);
 }
 
 const char *df_mapping_recognise(const df_mapping *file)

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/spool.h"
 #include "formats/gguf_header.h"
 
 #define PIECE_BYTES (256 * DF_KIB)
@@ -146,6 +147,7 @@ static df_status write_data(const df_writer *writer, int tensors, void *piece, d
             else
                 source = (const char *)entry->data + first * entry->element_size;
             DF_TRY(df_output_write(output, source, count * entry->element_size, err));
+            df_mapping_pass(source, count * entry->element_size);
             written += count * entry->element_size;
             const double fraction = (double)written / (double)writer->data_bytes;
             DF_TRY(df_report_progress(observer, (df_progress){"writing", 0, 0, fraction}, err));

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/file_info.h"
+#include "base/spool.h"
 #include "formats/writer.h"
 #include "media/ffmpeg.h"
 #include "media/ffmpeg_encoder.h"
@@ -107,10 +108,13 @@ int64_t df_clip_file_bytes(const char *path, df_quality quality, int64_t pixels)
 
 static df_status check_sound(const df_clip_format *f, df_error *err)
 {
-    for (int64_t i = 0; i < 2 * f->sound.samples; i++)
+    for (int64_t i = 0; i < 2 * f->sound.samples; i++) {
+        if (i % DF_SAMPLE_RATE == 0)
+            df_mapping_pass(f->sound.values + i, sizeof(float));
         if (!isfinite(f->sound.values[i]))
             return df_failed(err, "the sound holds a non-finite value at sample %" PRId64,
                              i % f->sound.samples);
+    }
     return DF_OK;
 }
 

@@ -4,7 +4,11 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/spool.h"
 #include "media/ffmpeg.h"
+
+/* A longer sound waits for ffmpeg on a disk. */
+#define MOST_SAMPLES_IN_MEMORY ((int64_t)16 * DF_SAMPLE_RATE)
 
 /* Each one's output depends on its number of threads, so that is fixed. OpenH264 has no mode of
  * constant quality, so its quantiser is held still. */
@@ -32,15 +36,18 @@ static df_status write_metadata(const char *label, df_output *out, df_error *err
     return ferror(out->file) ? df_out_of_memory(err) : df_output_commit(out, err);
 }
 
-static df_status write_sound(df_sound sound, df_output *out, df_error *err)
+static df_status write_sound(df_sound sound, const char *near, df_output *out, df_error *err)
 {
-    DF_TRY(df_output_open_in_memory(out, err));
+    DF_TRY(sound.samples > MOST_SAMPLES_IN_MEMORY ? df_spool_open(near, out, err)
+                                                  : df_output_open_in_memory(out, err));
     for (int64_t i = 0; i < sound.samples; i++) {
         const float pair[2] = {fminf(fmaxf(sound.values[i], -1), 1),
                                fminf(fmaxf(sound.values[sound.samples + i], -1), 1)};
         DF_TRY(df_output_write(out, pair, sizeof pair, err));
+        for (int side = 0; side < 2 && i % DF_SAMPLE_RATE == 0; side++)
+            df_mapping_pass(sound.values + side * sound.samples + i, sizeof *pair);
     }
-    return df_output_commit(out, err);
+    return df_spool_flush(out, err);
 }
 
 /* As in builds under the LGPL. Any other trouble is left for the encoding itself to report. */
@@ -94,7 +101,7 @@ df_status df_encoder_start(const df_output_format *kind, const df_clip_format *f
     df_output metadata = {0}, sound = {0};
     df_status status = write_metadata(format->label, &metadata, err);
     if (status == DF_OK)
-        status = write_sound(format->sound, &sound, err);
+        status = write_sound(format->sound, file->path, &sound, err);
     if (status == DF_OK) {
         FILE *const files[] = {file->file, metadata.file, sound.file};
         status = launch(kind, format, files, out, err);

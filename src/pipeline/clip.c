@@ -24,6 +24,7 @@ void df_clip_free(df_clip *c)
     df_state_close(&c->sampling.state);
     for (size_t i = 0; i < DF_COUNT(c->outputs); i++)
         df_output_lock_release(&c->outputs[i].lock);
+    df_long_waveform_close(&c->long_waveform);
     df_arena_free(&c->arena);
     free(c->label);
     free(c);
@@ -91,7 +92,8 @@ static int64_t lay_out(df_clip *c, layout l)
     const df_array given[] = {c->result.video, c->result.audio};
     for (df_stream s = 0; s < DF_STREAM_COUNT; s++)
         place(&l, &c->latents[s], is_ready(given[s]) ? 0 : df_media_values(&r->target, s));
-    place(&l, &c->waveform, 2 * r->target.audio_length * DF_SAMPLES_PER_LATENT);
+    if (!df_clip_is_long(c))
+        place(&l, &c->waveform, 2 * r->target.audio_length * DF_SAMPLES_PER_LATENT);
     if (c->first_stage > DF_STAGE_DENOISE)
         return l.words;
     place(&l, &c->conditioning, r->text_tokens * r->text_dim);

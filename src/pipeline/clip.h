@@ -3,6 +3,8 @@
 #ifndef DF_PIPELINE_CLIP_H
 #define DF_PIPELINE_CLIP_H
 
+#include "pipeline/film/timeline.h"
+#include "pipeline/long_waveform.h"
 #include "pipeline/plan/estimate.h"
 #include "pipeline/sampling.h"
 #include "pipeline/scene.h"
@@ -51,11 +53,18 @@ typedef struct df_clip {
     /* Set by df_clip_allocate. */
     float *conditioning, *noise, *conditions[DF_MAX_REFERENCES][DF_STREAM_COUNT];
     float *latents[DF_STREAM_COUNT], *waveform;
+    df_long_waveform long_waveform; /* in place of memory for that, which is then its mapping */
 
     df_cost costs[DF_STAGE_COUNT];
     df_ranges openings[DF_STAGE_COUNT]; /* what each reads first, once it is estimated */
     double seconds[DF_STAGE_COUNT];
 } df_clip;
+
+/* Whether it is decoded in memory that does not grow with its length. */
+static inline bool df_clip_is_long(const df_clip *c)
+{
+    return c->scene.frames > DF_LONGEST_TRAINED_FRAMES;
+}
 
 /* NULL without memory. */
 df_clip *df_clip_new(df_pipeline *pipeline, const df_scene *scene, int64_t held_bytes);

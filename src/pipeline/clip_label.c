@@ -2,6 +2,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/spool.h"
 #include "options/identity.h"
 #include "pipeline/clip.h"
 #include "pipeline/recipe.h"
@@ -171,8 +172,8 @@ static df_digest latents_digest(const df_media *latents)
     const df_array arrays[] = {latents->video, latents->audio};
     df_digest digest = {{0}};
     for (size_t i = 0; i < DF_COUNT(arrays); i++)
-        digest =
-            df_digest_add(digest, arrays[i].data, arrays[i].count * df_dtype_size(arrays[i].dtype));
+        digest = df_digest_add_passing(digest, arrays[i].data,
+                                       arrays[i].count * df_dtype_size(arrays[i].dtype));
     return digest;
 }
 

@@ -195,14 +195,15 @@ static df_status decode_and_deliver(df_clip *c, const df_stage_context *context)
     /* After a resume, only the first rank may have the latents. Its own are only read. */
     float *latents =
         c->result.video.data ? (float *)c->result.video.data : c->latents[DF_STREAM_VIDEO];
-    if (!context->plan_only && c->sampling.state.resumed.step)
+    if (!context->plan_only && !df_clip_is_long(c) && c->sampling.state.resumed.step)
         DF_TRY(df_team_broadcast(p->team, latents, 4 * df_media_values(target, DF_STREAM_VIDEO),
                                  context->err));
     df_status status =
         !context->plan_only && df_pipeline_leads(p) ? open_destination(c, &to) : DF_OK;
     const df_frame_sinks sinks = {give_frame, &to, to.encodes ? write_frame : NULL};
     if (status == DF_OK && !c->is_sound_only)
-        status = df_decode_video(context, p->models.video_vae, target->size, latents, sinks);
+        status = (df_clip_is_long(c) ? df_decode_long_video : df_decode_video)(
+            context, p->models.video_vae, target->size, latents, sinks);
     if (status == DF_OK && !context->plan_only)
         status = df_state_check_files(&c->sampling.state, p);
     if (status == DF_OK && to.file)
@@ -213,11 +214,26 @@ static df_status decode_and_deliver(df_clip *c, const df_stage_context *context)
     return status;
 }
 
+static df_status make_waveform(df_clip *c, const df_stage_context *context)
+{
+    const df_audio_vae *vae = c->pipeline->models.audio_vae;
+    const int64_t length = c->request.target.audio_length;
+    if (!df_clip_is_long(c))
+        return df_decode_audio(context, vae, length, c->result.audio.data, c->waveform);
+    if (!context->plan_only)
+        DF_TRY(df_long_waveform_open(c->pipeline->call.output, length * DF_SAMPLES_PER_LATENT,
+                                     &c->long_waveform, context->err));
+    DF_TRY(df_decode_long_audio(context, vae, length, c->result.audio.data, df_long_waveform_write,
+                                &c->long_waveform));
+    return context->plan_only
+               ? DF_OK
+               : df_long_waveform_finish(&c->long_waveform, &c->waveform, context->err);
+}
+
 static df_status decode_audio(df_clip *c, const df_stage_context *context)
 {
     if (df_pipeline_leads(c->pipeline))
-        DF_TRY(df_decode_audio(context, c->pipeline->models.audio_vae,
-                               c->request.target.audio_length, c->result.audio.data, c->waveform));
+        DF_TRY(make_waveform(c, context));
     return c->is_sound_only ? decode_and_deliver(c, context) : DF_OK;
 }
 

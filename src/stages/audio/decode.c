@@ -15,6 +15,10 @@
 
 typedef struct decoder {
     const df_audio_vae *vae;
+    float *waveform; /* with a sink, room for one piece of it */
+    df_sample_sink *sink;
+    void *user;
+
     df_stage stage;
     df_audio_stack coarse, fine;
     df_windows windows; /* of the fine part */
@@ -23,6 +27,10 @@ typedef struct decoder {
     int64_t features; /* of a latent, between the two parts */
     float *rows;
     df_device_array latents, between, samples;
+
+    int64_t clamped;
+    float level;  /* of the channel's first sample */
+    bool audible; /* a constant level is not */
 } decoder;
 
 static df_status plan(decoder *d, int64_t length)
@@ -46,6 +54,8 @@ static df_status plan(decoder *d, int64_t length)
     df_stage_reserve(stage, DF_F32, d->coarse.length * DF_AUDIO_CHANNELS, &d->latents);
     df_stage_reserve(stage, DF_F32, d->coarse.length * d->features, &d->between);
     df_stage_reserve(stage, DF_F32, w->size * DF_SAMPLES_PER_LATENT, &d->samples);
+    if (d->sink)
+        df_stage_reserve_host(stage, d->samples.count, &d->waveform);
     DF_TRY(df_audio_stack_add(stage, &d->coarse, DF_STEREO * df_div_up(w->count, d->group)));
     DF_TRY(df_audio_stack_add(stage, &d->fine, DF_STEREO * w->count));
     return df_stage_start(stage);
@@ -61,7 +71,28 @@ static df_status run_coarse(decoder *d, const float *latents)
     return df_stage_run(&d->stage, (df_block_call){&d->coarse.stack, &d->latents, &d->between}, 0);
 }
 
-static df_status decode_channel(decoder *d, const float *latents, float *waveform)
+/* Checks and clamps `count` values from value `first` of the waveform. A clamp alone would turn an
+ * infinity into a sample like any other. */
+static df_status finish_piece(decoder *d, int64_t first, float *values, int64_t count)
+{
+    const int64_t samples = d->windows.length * DF_SAMPLES_PER_LATENT;
+    const int64_t bad = df_audio_non_finite(values, count);
+    if (bad >= 0)
+        return df_failed(d->stage.context.err,
+                         "the decoded audio is not finite at %.2f s of the %s channel; if %s is "
+                         "damaged, download it again",
+                         (double)((first + bad) % samples) / DF_SAMPLE_RATE,
+                         first < samples ? "left" : "right", d->vae->checkpoint->path);
+    for (int64_t i = 0; i < count; i++) {
+        d->clamped += fabsf(values[i]) > 1;
+        values[i] = values[i] > 1 ? 1 : values[i] < -1 ? -1 : values[i];
+        d->level = i == 0 && first % samples == 0 ? values[0] : d->level;
+        d->audible |= fabsf(values[i] - d->level) > SILENCE;
+    }
+    return d->sink ? d->sink(d->user, first, values, count, d->stage.context.err) : DF_OK;
+}
+
+static df_status decode_channel(decoder *d, const float *latents, int64_t channel)
 {
     const df_windows *w = &d->windows;
     int64_t start = 0; /* of the coarse window */
@@ -74,45 +105,33 @@ static df_status decode_channel(decoder *d, const float *latents, float *wavefor
         df_device_array window =
             df_device_slice(d->between, (e.start - start) * d->features, w->size * d->features);
         DF_TRY(df_stage_run(&d->stage, (df_block_call){&d->fine.stack, &window, &d->samples}, 0));
-        DF_TRY(df_stage_download(&d->stage, waveform + e.first * DF_SAMPLES_PER_LATENT,
-                                 df_device_slice(d->samples,
-                                                 (e.first - e.start) * DF_SAMPLES_PER_LATENT,
-                                                 (e.end - e.first) * DF_SAMPLES_PER_LATENT)));
+        const int64_t first = (channel * w->length + e.first) * DF_SAMPLES_PER_LATENT;
+        const df_device_array piece =
+            df_device_slice(d->samples, (e.first - e.start) * DF_SAMPLES_PER_LATENT,
+                            (e.end - e.first) * DF_SAMPLES_PER_LATENT);
+        float *values = d->waveform + (d->sink ? 0 : first);
+        DF_TRY(df_stage_download(&d->stage, values, piece));
+        DF_TRY(finish_piece(d, first, values, piece.count));
     }
     return DF_OK;
 }
 
-/* A clamp would turn an infinity into a sample like any other. */
-static df_status finish(const df_stage_context *context, const df_audio_vae *vae, float *waveform,
-                        int64_t samples)
+static void note_faults(const decoder *d)
 {
-    const int64_t count = DF_STEREO * samples, bad = df_audio_non_finite(waveform, count);
-    if (bad >= 0)
-        return df_failed(context->err,
-                         "the decoded audio is not finite at %.2f s of the %s channel; if %s is "
-                         "damaged, download it again",
-                         (double)(bad % samples) / DF_SAMPLE_RATE, bad < samples ? "left" : "right",
-                         vae->checkpoint->path);
-    int64_t clamped = 0;
-    bool audible = false; /* a constant level is not */
-    for (int64_t i = 0; i < count; i++) {
-        clamped += fabsf(waveform[i]) > 1;
-        waveform[i] = waveform[i] > 1 ? 1 : waveform[i] < -1 ? -1 : waveform[i];
-        audible |= fabsf(waveform[i] - waveform[i < samples ? 0 : samples]) > SILENCE;
-    }
-    if (clamped > 0)
-        df_note(context->observer, 100 * clamped > count ? DF_NOTE_WARNING : DF_NOTE_INFO,
+    const df_observer *observer = d->stage.context.observer;
+    const int64_t count = DF_STEREO * d->windows.length * DF_SAMPLES_PER_LATENT;
+    if (d->clamped > 0)
+        df_note(observer, 100 * d->clamped > count ? DF_NOTE_WARNING : DF_NOTE_INFO,
                 "%" PRId64 " of %" PRId64 " audio samples were beyond full scale, and were clamped",
-                clamped, count);
-    if (!audible)
-        df_note(context->observer, DF_NOTE_WARNING, "the decoded audio is silent");
-    return DF_OK;
+                d->clamped, count);
+    if (!d->audible)
+        df_note(observer, DF_NOTE_WARNING, "the decoded audio is silent");
 }
 
-static df_status decode(decoder *d, int64_t length, const float *latents, float *waveform)
+static df_status run(decoder *d, int64_t length, const float *latents)
 {
     const df_stage_context *context = &d->stage.context;
-    const int64_t values = DF_AUDIO_CHANNELS * length, samples = DF_SAMPLES_PER_LATENT * length;
+    const int64_t values = DF_AUDIO_CHANNELS * length;
     const int64_t bad = context->plan_only ? -1 : df_audio_non_finite(latents, DF_STEREO * values);
     if (bad >= 0)
         return df_bad_input(context->err,
@@ -124,18 +143,31 @@ static df_status decode(decoder *d, int64_t length, const float *latents, float 
     DF_TRY(df_audio_stack_derive(&d->stage, &d->coarse));
     DF_TRY(df_audio_stack_derive(&d->stage, &d->fine));
     for (int64_t channel = 0; channel < DF_STEREO; channel++)
-        DF_TRY(decode_channel(d, latents + channel * values, waveform + channel * samples));
-    return finish(context, d->vae, waveform, samples);
+        DF_TRY(decode_channel(d, latents + channel * values, channel));
+    note_faults(d);
+    return DF_OK;
+}
+
+static df_status decode(const df_stage_context *context, decoder *d, int64_t length,
+                        const float *latents)
+{
+    if (length < 1)
+        return df_bad_input(context->err, "there are no audio latents to decode");
+    df_audio_stage_open(context, "decoding audio", &d->stage);
+    const df_status status = run(d, length, latents);
+    df_stage_close(&d->stage);
+    return status;
 }
 
 df_status df_decode_audio(const df_stage_context *context, const df_audio_vae *vae, int64_t length,
                           const float *latents, float *waveform)
 {
-    if (length < 1)
-        return df_bad_input(context->err, "there are no audio latents to decode");
-    decoder d = {vae};
-    df_audio_stage_open(context, "decoding audio", &d.stage);
-    const df_status status = decode(&d, length, latents, waveform);
-    df_stage_close(&d.stage);
-    return status;
+    return decode(context, &(decoder){vae, waveform}, length, latents);
+}
+
+df_status df_decode_long_audio(const df_stage_context *context, const df_audio_vae *vae,
+                               int64_t length, const float *latents, df_sample_sink *sink,
+                               void *user)
+{
+    return decode(context, &(decoder){vae, NULL, sink, user}, length, latents);
 }

@@ -23,6 +23,10 @@ typedef struct df_frame_sinks {
  * is given out, and frames of one flat colour get a warning. */
 df_status df_decode_video(const df_stage_context *context, const df_video_vae *vae,
                           df_latent_size size, const float *latents, df_frame_sinks sinks);
+/* The same for a long film. Only the first rank needs `latents`, which must be finite. If they are
+ * mapped, no more than a few chunks of them are resident at a time. */
+df_status df_decode_long_video(const df_stage_context *context, const df_video_vae *vae,
+                               df_latent_size size, const float *latents, df_frame_sinks sinks);
 /* One latent frame as a picture of `width` by `height`, to which it is scaled by Lanczos. */
 df_status df_decode_picture(const df_stage_context *context, const df_video_vae *vae,
                             df_latent_size size, const float *latents, int64_t width,

@@ -11,6 +11,7 @@
 #include <string.h>
 
 #include "stages/video/frame_ring.h"
+#include "stages/video/latent_feed.h"
 #include "stages/video/stitcher.h"
 #include "stages/video/tile_decoder.h"
 
@@ -26,12 +27,13 @@ typedef struct decoding {
     df_latent_size size;
     const float *latents;
     df_frame_sinks sinks;
-    bool raw;
+    bool raw, is_fed;
     int rank, ranks;
 
     df_stage stage;
     df_tile_decoder decoder;
     df_stitcher stitcher;
+    df_latent_feed feed;
     df_stack finish;
     int64_t chunks, frames;
     int64_t tiles, batch, round; /* in tiles: of the clip, of a rank's run, and of all ranks' */
@@ -90,6 +92,11 @@ static void reserve(decoding *d)
     df_stage_reserve_host(stage, d->round, &d->messages);
     df_stage_reserve(stage, DF_F32, CHUNK_FRAMES, &d->fade_shares);
     df_stage_reserve(stage, DF_F32, d->tail_slots * d->tail_values, &d->tails);
+    if (d->is_fed)
+        df_latent_feed_plan(stage, d->latents, d->size,
+                            df_div_up(d->round - 1, d->stitcher.tiles) * DF_CLIP_LATENTS +
+                                DF_CHUNK_LATENTS,
+                            &d->feed);
     /* One chunk's frames are given out while the next's are put together. */
     df_frame_ring_plan(stage, df_min(d->frames, DF_CLIP_FRAMES + CHUNK_FRAMES),
                        d->size.height * d->size.width * square,
@@ -128,17 +135,26 @@ static df_status plan(decoding *d, const df_video_vae *vae)
     return df_stage_start(&d->stage);
 }
 
+static df_status feed_round(decoding *d, df_range round)
+{
+    const int64_t first = round.first / d->stitcher.tiles * DF_CLIP_LATENTS;
+    const int64_t last = (round.first + round.count - 1) / d->stitcher.tiles * DF_CLIP_LATENTS;
+    const int64_t end = df_min(last + DF_CHUNK_LATENTS, d->size.frames);
+    return df_latent_feed_turn_to(&d->feed, (df_range){first, end - first});
+}
+
 static df_status decode_batch(decoding *d, df_range tiles)
 {
     df_tile_job jobs[MAX_BATCH];
     for (int64_t i = 0; i < tiles.count; i++) {
         const int64_t tile = tiles.first + i;
         const df_tile_place place = df_stitcher_place(&d->stitcher, tile);
-        jobs[i] = (df_tile_job){
-            {tile / d->stitcher.tiles * DF_CLIP_LATENTS, place.y.start, place.x.start},
-            df_stitcher_slot(&d->stitcher, tile)};
+        jobs[i] = (df_tile_job){{tile / d->stitcher.tiles * DF_CLIP_LATENTS - d->feed.first,
+                                 place.y.start, place.x.start},
+                                df_stitcher_slot(&d->stitcher, tile)};
     }
-    return df_tile_decoder_run(&d->decoder, d->latents, d->size, jobs, tiles.count);
+    return df_tile_decoder_run(&d->decoder, d->is_fed ? d->feed.values : d->latents,
+                               d->is_fed ? d->feed.size : d->size, jobs, tiles.count);
 }
 
 /* Brings the round's results to the first rank. A rank must know that its device is well before it
@@ -272,6 +288,8 @@ static df_status decode_tiles(decoding *d)
     for (int64_t first = 0; first < d->tiles; first += d->round) {
         const df_range round = {first, df_min(d->round, d->tiles - first)};
         const int64_t own = d->rank * d->batch;
+        if (d->is_fed)
+            DF_TRY(feed_round(d, round));
         if (own < round.count)
             DF_TRY(decode_batch(d, (df_range){first + own, df_min(d->batch, round.count - own)}));
         if (finished.count > 0)
@@ -294,7 +312,7 @@ static df_status run(decoding *d)
 {
     df_error *err = d->context->err;
     const int64_t count = DF_VIDEO_CHANNELS * d->size.frames * d->size.height * d->size.width;
-    if (df_array_find_non_finite((df_array){d->latents, DF_F32, count}) >= 0)
+    if (!d->is_fed && df_array_find_non_finite((df_array){d->latents, DF_F32, count}) >= 0)
         return df_bad_input(err, "the video latents hold non-finite values (NaN or infinity)");
     DF_TRY(df_report_progress(d->context->observer, d->stage.progress, err));
     DF_TRY(df_frame_ring_start(&d->ring, d->sinks));
@@ -328,6 +346,12 @@ df_status df_decode_video(const df_stage_context *context, const df_video_vae *v
                           df_latent_size size, const float *latents, df_frame_sinks sinks)
 {
     return decode(&(decoding){context, size, latents, sinks}, vae);
+}
+
+df_status df_decode_long_video(const df_stage_context *context, const df_video_vae *vae,
+                               df_latent_size size, const float *latents, df_frame_sinks sinks)
+{
+    return decode(&(decoding){context, size, latents, sinks, .is_fed = true}, vae);
 }
 
 df_status df_decode_video_raw(const df_stage_context *context, const df_video_vae *vae,
