@@ -52,6 +52,7 @@ endif()
 # These are no part of `make test`, but of the CTest configuration that the Makefile's target names.
 set(configuration_of_gpusim_layout_cases cases) # the fixtures lack its tables
 set(configuration_of_backend_vsa_cases cases)
+set(configuration_of_stages_shortcut_cases cases)
 set(configuration_of_models_guides_cases cases)
 set(configuration_of_gpusim_libraries_real whole_matrix) # the real cuDNN takes a minute to plan
 set(configuration_of_pipeline_references references)

@@ -29,6 +29,8 @@ typedef struct df_clip_settings {
     const char *const *window_prompts; /* one for each window, in place of `prompt` */
     int window_prompt_count;
     df_preview_callback preview;
+    /* As the options of these names. A mask is one picture, or one for each frame. */
+    df_source audio, video, mask;
 } df_clip_settings;
 
 /* Made by the library; later versions may add fields at the end. */

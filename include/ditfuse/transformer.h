@@ -76,6 +76,10 @@ typedef struct df_dit_inputs {
     int condition_count;
     /* A condition enters as strength * clean + (1 - strength) * noise. 0 means 0.999 and 1. */
     float video_strength, audio_strength;
+    /* [F, H, W] and [2, L], from 0 (kept) to 1 (generated); either may be NULL. A row whose largest
+     * value is m, rounded up to 1/256, is taken to have m times its stream's sigma. The caller
+     * mixes the latents. */
+    const float *video_mask, *audio_mask;
 } df_dit_inputs;
 
 typedef struct df_preparation df_preparation;
@@ -115,7 +119,7 @@ typedef struct df_dit_memory {
     int64_t host_bytes, least_bytes, full_bytes;
 } df_dit_memory;
 
-/* Only the sizes of `inputs` are read, and it may be NULL. */
+/* Only the sizes and masks of `inputs` are read, and it may be NULL. */
 DF_API df_status df_dit_measure(df_transformer *transformer, const df_dit_inputs *inputs,
                                 df_dit_memory *out, df_error *err);
 /* Frees the activations, and then weights until `bytes` of GPU memory are freed in all: 0 keeps

@@ -54,6 +54,7 @@ def generate(
     gathered = gather_references(references, options)
     options.update(first_frame=first_frame, last_frame=last_frame)
     sources = [first_frame, last_frame, *(source for _, *rest in gathered for source in rest)]
+    sources += [options.get(name) for name in ("audio", "video", "mask")]
     if all(source is None or is_path(source) for source in sources) and all(
         len(r) == 2 for r in gathered
     ):
@@ -63,7 +64,7 @@ def generate(
     # Only a pipeline takes pictures and sound from memory.
     if options.get("count") or options.get("prompts"):
         raise _library.InputError(
-            "a batch takes its keyframes and references as files; for those in memory, call a "
+            "a batch takes its keyframes and other inputs as files; for those in memory, call a "
             "Pipeline's generate for each clip"
         )
     if output is None and not options.get("dry_run"):

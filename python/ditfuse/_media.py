@@ -107,8 +107,8 @@ def _bytes_of(name: str, values: Array) -> Array:
     return scaled
 
 
-def _rgb(name: str, value: Any, wanted: str) -> Array:
-    """[count, height, width, 3], of one picture or of several."""
+def channels_of(name: str, value: Any, wanted: str) -> Array:
+    """[count, height, width, 1, 3 or 4], of one picture or of several."""
     pil = sys.modules.get("PIL.Image")
     is_pil = pil is not None and isinstance(value, pil.Image)
     values = host_array(name, _from_pil(value) if is_pil else value, wanted)
@@ -122,7 +122,11 @@ def _rgb(name: str, value: Any, wanted: str) -> Array:
             f"{name} has shape {shape}, but a picture is [H, W, C] or [C, H, W], with 1, 3 or 4 "
             "channels, and frames have one more axis first"
         )
-    values = _bytes_of(name, values)
+    return _bytes_of(name, values)
+
+
+def _rgb(name: str, value: Any, wanted: str) -> Array:
+    values = channels_of(name, value, wanted)
     if values.shape[3] == 4 and values[..., 3].min() < 255:
         ink = (255 - values[..., :3]).astype(np.uint16) * values[..., 3:]
         values = (255 - (ink + 127) // 255).astype(np.uint8)  # over white

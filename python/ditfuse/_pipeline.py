@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from . import _library
 from ._calls import Handle, ProgressCallback, Report, Watcher
+from ._edits import audio_source, mask_source, video_source
 from ._library import InputError, lib
 from ._media import (
     CReference,
@@ -44,6 +45,9 @@ class _Settings(Structure):
         ("window_prompt_count", c_int),
         ("preview", c_void_p),
         ("preview_user", c_void_p),
+        ("audio", Source),
+        ("video", Source),
+        ("mask", Source),
     ]
 
 
@@ -149,6 +153,9 @@ class Pipeline:
         first_frame: Picture | None = None,
         last_frame: Picture | None = None,
         references: Iterable[Reference] = (),
+        audio: Any = None,
+        video: Any = None,
+        mask: Any = None,
         output: Path | None = None,
         progress: ProgressCallback | None = None,
         **options: object,
@@ -163,6 +170,9 @@ class Pipeline:
             last_frame=picture_source("last_frame", last_frame),
             references=(CReference * len(converted))(*converted),
             reference_count=len(converted),
+            audio=audio_source(audio),
+            video=video_source(video),
+            mask=mask_source(mask),
         )
         # As options, since ctypes would wrap a number that is too large.
         options.update(

@@ -68,6 +68,8 @@ class _Inputs(Structure):
         ("condition_count", c_int),
         ("video_strength", c_float),
         ("audio_strength", c_float),
+        ("video_mask", _Floats),
+        ("audio_mask", _Floats),
     ]
 
 
@@ -262,11 +264,14 @@ class Transformer:
         conditions: Sequence[Condition] = (),
         video_strength: float | None = None,
         audio_strength: float | None = None,
+        video_mask: Any = None,
+        audio_mask: Any = None,
     ) -> Preparation:
         """`text` is the encoder's output [T, C], and `video_shape` is (24, F, H, W).
 
         `text_tags` [T] is 1 for text and 0 for a picture's rows. Preparations share the weights.
         Conditions enter as strength * clean + (1 - strength) * noise; by default 0.999 and 1.
+        A row of `video_mask` [F, H, W] or `audio_mask` [2, L] scales that row's sigma.
         """
         text = _floats("text", text, ("T", "C"))
         if len(video_shape) != 4 or video_shape[0] != 24:
@@ -279,6 +284,10 @@ class Transformer:
         )
         inputs.video_strength = _strength("video_strength", video_strength)
         inputs.audio_strength = _strength("audio_strength", audio_strength)
+        if video_mask is not None:
+            inputs.video_mask = _pointer(_floats("video_mask", video_mask, target[:3]))
+        if audio_mask is not None:
+            inputs.audio_mask = _pointer(_floats("audio_mask", audio_mask, (2, target[3])))
         if text_tags is not None:
             tags = host_array("text_tags", text_tags)
             if tags.shape != text.shape[:1] or not np.isin(tags, (0, 1)).all():

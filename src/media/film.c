@@ -1,4 +1,6 @@
 /* Video references, and the stills that libvips has no trusted loader for. */
+#include <inttypes.h>
+
 #include "media/decoder.h"
 #include "media/frames.h"
 #include "media/input.h"
@@ -12,7 +14,12 @@ static df_status read_film(df_fitter f, const df_media_info *info, df_frames_ord
         df_format(DF_DECODER_FORMATS " -err_detect crccheck %s %s", track->decoder ? "-c:v" : "",
                   track->decoder ? track->decoder : "");
     const df_text output = df_format("-map 0:%d", track->index);
-    const df_text timing = df_format("setpts=PTS-STARTPTS,fps=%d,", DF_FRAME_RATE);
+    const df_text timing = df_format(
+        "setpts=PTS-STARTPTS,fps=%d,%s", DF_FRAME_RATE,
+        info->skipped_frames
+            ? df_format("trim=start_frame=%" PRId64 ",setpts=PTS-STARTPTS,", info->skipped_frames)
+                  .text
+            : "");
     order.input_options = input.text;
     order.output_options = output.text;
     order.first_filters = info->is_still ? "" : timing.text;

@@ -41,6 +41,9 @@ typedef struct df_media_info {
     int64_t frames;        /* at 24 a second */
     int64_t samples;       /* at DF_SAMPLE_RATE, from the first frame if there is a picture */
     int64_t decoder_bytes; /* the most that decoding it takes */
+    /* Set by a reader's user, who also lowers the counts above: so much of the start is left out.
+     * For sound it is a whole number of seconds. */
+    int64_t skipped_frames;
     df_picture_track picture;
     df_sound_track sound;
 } df_media_info;

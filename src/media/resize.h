@@ -22,6 +22,9 @@ typedef struct df_scaling {
     bool cover;
     df_filter filter;
     int orientation; /* EXIF's 1 to 8; 0 is upright too */
+    /* For a mask, in place of laying it over white: a pixel's bytes are its largest channel over
+     * black, its alpha, and its smallest channel over black. */
+    bool keeps_alpha;
 } df_scaling;
 
 /* Scales pictures that arrive a row at a time, and holds only the rows that the filter spans. The

@@ -12,6 +12,7 @@ typedef struct df_rows {
     int64_t width;
     df_scaler *scaler;
     uint8_t *rgb; /* one row */
+    bool keeps_alpha;
 } df_rows;
 
 /* It lives in the arena, and takes at most df_rows_bytes. */

@@ -22,8 +22,11 @@ static df_text timing_filters(const df_media_info *info, int64_t seconds)
     const df_text origin = info->has_picture
                                ? df_format("(%lld/1000000/TB)", llround(info->picture.start * 1e6))
                                : df_format("STARTPTS");
-    return df_format("asetpts=PTS-%s,atrim=end=%" PRId64 ",aresample=async=1:first_pts=0",
-                     origin.text, seconds);
+    const int64_t skipped = info->skipped_frames / DF_FRAME_RATE;
+    const df_text skip = df_format(",atrim=start_sample=%" PRId64 ",asetpts=PTS-STARTPTS",
+                                   skipped * info->sound.rate);
+    return df_format("asetpts=PTS-%s,atrim=end=%" PRId64 ",aresample=async=1:first_pts=0%s",
+                     origin.text, skipped + seconds, skipped ? skip.text : "");
 }
 
 static df_status decode(df_fitter f, const df_media_info *info, FILE *file, int64_t most,
@@ -51,7 +54,8 @@ static df_status decode(df_fitter f, const df_media_info *info, FILE *file, int6
 static df_status read_pairs(df_fitter f, const df_media_info *info, int64_t most, float *pairs,
                             int64_t *samples)
 {
-    const double delay = info->has_picture ? info->sound.start - info->picture.start : 0;
+    const double delay = (info->has_picture ? info->sound.start - info->picture.start : 0) -
+                         (double)info->skipped_frames / DF_FRAME_RATE;
     *samples = most;
     if (delay * (double)info->sound.rate >= (double)most || (delay < 0 && info->samples <= 0))
         return DF_OK; /* all that is used of it is silence */

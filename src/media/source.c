@@ -109,7 +109,7 @@ static df_scaling scaling_of(const df_probed_source *s, const df_fitted *fitted)
     const df_picture_track *from = &s->info.picture;
     return (df_scaling){
         from->width,   from->height,      fitted->pictures.width, fitted->pictures.height,
-        fitted->cover, DF_FILTER_LANCZOS, from->orientation};
+        fitted->cover, DF_FILTER_LANCZOS, from->orientation,      fitted->keeps_alpha};
 }
 
 int64_t df_sources_library_bytes(const df_probed_source *sources, int count)
@@ -152,19 +152,22 @@ static df_status scale_given(df_fitter f, df_pictures given, df_scaling to, int6
     return DF_OK;
 }
 
-static df_status fit_audio(df_fitter f, df_audio audio, int64_t max_frames, df_sound *out)
+static df_status fit_audio(df_fitter f, const df_probed_source *s, df_fitted *fitted)
 {
-    const int64_t samples = df_min(audio.samples, df_sound_reference_limit(max_frames, audio.rate));
+    const df_audio audio = s->source.audio;
+    const int64_t first = s->info.skipped_frames / DF_FRAME_RATE * audio.rate;
+    const int64_t samples =
+        df_min(audio.samples - first, df_sound_reference_limit(fitted->max_frames, audio.rate));
     df_arena scratch = {0};
     float *pairs = df_arena_new(&scratch, float, 2 * samples);
     if (!pairs)
         return df_out_of_memory(f.err);
     for (int64_t i = 0; i < 2 * samples; i++)
-        pairs[i] = audio.values[i % audio.channels * audio.samples + i / 2];
-    if (samples < audio.samples)
+        pairs[i] = audio.values[i % audio.channels * audio.samples + first + i / 2];
+    if (samples < audio.samples && !fitted->is_excerpt)
         df_note(f.observer, DF_NOTE_INFO, "%s: using the first %.2f s of its %.2f s of sound",
                 f.name, (double)samples / audio.rate, (double)audio.samples / audio.rate);
-    const df_status status = df_fit_sound(f, pairs, samples, audio.rate, out);
+    const df_status status = df_fit_sound(f, pairs, samples, audio.rate, &fitted->sound);
     df_arena_free(&scratch);
     return status;
 }
@@ -180,13 +183,15 @@ static df_status read_pictures(df_fitter f, const df_probed_source *s, df_fitted
     to->rgb = rgb;
     if (!s->source.path) {
         to->count = df_min(to->count, s->info.frames);
-        DF_TRY(scale_given(f, s->source.pictures, scaling, to->count, rgb));
+        df_pictures given = s->source.pictures;
+        given.rgb += s->info.skipped_frames * given.height * given.width * 3;
+        DF_TRY(scale_given(f, given, scaling, to->count, rgb));
     } else if (s->kind == DF_REFERENCE_IMAGE) {
         DF_TRY(df_read_still(f, &s->info, scaling, rgb));
     } else {
         DF_TRY(df_read_film(f, &s->info, scaling, to->count < fitted->max_frames, rgb, &to->count));
     }
-    if (s->kind == DF_REFERENCE_VIDEO)
+    if (s->kind == DF_REFERENCE_VIDEO && !fitted->is_excerpt)
         return df_check_film_reference(f, *to, s->info.frames);
     df_note_scaling(f, s->info.width, s->info.height, scaling);
     return DF_OK;
@@ -202,5 +207,5 @@ df_status df_source_read(const df_probed_source *s, df_arena *arena, const df_ob
     if (!gives_sound(s))
         return DF_OK;
     return given->path ? df_read_sound(f, &s->info, fitted->max_frames, &fitted->sound)
-                       : fit_audio(f, given->audio, fitted->max_frames, &fitted->sound);
+                       : fit_audio(f, s, fitted);
 }

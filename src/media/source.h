@@ -33,6 +33,8 @@ typedef struct df_fitted {
     df_sound sound;
     bool cover;         /* a still is scaled to cover the size and cropped, and not stretched */
     int64_t max_frames; /* the clip's length, to which films and sound are cut */
+    bool is_excerpt;    /* any length will do, and its user says what is left out */
+    bool keeps_alpha;   /* of a file: see df_scaling */
 } df_fitted;
 
 /* The sizes that it has as a reference. */

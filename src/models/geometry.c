@@ -15,7 +15,7 @@ int64_t df_round_side(int64_t pixels)
 
 void df_default_canvas(double ratio, int64_t *width, int64_t *height)
 {
-    const double short_side = 768, largest_area = 768 * 1344;
+    const double short_side = 768, largest_area = DF_LARGEST_CANVAS_AREA;
     ratio = fmin(fmax(ratio, 0.25), 4);
     const double w = ratio >= 1 ? short_side * ratio : short_side;
     const double h = ratio >= 1 ? short_side : short_side / ratio;

@@ -102,6 +102,9 @@ static df_status gather_options(const df_pipeline *p, const df_clip_settings *cl
 
     DF_TRY(take_keyframe(&o->first_frame, &clip->first_frame, "first frame", err));
     DF_TRY(take_keyframe(&o->last_frame, &clip->last_frame, "last frame", err));
+    DF_TRY(take_keyframe(&o->audio, &clip->audio, "audio", err));
+    DF_TRY(take_keyframe(&o->video, &clip->video, "video", err));
+    DF_TRY(take_keyframe(&o->mask, &clip->mask, "mask", err));
     if (clip->reference_count < 0 || (clip->reference_count > 0 && !clip->references))
         return df_bad_input(err, "the clip's references do not match their count");
     for (int i = 0; i < clip->reference_count; i++)

@@ -60,6 +60,7 @@ df_status df_clip_tokenize(df_clip *c, df_arena *arena)
     DF_TRY(df_prompt_sequence(models, c->pipeline->call.options, s, arena, &c->sequence,
                               c->pipeline->call.err));
     df_scene_request(s, &c->sequence, models->text_encoder->width, &c->request);
+    c->sampling.sound = (df_array){s->edit.sound.values, DF_F32, 2 * s->edit.sound.samples};
     return DF_OK;
 }
 
@@ -97,6 +98,8 @@ static int64_t lay_out(df_clip *c, layout l)
     if (c->first_stage > DF_STAGE_DENOISE)
         return l.words;
     place(&l, &c->conditioning, r->text_tokens * r->text_dim);
+    for (df_stream s = 0; s < DF_STREAM_COUNT; s++)
+        place(&l, &c->sources[s], r->masks[s].is_set ? df_media_values(&r->target, s) : 0);
     place(&l, &c->noise, df_request_noise_words(r));
     for (int i = 0; i < r->condition_count; i++)
         place_media(&l, c->conditions[i], &r->conditions[i].media);

@@ -21,11 +21,13 @@ static json_t *names_json(const df_clip *c)
     const df_options *o = c->pipeline->call.options;
     const df_model_paths *paths = &c->pipeline->models.paths;
     const df_time_embedding *time = &c->dit->loras.time;
-    return json_pack(
-        "{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "diffusion_model", name_of(c->dit->file.path),
-        "llm", name_of(paths->text_encoder), "mmproj", name_of(paths->mmproj), "first_frame",
-        name_of(o->first_frame.path), "last_frame", name_of(o->last_frame.path), "kernel_plugin",
-        name_of(o->kernel_plugin), "time_embedding", name_of(time->is_named ? time->path : NULL));
+    return json_pack("{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}",
+                     "diffusion_model", name_of(c->dit->file.path), "llm",
+                     name_of(paths->text_encoder), "mmproj", name_of(paths->mmproj), "first_frame",
+                     name_of(o->first_frame.path), "last_frame", name_of(o->last_frame.path),
+                     "kernel_plugin", name_of(o->kernel_plugin), "time_embedding",
+                     name_of(time->is_named ? time->path : NULL), "video", name_of(o->video.path),
+                     "mask", name_of(o->mask.path), "audio", name_of(o->audio.path));
 }
 
 static json_t *references_json(const df_options *o)
@@ -117,19 +119,19 @@ static df_status fill_digests(df_clip *c, json_t *sources)
     json_t *digests = json_object_get(sources, DF_SOURCES_DIGESTS);
     json_t *others = json_object_get(sources, DF_SOURCES_OTHER_DIGESTS);
     const char *references[DF_MAX_REFERENCES];
-    bool has_sound = false;
     for (int i = 0; i < o->reference_count; i++)
         references[i] = o->references[i].source.path;
-    for (int i = 0; i < c->scene.count; i++)
-        has_sound |= c->scene.sounds[i].samples > 0;
     DF_TRY(add_inputs(c, "first_frame", &o->first_frame.path, 1, others));
     DF_TRY(add_inputs(c, "last_frame", &o->last_frame.path, 1, others));
+    DF_TRY(add_inputs(c, "video", &o->video.path, 1, others));
+    DF_TRY(add_inputs(c, "mask", &o->mask.path, 1, others));
+    DF_TRY(add_inputs(c, "audio", &o->audio.path, 1, others));
     DF_TRY(add_inputs(c, "references", references, o->reference_count, others));
     DF_TRY(add_decoders(c, sources));
     DF_TRY(df_sampling_add_digests(c->pipeline, c->dit, digests));
-    if (c->scene.count)
+    if (df_scene_has_inputs(&c->scene))
         DF_TRY(add_part(c, DF_VIDEO_VAE, "vae", digests));
-    if (has_sound)
+    if (df_scene_has_sound(&c->scene))
         DF_TRY(add_part(c, DF_AUDIO_VAE, "audio_vae", digests));
     return add_part(c, DF_TEXT_ENCODER, "llm", digests);
 }

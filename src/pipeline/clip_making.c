@@ -187,7 +187,8 @@ static df_status save_latents(const df_clip *c)
     df_writer writer = {0};
     DF_TRY(df_pipeline_check_files(c->pipeline));
     DF_TRY(df_clip_check_output_again(c, DF_OUTPUT_LATENTS));
-    df_latents_write(&(df_latents){c->result, .origin = c->origin}, &writer);
+    df_latents_write(&(df_latents){c->result, .origin = c->origin, .sound = c->sampling.sound},
+                     &writer);
     const df_status status =
         df_writer_save_as(&writer, call->options->save_latents, NULL, call->err);
     df_writer_free(&writer);
@@ -199,7 +200,8 @@ static df_status make_latents(df_clip *c)
     const df_call *call = &c->pipeline->call;
     const int64_t pixels = c->scene.width * c->scene.height * c->scene.frames;
     DF_TRY(df_state_check_room(
-        &c->sampling.state, df_sampling_state_bytes(&c->request.target),
+        &c->sampling.state,
+        df_sampling_state_bytes(&c->request.target) + 4 * c->sampling.sound.count,
         df_clip_file_bytes(call->output, (df_quality)call->options->quality, pixels)));
     if (df_pipeline_leads(c->pipeline))
         DF_TRY(df_clip_identify(c));
@@ -301,6 +303,7 @@ df_status df_clip_decode(df_clip *c, const df_latents *latents)
     c->first_stage = DF_STAGE_AUDIO;
     c->request.target = c->result = latents->media;
     c->origin = latents->origin;
+    c->sampling.sound = latents->sound;
     c->scene.width = size.width * DF_PIXELS_PER_LATENT;
     c->scene.height = size.height * DF_PIXELS_PER_LATENT;
     c->scene.frames = size.frames == 1 ? 1 : size.frames / 5 * 17 + 5;

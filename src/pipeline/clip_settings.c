@@ -28,7 +28,7 @@ static json_t *inputs_json(const df_scene *s)
         inputs = df_digest_add_text(inputs, df_format("%d", s->kinds[i]).text);
         inputs = df_sound_digest(df_pictures_digest(inputs, s->shown[i].pictures), s->sounds[i]);
     }
-    return df_json_digest(inputs);
+    return df_json_digest(df_edit_digest(inputs, &s->edit));
 }
 
 json_t *df_clip_settings_json(const df_clip *c)
@@ -44,10 +44,11 @@ json_t *df_clip_settings_json(const df_clip *c)
         file_name_json(p->models.paths.text_encoder));
     bool failed = json_object_update_new(all, df_sampling_settings(p, c->dit)) != 0;
     /* A VAE matters only as far as it encodes, so a bad decoder can be replaced. */
-    for (int i = 0; i < s->count; i++)
-        if (s->sounds[i].samples && !json_object_get(all, "audio_vae"))
-            failed |= json_object_set_new(all, "audio_vae", fingerprint_json(c, DF_AUDIO_VAE));
-    if (s->count)
+    if (df_scene_has_sound(s))
+        failed |= json_object_set_new(all, "audio_vae", fingerprint_json(c, DF_AUDIO_VAE));
+    if (s->edit.pictures.count && s->edit.strength < 1)
+        failed |= json_object_set_new(all, "strength", json_real(p->call.options->strength));
+    if (df_scene_has_inputs(s))
         failed |= json_object_set_new(all, DF_SETTINGS_INPUTS, inputs_json(s)) ||
                   json_object_set_new(all, "vae", fingerprint_json(c, DF_VIDEO_VAE));
     if (failed)

@@ -75,45 +75,63 @@ static df_status encode_text(df_clip *c, const df_stage_context *context)
     return df_team_broadcast(c->pipeline->team, c->conditioning, 4 * count, context->err);
 }
 
-static df_status run_encoder(df_clip *c, const df_stage_context *context, int i, df_stream stream)
+/* Pictures and sound, and where their latents go. `media` has the sizes of those. */
+typedef struct encoding {
+    df_text name;
+    df_pictures pictures;
+    df_sound sound;
+    df_media *media;
+    float *const *latents;
+} encoding;
+
+static df_status run_encoder(df_clip *c, const df_stage_context *context, const encoding *e,
+                             df_stream stream)
 {
-    float *out = c->conditions[i][stream];
+    float *out = e->latents[stream];
     return stream == DF_STREAM_VIDEO
-               ? df_encode_pictures(context, c->pipeline->models.video_vae,
-                                    df_scene_encoded_pictures(&c->scene, i), out)
-               : df_encode_audio(context, c->pipeline->models.audio_vae, c->scene.sounds[i], out);
+               ? df_encode_pictures(context, c->pipeline->models.video_vae, e->pictures, out)
+               : df_encode_audio(context, c->pipeline->models.audio_vae, e->sound, out);
 }
 
-static df_status encode_condition(df_clip *c, const df_stage_context *context, int i,
-                                  df_stream stream)
+static df_status encode_stream(df_clip *c, const df_stage_context *context, const encoding *e,
+                               df_stream stream)
 {
-    df_media *media = &c->request.conditions[i].media;
+    df_media *media = e->media;
     const int64_t count = df_media_values(media, stream);
     const bool video = stream == DF_STREAM_VIDEO;
-    float *out = c->conditions[i][stream];
+    float *out = e->latents[stream];
     if (count && !context->plan_only)
         *(video ? &media->video : &media->audio) = (df_array){out, DF_F32, count};
     if (count == 0 || !df_pipeline_leads(c->pipeline))
         return DF_OK;
     if (context->plan_only)
-        return run_encoder(c, context, i, stream);
+        return run_encoder(c, context, e, stream);
 
     df_digest key;
     DF_TRY(encoder_key(c, video ? DF_VIDEO_VAE : DF_AUDIO_VAE, &key));
-    key = video ? df_pictures_digest(key, df_scene_encoded_pictures(&c->scene, i))
-                : df_sound_digest(key, c->scene.sounds[i]);
-    if (find_encoding(c->pipeline, df_format("%s of input %d", df_stream_name(stream), i + 1).text,
+    key = video ? df_pictures_digest(key, e->pictures) : df_sound_digest(key, e->sound);
+    if (find_encoding(c->pipeline, df_format("%s of %s", df_stream_name(stream), e->name.text).text,
                       key, out, count))
         return DF_OK;
-    DF_TRY(run_encoder(c, context, i, stream));
+    DF_TRY(run_encoder(c, context, e, stream));
     return keep_encoding(c->pipeline, key, out, count);
 }
 
 static df_status encode_conditions(df_clip *c, const df_stage_context *context)
 {
-    for (int i = 0; i < c->scene.count; i++)
+    const df_scene *s = &c->scene;
+    for (int i = 0; i < s->count; i++) {
+        const encoding input = {df_format("input %d", i + 1), df_scene_encoded_pictures(s, i),
+                                s->sounds[i], &c->request.conditions[i].media, c->conditions[i]};
         for (df_stream stream = 0; stream < DF_STREAM_COUNT; stream++)
-            DF_TRY(encode_condition(c, context, i, stream));
+            DF_TRY(encode_stream(c, context, &input, stream));
+    }
+    const encoding source = {
+        {"the source"}, s->edit.pictures, s->edit.sound, &c->request.source, c->sources};
+    c->request.source = (df_media){c->request.target.size, c->request.target.audio_length};
+    for (df_stream stream = 0; stream < DF_STREAM_COUNT; stream++)
+        if (c->request.masks[stream].is_set)
+            DF_TRY(encode_stream(c, context, &source, stream));
     return DF_OK;
 }
 
@@ -218,6 +236,10 @@ static df_status make_waveform(df_clip *c, const df_stage_context *context)
 {
     const df_audio_vae *vae = c->pipeline->models.audio_vae;
     const int64_t length = c->request.target.audio_length;
+    if (c->sampling.sound.count) { /* a given sound is passed on as it is, and only read */
+        c->waveform = (float *)c->sampling.sound.data;
+        return DF_OK;
+    }
     if (!df_clip_is_long(c))
         return df_decode_audio(context, vae, length, c->result.audio.data, c->waveform);
     if (!context->plan_only)
@@ -255,7 +277,8 @@ const char *df_clip_stage_name(df_clip_stage stage)
 
 bool df_clip_has(const df_clip *c, df_clip_stage stage)
 {
-    return stage >= c->first_stage && (stage != DF_STAGE_CONDITIONS || c->scene.count > 0) &&
+    return stage >= c->first_stage &&
+           (stage != DF_STAGE_CONDITIONS || df_scene_has_inputs(&c->scene)) &&
            (stage != DF_STAGE_VIDEO || !c->is_sound_only) &&
            (stage != DF_STAGE_AUDIO || c->request.target.audio_length > 0);
 }

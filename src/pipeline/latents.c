@@ -6,6 +6,7 @@
 #include "base/hash.h"
 #include "models/dit/sampler.h"
 #include "models/identify.h"
+#include "models/media.h"
 
 static const int versions[] = {[false] = DF_LATENTS_VERSION, [true] = DF_STATE_VERSION};
 
@@ -19,6 +20,8 @@ static df_text checksum(const df_latents *l)
     for (size_t i = 0; i < DF_COUNT(arrays); i++)
         digest =
             df_digest_add(digest, arrays[i].data, arrays[i].count * df_dtype_size(arrays[i].dtype));
+    if (l->sound.count)
+        digest = df_digest_add(digest, l->sound.data, l->sound.count * (int64_t)sizeof(float));
     return df_digest_text(&digest);
 }
 
@@ -34,8 +37,12 @@ void df_latents_write(const df_latents *latents, df_writer *writer)
         if (latents->history[s].count)
             df_writer_add(writer, history_names[s], DF_F32, DF_SHAPE(latents->history[s].count),
                           latents->history[s].data);
+    if (latents->sound.count)
+        df_writer_add(writer, "sound", DF_F32, DF_SHAPE(2, latents->sound.count / 2),
+                      latents->sound.data);
+    const int version = latents->sound.count ? DF_LATENTS_WITH_SOUND_VERSION : versions[state];
     df_writer_metadata(writer, "ditfuse.format", state ? "state" : "latents");
-    df_writer_metadata(writer, "ditfuse.format_version", df_format("%d", versions[state]).text);
+    df_writer_metadata(writer, "ditfuse.format_version", df_format("%d", version).text);
     if (latents->origin.settings)
         df_writer_metadata(writer, "settings", latents->origin.settings);
     if (latents->origin.sources)
@@ -77,6 +84,21 @@ static df_status read_media(const df_checkpoint *file, df_media *out, df_error *
     return DF_OK;
 }
 
+static df_status read_sound(const df_checkpoint *file, df_latents *out, df_error *err)
+{
+    const df_shape shape = DF_SHAPE(2, out->media.audio_length * DF_SAMPLES_PER_LATENT);
+    const df_stored *t = NULL;
+    DF_TRY(df_checkpoint_input(file, "sound", 2, "[2, 800 L]", &t, err));
+    if (t->array.dtype != DF_F32 || !df_shape_equal(&t->shape, &shape))
+        return df_bad_input(err, "sound is %s, but must be F32 %s", df_stored_text(t).text,
+                            df_shape_text(&shape).text);
+    if ((uintptr_t)t->array.data % sizeof(float))
+        return df_bad_input(err,
+                            "sound is not aligned in the file; save it again with safetensors");
+    out->sound = t->array;
+    return DF_OK;
+}
+
 static df_status read_state(const df_checkpoint *file, df_latents *out, df_error *err)
 {
     const char *saved = df_checkpoint_metadata(file, "sha256");
@@ -99,7 +121,7 @@ static df_status read_all(const df_checkpoint *file, df_latents *out, df_error *
 {
     const char *format = df_checkpoint_metadata(file, "ditfuse.format");
     const bool state = format && strcmp(format, "state") == 0;
-    const int known = versions[state];
+    const int known = DF_LATENTS_WITH_SOUND_VERSION;
     const int version = format ? number(file, "ditfuse.format_version") : known;
     if (version < 1 || version > known)
         return df_bad_input(err,
@@ -112,6 +134,8 @@ static df_status read_all(const df_checkpoint *file, df_latents *out, df_error *
     *out = (df_latents){.origin = {df_checkpoint_metadata(file, "settings"),
                                    df_checkpoint_metadata(file, "sources")}};
     DF_TRY(read_media(file, &out->media, err));
+    if (format && df_checkpoint_find(file, "sound"))
+        DF_TRY(read_sound(file, out, err));
     return state ? read_state(file, out, err) : DF_OK;
 }
 

@@ -7,6 +7,8 @@
 
 #define DF_LATENTS_VERSION 1
 #define DF_STATE_VERSION 1
+/* Of either with a `sound`, which an earlier reader would pass over. */
+#define DF_LATENTS_WITH_SOUND_VERSION 2
 
 typedef struct df_latents {
     df_media media;
@@ -17,6 +19,7 @@ typedef struct df_latents {
     const char *rounding;
     const char *trace;   /* of a state: the checksum of the trace that its run wrote, or NULL */
     df_array history[2]; /* a multistep sampler's, by stream, in packed rows */
+    df_array sound;      /* F32 [2, 800 L]: a given sound, which replaces the decoded audio */
 } df_latents;
 
 /* Adds the tensors and metadata, with the file's format and version. The arrays are F32. */

@@ -138,6 +138,7 @@ static void report(const df_denoiser *d, int first_step, double seconds, json_t 
 static df_status save_state(df_sampling *s, int step)
 {
     df_latents now = current(&s->denoiser, step);
+    now.sound = s->sound;
     now.trace = s->trace.written.text[0] ? s->trace.written.text : s->state.resumed.trace;
     return df_state_save(&s->state, now);
 }
@@ -147,6 +148,7 @@ static df_status save_state(df_sampling *s, int step)
 static df_status take_step(df_sampling *s, int step)
 {
     df_denoiser *d = &s->denoiser;
+    const double start = df_host_seconds();
     if (df_step_cache_may_skip(&d->cache, step)) {
         bool is_skipped = false;
         DF_TRY(df_denoiser_open_step(d, step, &is_skipped));
@@ -154,6 +156,8 @@ static df_status take_step(df_sampling *s, int step)
             DF_TRY(save_state(s, step));
     }
     DF_TRY(df_denoiser_step(d, step));
+    if (df_step_cache_is_on(&d->cache))
+        d->cache.decisions[step].seconds = df_host_seconds() - start;
     return df_step_cache_may_skip(&d->cache, step + 1) ? DF_OK : save_state(s, step + 1);
 }
 

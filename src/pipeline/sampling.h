@@ -10,6 +10,7 @@ typedef struct df_sampling {
     df_denoiser denoiser;
     df_trace trace;
     df_saved_state state;
+    df_array sound; /* that the clip is given, which is saved with its latents */
 } df_sampling;
 
 /* Fits the denoiser to the pipeline's main stage. */

@@ -62,23 +62,28 @@ static df_status check_combination(const loader *l)
     return o->frames ? df_options_refuse(o, "seconds", "with --frames", l->err) : DF_OK;
 }
 
-/* Sides that were not given follow the first keyframe's aspect ratio, or 16:9. */
+/* Sides that were not given follow the aspect ratio of the film to edit or of the first keyframe,
+ * or 16:9. */
 static df_status choose_canvas(const loader *l, df_scene *scene)
 {
     const df_options *o = l->options;
     double ratio = 16.0 / 9;
-    if (scene->count && !(o->width && o->height)) {
-        const df_media_info *keyframe = &l->sources[0].info;
+    const df_probed_source *model = scene->edit.film ? scene->edit.film
+                                    : scene->count   ? &l->sources[0]
+                                                     : NULL;
+    if (model && !(o->width && o->height)) {
+        const df_media_info *keyframe = &model->info;
         ratio = (double)keyframe->width / (double)keyframe->height;
         if (ratio > WIDEST_RATIO || ratio * WIDEST_RATIO < 1)
             return df_bad_input(
                 l->err,
                 "%s is %" PRId64 "x%" PRId64
                 ", and H3 takes aspect ratios from 1:4 to 4:1; crop it, or give both -W and -H",
-                df_source_name(&l->sources[0]), keyframe->width, keyframe->height);
+                df_source_name(model), keyframe->width, keyframe->height);
     }
     if (!o->width && !o->height) {
         df_default_canvas(ratio, &scene->width, &scene->height);
+        df_edit_choose_canvas(&scene->edit, &scene->width, &scene->height);
         return DF_OK;
     }
     scene->width = df_round_side(o->width ? o->width : llround((double)o->height * ratio));
@@ -95,7 +100,8 @@ static void choose_length(const loader *l, df_scene *scene)
     const df_options *o = l->options;
     const int64_t asked = o->seconds > 0 ? df_max(1, llround(o->seconds * DF_FRAME_RATE))
                           : o->frames    ? o->frames
-                                         : DEFAULT_FRAMES;
+                          : df_edit_is_given(&scene->edit) ? df_edit_frames(&scene->edit)
+                                                           : DEFAULT_FRAMES;
     scene->frames = df_round_frames(asked);
     const bool rounded = scene->frames != asked || (o->width && o->width != scene->width) ||
                          (o->height && o->height != scene->height);
@@ -146,13 +152,19 @@ df_status df_scene_load(const df_options *o, const char *prompt, const df_observ
     DF_TRY(check_combination(&l));
     DF_TRY(add_keyframe(&l, &o->first_frame, DF_CONDITION_FIRST_FRAME, out));
     DF_TRY(add_keyframe(&l, &o->last_frame, DF_CONDITION_LAST_FRAME, out));
+    df_fitter fitter = fitter_for(&l, "");
+    fitter.arena = arena;
+    DF_TRY(df_edit_probe(o, fitter, &out->edit));
     DF_TRY(choose_canvas(&l, out));
     choose_length(&l, out);
+    const df_pictures clip = {out->frames, out->height, out->width};
+    DF_TRY(df_edit_announce(&out->edit, clip, observer, err));
+    df_edit_place(&out->edit, 0, clip);
     for (int i = 0; i < out->count; i++)
         out->shown[i].pictures = (df_pictures){1, out->height, out->width};
     for (int i = 0; i < o->reference_count; i++)
         DF_TRY(add_reference(&l, &o->references[i], out));
-    out->is_unread = out->count > 0;
+    out->is_unread = out->count > 0 || df_edit_is_given(&out->edit);
     return DF_OK;
 }
 
@@ -182,6 +194,8 @@ df_status df_scene_read(df_scene *s, const df_observer *observer, df_error *err)
         s->shown[i].pictures = fitted.pictures;
         s->sounds[i] = fitted.sound;
     }
+    DF_TRY(df_edit_read(&s->edit, (df_fitter){"", s->arena, observer, err}));
+    df_host_return_memory();
     s->is_unread = false;
     return DF_OK;
 }
@@ -194,7 +208,9 @@ df_source_memory df_scene_item_memory(const df_scene *s, int index)
 
 int64_t df_scene_bytes(const df_scene *s)
 {
-    int64_t bytes = df_sources_library_bytes(s->sources, s->count);
+    int64_t bytes = df_max(df_sources_library_bytes(s->sources, s->count),
+                           df_sources_library_bytes(s->edit.mask, s->edit.mask != NULL));
+    bytes += s->is_unread ? df_edit_memory(&s->edit).kept : 0;
     for (int i = 0; s->is_unread && i < s->count; i++)
         bytes += df_scene_item_memory(s, i).kept;
     return bytes;
@@ -205,6 +221,9 @@ void df_scene_resize(df_scene *scene, int64_t width, int64_t height, int64_t fra
     scene->width = width;
     scene->height = height;
     scene->frames = frames;
+    const df_mask read = scene->edit.masks[DF_STREAM_VIDEO];
+    df_edit_place(&scene->edit, scene->edit.first_frame, (df_pictures){frames, height, width});
+    scene->edit.masks[DF_STREAM_VIDEO] = read; /* whose levels stay */
     for (int i = 0; i < scene->count; i++) {
         df_pictures *pictures = &scene->shown[i].pictures;
         if (scene->kinds[i] <= DF_CONDITION_LAST_FRAME)
@@ -214,6 +233,19 @@ void df_scene_resize(df_scene *scene, int64_t width, int64_t height, int64_t fra
             df_min(scene->sounds[i].samples, frames * DF_SAMPLE_RATE / DF_FRAME_RATE);
     }
     df_scene_size_references(scene, scene->reference_size);
+}
+
+bool df_scene_has_inputs(const df_scene *s)
+{
+    return s->count || s->edit.pictures.count || s->edit.sound.samples;
+}
+
+bool df_scene_has_sound(const df_scene *s)
+{
+    bool has_sound = s->edit.sound.samples > 0;
+    for (int i = 0; i < s->count; i++)
+        has_sound |= s->sounds[i].samples > 0;
+    return has_sound;
 }
 
 df_pictures df_scene_encoded_pictures(const df_scene *scene, int index)
@@ -240,6 +272,7 @@ void df_scene_request(const df_scene *scene, const df_sequence *sequence, int64_
         .target = {latent_size(scene->width, scene->height, scene->frames),
                    df_audio_latents(scene->frames)},
         .condition_count = scene->count,
+        .masks = {scene->edit.masks[DF_STREAM_VIDEO], scene->edit.masks[DF_STREAM_AUDIO]},
     };
     for (int i = 0; i < scene->count; i++) {
         const df_pictures pictures = df_scene_encoded_pictures(scene, i);

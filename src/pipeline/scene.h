@@ -7,6 +7,7 @@
 #include "models/dit/request.h"
 #include "models/text/sequence.h"
 #include "options/options.h"
+#include "pipeline/edit.h"
 
 typedef struct df_scene {
     const char *prompt;
@@ -17,6 +18,7 @@ typedef struct df_scene {
     df_condition_kind kinds[DF_MAX_REFERENCES];
     df_shown shown[DF_MAX_REFERENCES];
     df_sound sounds[DF_MAX_REFERENCES];
+    df_edit edit;
 
     /* Until df_scene_read, the above have only the sizes that probing gave. */
     bool is_unread;
@@ -45,6 +47,9 @@ df_source_memory df_scene_item_memory(const df_scene *scene, int index);
 /* For planning alone: the sizes that the scene would have at another size. */
 void df_scene_resize(df_scene *scene, int64_t width, int64_t height, int64_t frames);
 
+/* Whether the VAEs have anything to encode, and whether the audio's has. */
+bool df_scene_has_inputs(const df_scene *scene);
+bool df_scene_has_sound(const df_scene *scene);
 /* What the video VAE gets of item `index`; no frames for a sound. */
 df_pictures df_scene_encoded_pictures(const df_scene *scene, int index);
 /* The sizes and the tags, without any values. */

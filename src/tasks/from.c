@@ -9,7 +9,8 @@
 
 #define REFERENCES "ref-image ref-video ref-audio"
 #define SIZES "width height frames seconds ref-size"
-#define INPUTS "first-frame last-frame " REFERENCES
+#define EDITS "video mask audio strength video-sound"
+#define INPUTS "first-frame last-frame " EDITS " " REFERENCES
 
 typedef struct taker {
     const df_options *given;
@@ -68,7 +69,7 @@ static bool is_overridden(const taker *t, const df_option *option)
         {"frames", "seconds"}, {"steps", "sigmas"},
         {"sigmas", "steps"},   {"qkv-layout", "diffusion-model"},
         {"attention", "fast"}, {"precision", "fast"},
-        {"mmproj", "llm"}};
+        {"mmproj", "llm"},     {"video-sound", "audio"}};
     for (size_t i = 0; i < DF_COUNT(rivals); i++)
         if (strcmp(option->info.name, rivals[i][0]) == 0 && gave_any(t, rivals[i][1]))
             return true;
@@ -181,6 +182,10 @@ static df_status take_inputs(const taker *t)
         DF_TRY(take_input(t, "first-frame", files, "first_frame"));
     if (!gave_any(t, "last-frame"))
         DF_TRY(take_input(t, "last-frame", files, "last_frame"));
+    static const char *const edits[] = {"video", "mask", "audio"};
+    for (size_t i = 0; i < DF_COUNT(edits); i++)
+        if (!gave_any(t, edits[i]))
+            DF_TRY(take_input(t, edits[i], files, edits[i]));
     for (size_t i = 0; i < json_array_size(references); i++) {
         const json_t *reference = json_array_get(references, i);
         const char *kind = json_string_value(json_object_get(reference, "kind"));
@@ -204,11 +209,14 @@ static json_t *expected_digests(const taker *t, const json_t *record, bool has_o
         {"diffusion_model", "diffusion-model"},
         {"llm", "llm mmproj"},
         {"vae", "vae"},
-        {"audio_vae", "audio-vae " REFERENCES},
+        {"audio_vae", "audio-vae " EDITS " " REFERENCES},
         {"lora", "lora lora-alpha lora-qkv-layout time-embedding recipe"},
         {"kernel_plugin", "kernel-plugin"},
         {"first_frame", "first-frame"},
         {"last_frame", "last-frame"},
+        {"video", "video"},
+        {"mask", "mask"},
+        {"audio", "audio"},
         {"references", REFERENCES},
         {DF_SETTINGS_INPUTS, INPUTS},
         {"tokens", "tokenizer " SIZES " " INPUTS},

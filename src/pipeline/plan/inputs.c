@@ -4,12 +4,18 @@
 
 #include "base/host.h"
 
+/* What is edited is read after the last item. */
+static df_source_memory memory_of(const df_scene *s, int index)
+{
+    return index < s->count ? df_scene_item_memory(s, index) : df_edit_memory(&s->edit);
+}
+
 int64_t df_inputs_peak(const df_clip *c)
 {
     const df_scene *s = &c->scene;
     int64_t kept = 0, peak = 0;
-    for (int i = 0; i < s->count; i++) {
-        const df_source_memory item = df_scene_item_memory(s, i);
+    for (int i = 0; i <= s->count; i++) {
+        const df_source_memory item = memory_of(s, i);
         kept += item.kept;
         peak = df_max(peak, kept + item.transient);
     }
@@ -27,14 +33,16 @@ df_text df_inputs_describe_largest(const df_scene *s)
 {
     int largest = 0;
     int64_t most = 0;
-    for (int i = 0; i < s->count; i++) {
-        const df_source_memory item = df_scene_item_memory(s, i);
+    for (int i = 0; i <= s->count; i++) {
+        const df_source_memory item = memory_of(s, i);
         if (item.kept + item.transient > most) {
             most = item.kept + item.transient;
             largest = i;
         }
     }
-    const df_probed_source *source = &s->sources[largest];
+    const df_probed_source *source = largest < s->count ? &s->sources[largest]
+                                     : s->edit.film     ? s->edit.film
+                                                        : s->edit.soundtrack;
     const df_text size =
         source->kind == DF_REFERENCE_AUDIO
             ? (df_text){""}
@@ -65,7 +73,7 @@ df_status df_inputs_read(df_clip *c, bool *resized)
     const df_observer observer = {c->pipeline, observe_memory, pass_on_note};
     DF_TRY(df_scene_read(s, &observer, c->pipeline->call.err));
     c->held_bytes += s->arena->bytes - before;
-    *resized = false;
+    *resized = df_edit_is_given(&s->edit); /* its masks are known only now */
     for (int i = 0; i < s->count; i++)
         *resized |= s->shown[i].pictures.count != probed.shown[i].pictures.count ||
                     s->sounds[i].samples != probed.sounds[i].samples;

@@ -58,6 +58,17 @@ static df_status condition_of(const df_dit_inputs *inputs, int index, df_conditi
     return media_of(c->shape, !may_sound, name.text, &out->media, err);
 }
 
+static df_status take_mask(const float *values, df_stream stream, df_request *r, df_error *err)
+{
+    const df_shape shape = df_mask_shape(stream, r->target.size, r->target.audio_length);
+    const df_array mask = {values, DF_F32, values ? df_shape_count(&shape) : 0};
+    if (df_mask_find_invalid(mask) >= 0)
+        return df_bad_input(err, "the %s's mask must be from 0 to 1", df_stream_name(stream));
+    if (mask.count)
+        r->masks[stream] = df_mask_of(mask, stream == DF_STREAM_VIDEO ? r->target.size.width : 0);
+    return DF_OK;
+}
+
 df_status df_inputs_sizes(const df_dit_inputs *inputs, df_request *out, df_error *err)
 {
     if (inputs->size != sizeof *inputs)
@@ -80,7 +91,9 @@ df_status df_inputs_sizes(const df_dit_inputs *inputs, df_request *out, df_error
     for (int i = 0; i < inputs->condition_count; i++)
         DF_TRY(condition_of(inputs, i, &out->conditions[i], err));
     df_packing packing; /* which bounds the rows */
-    return df_packing_make(out, &packing, err);
+    DF_TRY(df_packing_make(out, &packing, err));
+    DF_TRY(take_mask(inputs->video_mask, DF_STREAM_VIDEO, out, err));
+    return take_mask(inputs->audio_mask, DF_STREAM_AUDIO, out, err);
 }
 
 static df_status point_at(const float *values, int64_t count, const char *name, df_array *out,
@@ -104,6 +117,9 @@ static df_status point_at_inputs(const df_dit_inputs *inputs, df_request *r, df_
     r->text_tags = (df_array){tags, DF_I32, r->text_tokens};
     r->target.video = (df_array){zeros, DF_F32, video};
     r->target.audio = (df_array){zeros, DF_F32, audio};
+    /* A request's mask needs a source, though an evaluation reads none. */
+    r->source.video = r->masks[DF_STREAM_VIDEO].is_set ? r->target.video : (df_array){0};
+    r->source.audio = r->masks[DF_STREAM_AUDIO].is_set ? r->target.audio : (df_array){0};
     DF_TRY(point_at(inputs->text, r->text_tokens * r->text_dim, "the text", &r->conditioning, err));
     for (int i = 0; i < r->condition_count; i++) {
         const df_dit_condition *c = &inputs->conditions[i];

@@ -4,7 +4,7 @@
 
 #include "models/dit/request.h"
 
-/* The sizes alone. */
+/* The sizes and the masks alone. */
 df_status df_inputs_sizes(const df_dit_inputs *inputs, df_request *out, df_error *err);
 /* `out` borrows from `copy`, and its target is zeros. Close `copy` after a failure too. */
 df_status df_inputs_copy(const df_dit_inputs *inputs, df_checkpoint *copy, df_request *out,

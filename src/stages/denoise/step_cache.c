@@ -207,10 +207,10 @@ void df_step_cache_report(const df_step_cache *c, json_t *report)
             continue;
         taken++;
         skipped += d->is_skipped;
-        json_array_append_new(list, json_pack("{s:i, s:o?, s:o?, s:b}", "step", step, "d_video",
-                                              distance_json(d, DF_STREAM_VIDEO), "d_audio",
-                                              distance_json(d, DF_STREAM_AUDIO), "skipped",
-                                              d->is_skipped));
+        json_array_append_new(list, json_pack("{s:i, s:o?, s:o?, s:b, s:f}", "step", step,
+                                              "d_video", distance_json(d, DF_STREAM_VIDEO),
+                                              "d_audio", distance_json(d, DF_STREAM_AUDIO),
+                                              "skipped", d->is_skipped, "seconds", d->seconds));
     }
     df_json_set(report, "step_cache",
                 json_pack("{s:f, s:f, s:I, s:I, s:i, s:o}", "threshold", o->step_cache,

@@ -13,6 +13,7 @@ typedef struct df_step_decision {
     bool
         is_measured[DF_STREAM_COUNT]; /* not in a run's first step, nor where no row is generated */
     double distance[DF_STREAM_COUNT];
+    double seconds; /* of the whole step, set by whoever takes it */
 } df_step_decision;
 
 /* Zeroed, it is off. */
