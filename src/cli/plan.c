@@ -43,9 +43,12 @@ static void print_heading(FILE *out, bool gpu, const json_t *report)
     const json_t *environment = json_object_get(report, "environment");
     const double frames = cli_number(report, "frames"),
                  threads = cli_number(environment, "threads");
-    fprintf(out, "plan: %.0fx%.0f, %.0f frames (%.2f s), on %s, ", cli_number(report, "width"),
-            cli_number(report, "height"), frames, frames / DF_FRAME_RATE,
-            cli_text(environment, "device"));
+    fprintf(out, "plan: %.0fx%.0f, ", cli_number(report, "width"), cli_number(report, "height"));
+    if (frames == 1)
+        fputs("a picture", out);
+    else
+        fprintf(out, "%.0f frames (%.2f s)", frames, frames / DF_FRAME_RATE);
+    fprintf(out, ", on %s, ", cli_text(environment, "device"));
     if (gpu)
         fprintf(out, "%s, %s\n", cli_text(environment, "device_name"),
                 cli_text(environment, "instruction_set"));

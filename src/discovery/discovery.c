@@ -25,13 +25,17 @@ static const slot slots[] = {
      "vae/minimax_h3_audio_vae_fp32.safetensors"},
 };
 
+/* Its download is in Comfy-Org/MiniMax-H3-Image. */
+static const slot image_vae_slot = {DF_WANT_VIDEO, DF_PART_VIDEO_VAE, "image VAE", "--vae",
+                                    "vae/minimax_h3_image_vae_fp16.safetensors"};
+
 static const slot mmproj_slot = {DF_WANT_TEXT, DF_PART_MMPROJ, "vision tower", "--mmproj"};
 
 #define REFERENCE_DIT "diffusion_models/minimax_h3_ref2va_pruned_int8_convrot.safetensors"
 
 typedef struct discovery {
     const char *folder;
-    df_weights_task task;
+    df_need need;
     const df_observer *observer;
     df_arena *arena, scratch;
     df_error *err;
@@ -39,7 +43,7 @@ typedef struct discovery {
     df_found *found;
     df_choice *choices;
     df_text missing, flags, downloads;
-    bool lacks_tokenizer;
+    bool lacks_tokenizer, lacks_image_vae;
 } discovery;
 
 /* A folder is read only if some part is not named. */
@@ -84,7 +88,7 @@ static df_choice choice_among(const discovery *d, const slot *s, const df_found 
                               bool lenient)
 {
     df_choice c = {.title = s->title, .flag = s->flag};
-    c.count = df_list_candidates(found, s->part, d->task, lenient, c.candidates, DF_MAX_LISTED);
+    c.count = df_list_candidates(found, s->part, d->need, lenient, c.candidates, DF_MAX_LISTED);
     return c;
 }
 
@@ -153,15 +157,22 @@ static void warn_of_problems(const discovery *d, bool all)
 
 static void add_missing(discovery *d, const slot *s)
 {
-    const bool for_references = s->part == DF_PART_DIT && d->task == DF_WEIGHTS_REF2VA;
+    static const char *const purposes[] = {[DF_PURPOSE_FILMS] = "the video model's",
+                                           [DF_PURPOSE_STILLS] =
+                                               "tuned for the video model's stills",
+                                           [DF_PURPOSE_IMAGE_MODEL] = "MiniMax-H3-Image's"};
+    const bool for_references = s->part == DF_PART_DIT && d->need.task == DF_WEIGHTS_REF2VA;
     df_text_list_add(&d->missing, s->title);
     df_text_list_add(&d->flags, s->flag);
-    d->downloads =
-        df_format("%s %s", d->downloads.text, for_references ? REFERENCE_DIT : s->download);
+    if (s == &image_vae_slot)
+        d->lacks_image_vae = true;
+    else
+        d->downloads =
+            df_format("%s %s", d->downloads.text, for_references ? REFERENCE_DIT : s->download);
     for (const df_found *f = d->found; f; f = f->next)
         if (f->part == s->part)
-            df_note(d->observer, DF_NOTE_INFO, "passing over %s: it is %s, but not H3's", f->path,
-                    df_part_description(f->part));
+            df_note(d->observer, DF_NOTE_INFO, "passing over %s: it is %s, but %s", f->path,
+                    df_part_description(f->part), f->is_h3 ? purposes[f->purpose] : "not H3's");
 }
 
 static df_status find_part(discovery *d, const slot *s, const char **path)
@@ -231,7 +242,11 @@ static void describe_missing(discovery *d, df_error *out)
     df_error weights = {""}, tokenizer = {""};
     if (d->downloads.text[0])
         df_error_set(&weights, "`hf download Comfy-Org/MiniMax-H3%s --local-dir %s`%s",
-                     d->downloads.text, place.text, d->lacks_tokenizer ? " and " : "");
+                     d->downloads.text, place.text,
+                     d->lacks_tokenizer || d->lacks_image_vae ? " and " : "");
+    if (d->lacks_image_vae)
+        df_error_append(&weights, "`hf download Comfy-Org/MiniMax-H3-Image %s --local-dir %s`%s",
+                        image_vae_slot.download, place.text, d->lacks_tokenizer ? " and " : "");
     if (d->lacks_tokenizer)
         df_error_set(&tokenizer,
                      "`hf download MiniMaxAI/MiniMax-H3 --include 'FL2VA/tokenizer/*' "
@@ -275,14 +290,52 @@ static df_status find_lora(discovery *d, df_lora_choice *lora)
     return look_up(d, choice, &lora->path);
 }
 
+static bool has_video_dit(const discovery *d)
+{
+    for (const df_found *f = d->found; f; f = f->next)
+        if (f->part == DF_PART_DIT && f->purpose == DF_PURPOSE_FILMS)
+            return true;
+    return false;
+}
+
+/* The DiT decides which of the other parts go with it. */
+static df_status follow_dit(discovery *d, const char *path, unsigned *wanted)
+{
+    df_checkpoint dit;
+    const df_status status =
+        df_checkpoint_open_needed(path, df_text_encoder_needs, NULL, &dit, d->err);
+    const bool is_image_model = status == DF_OK && df_purpose_of(&dit) == DF_PURPOSE_IMAGE_MODEL;
+    df_checkpoint_close(&dit);
+    if (!is_image_model)
+        return status;
+    if (*wanted & DF_WANT_AUDIO && !(*wanted & DF_WANT_EITHER))
+        return df_bad_input(d->err,
+                            "%s is MiniMax-H3-Image, which makes one picture: give -o FILE.png or "
+                            "--frames 1. A clip needs H3's video model",
+                            path);
+    if (has_video_dit(d))
+        df_note(d->observer, DF_NOTE_INFO,
+                "for a picture, MiniMax-H3-Image goes before the video model; --diffusion-model "
+                "chooses the other");
+    d->need.purpose = DF_PURPOSE_IMAGE_MODEL;
+    *wanted &= ~(unsigned)DF_WANT_AUDIO;
+    return DF_OK;
+}
+
 static df_status discover(discovery *d, unsigned wanted, df_lora_choice *loras, int lora_count,
                           df_model_paths *paths)
 {
     const char **places[] = {&paths->dit, &paths->text_encoder, &paths->video_vae,
                              &paths->audio_vae};
-    for (size_t i = 0; i < DF_COUNT(slots); i++)
-        if (wanted & slots[i].bit)
-            DF_TRY(find_part(d, &slots[i], places[i]));
+    for (const slot *s = slots; s < slots + DF_COUNT(slots); s++) {
+        const bool is_image_vae =
+            s->part == DF_PART_VIDEO_VAE && d->need.purpose == DF_PURPOSE_IMAGE_MODEL;
+        if (!(wanted & s->bit))
+            continue;
+        DF_TRY(find_part(d, is_image_vae ? &image_vae_slot : s, places[s - slots]));
+        if (s->part == DF_PART_DIT && paths->dit)
+            DF_TRY(follow_dit(d, paths->dit, &wanted));
+    }
     if (wanted & mmproj_slot.bit && paths->mmproj)
         DF_TRY(find_part(d, &mmproj_slot, &paths->mmproj));
     if (wanted & DF_WANT_TEXT)
@@ -298,7 +351,11 @@ df_status df_discover(const char *folder, unsigned wanted, df_lora_choice *loras
                       df_error *err)
 {
     discovery d = {.folder = folder,
-                   .task = wanted & DF_WANT_REFERENCES ? DF_WEIGHTS_REF2VA : DF_WEIGHTS_FL2VA,
+                   .need = {wanted & DF_WANT_REFERENCES ? DF_WEIGHTS_REF2VA : DF_WEIGHTS_FL2VA,
+                            wanted & DF_WANT_IMAGE_MODEL ? DF_PURPOSE_IMAGE_MODEL
+                            : wanted & DF_WANT_STILL     ? DF_PURPOSE_STILLS
+                                                         : DF_PURPOSE_FILMS,
+                            lora_count > 0},
                    .observer = observer,
                    .arena = arena,
                    .err = err};

@@ -20,14 +20,16 @@ enum {
     DF_WANT_ALL_PARTS = 15,
     DF_WANT_REFERENCES = 16, /* prefer Ref2VA weights to FL2VA ones */
     DF_WANT_STILL = 32,      /* prefer MiniMax-H3-Image, or else a VAE that is tuned for stills */
-    DF_WANT_IMAGE_VAE = 64   /* that model's, which its DiT implies in place of the other two */
+    DF_WANT_PARTS_OF_STILL = DF_WANT_DIT | DF_WANT_TEXT | DF_WANT_VIDEO | DF_WANT_STILL,
+    DF_WANT_IMAGE_MODEL = 64, /* without a DiT: the other parts as for that model's */
+    DF_WANT_EITHER = 128      /* with all parts: take that model if it is named, or the only one */
 };
 
 /* Sets the `wanted` paths, and notes each choice. A path that is already set was named by the
  * user: it is looked up (df_look_up) and checked, and if it is a folder that holds the part
  * somewhere, narrowed to that. The others come from `folder`, which may be NULL. The paths of
- * `loras` are looked up too. One error lists all that is ambiguous or missing. New strings live in
- * the arena. */
+ * `loras` are looked up too. MiniMax-H3-Image's DiT gets its own VAE, and no audio VAE. One error
+ * lists all that is ambiguous or missing. New strings live in the arena. */
 df_status df_discover(const char *folder, unsigned wanted, df_lora_choice *loras, int lora_count,
                       const df_observer *observer, df_arena *arena, df_model_paths *paths,
                       df_error *err);

@@ -107,6 +107,7 @@ static df_status describe(const df_checkpoint *c, df_found *found, df_error *pro
     DF_TRY_IN(df_file_info_read(c->files[0].path, &info, problem), problem, "%s", c->files[0].path);
     found->part = df_identify(c).part;
     found->is_h3 = df_part_is_h3(c, found->part);
+    found->purpose = df_purpose_of(c);
     found->lacks_tower = found->part == DF_PART_TEXT_ENCODER && !df_text_has_tower(c);
     found->bytes = df_checkpoint_file_bytes(c);
     found->file = info.id;

@@ -13,6 +13,7 @@ typedef struct df_found {
     bool is_tokenizer;
     df_part part;
     bool is_h3;
+    df_purpose purpose;
     bool lacks_tower; /* of a text encoder */
     int64_t bytes;
     df_file_id file; /* its first */

@@ -116,19 +116,19 @@ static bool has_extent(const df_checkpoint *c, const char *fragment, int axis, i
     return tensor && tensor->shape.rank > axis && tensor->shape.dims[axis] == extent;
 }
 
-static bool has_layer(const df_checkpoint *c, df_identity dit, const char *name)
+/* A file that has no blocks either is only a fragment of some DiT. */
+static bool is_silent(const df_checkpoint *c)
 {
-    return df_weight_codes(c, df_format("%s%s", dit.prefix.text, name).text);
+    return df_checkpoint_search(c, "blocks.0.") && !df_checkpoint_search(c, "audio_patch_proj.") &&
+           !df_checkpoint_search(c, "audio_proj_") && !df_checkpoint_search(c, "audio_out.");
 }
 
 df_purpose df_purpose_of(const df_checkpoint *c)
 {
-    const df_identity found = df_identify(c);
-    if (found.part == DF_PART_DIT)
-        return has_layer(c, found, found.diffusers ? "audio_proj_in" : "audio_patch_proj")
-                   ? DF_PURPOSE_FILMS
-                   : DF_PURPOSE_IMAGE_MODEL;
-    if (found.part != DF_PART_VIDEO_VAE)
+    const df_part part = df_identify(c).part;
+    if (part == DF_PART_DIT)
+        return is_silent(c) ? DF_PURPOSE_IMAGE_MODEL : DF_PURPOSE_FILMS;
+    if (part != DF_PART_VIDEO_VAE)
         return DF_PURPOSE_FILMS;
     /* By the bias, since a quantised weight may be packed. */
     if (has_extent(c, "decoder.proj_out.bias", 0, 3 * DF_PIXELS_PER_LATENT * DF_PIXELS_PER_LATENT))
@@ -147,8 +147,7 @@ bool df_part_is_h3(const df_checkpoint *checkpoint, df_part part)
     case DF_PART_MMPROJ:
         return df_mmproj_suits(checkpoint, NULL);
     case DF_PART_VIDEO_VAE:
-        return df_purpose_of(checkpoint) == DF_PURPOSE_FILMS &&
-               df_checkpoint_search(checkpoint, "decoder.register_tokens") &&
+        return df_checkpoint_search(checkpoint, "decoder.register_tokens") &&
                has_extent(checkpoint, "post_quant_conv.weight", 0, DF_VIDEO_CHANNELS);
     case DF_PART_AUDIO_VAE:
         return df_checkpoint_search(checkpoint, "decoder.activation_post.") &&

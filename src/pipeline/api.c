@@ -12,8 +12,7 @@ static df_status open_all(df_pipeline *p, void *folder)
     df_sigmas sigmas;
     DF_TRY(df_options_sigmas(o, &sigmas, p->call.err));
     DF_TRY(df_options_refuse(o, o->frames ? "seconds" : "", "with --frames", p->call.err));
-    DF_TRY(df_models_open(&p->models, folder, DF_WANT_ALL_PARTS, o, &p->observer, p->call.err));
-    df_models_open_for_references(&p->models, o, &p->observer);
+    DF_TRY(df_model_sets_open(&p->model_sets, &p->models, folder, o, &p->observer, p->call.err));
     DF_TRY(df_chosen_open(&p->kernels, o, p->call.err));
     return df_pipeline_use_device(p, NULL);
 }

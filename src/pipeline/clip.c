@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "models/image_model.h"
 #include "options/identity.h"
 #include "pipeline/prompt_embeddings.h"
 
@@ -103,6 +104,10 @@ static int64_t lay_out(df_clip *c, layout l)
     place(&l, &c->noise, df_request_noise_words(r));
     for (int i = 0; i < r->condition_count; i++)
         place_media(&l, c->conditions[i], &r->conditions[i].media);
+    int64_t most = 0;
+    for (int i = 0; i < DF_MAX_REFERENCES; i++)
+        most = df_max(most, df_latent_pixels(c->scene.image_model.encoded[i]));
+    place(&l, &c->moments, most * (DF_VAE_MOMENTS + DF_VIDEO_CHANNELS));
     return l.words;
 }
 

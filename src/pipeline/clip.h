@@ -55,6 +55,7 @@ typedef struct df_clip {
     float *sources[DF_STREAM_COUNT]; /* the latents of what is edited */
     float *latents[DF_STREAM_COUNT], *waveform;
     df_long_waveform long_waveform; /* in place of memory for that, which is then its mapping */
+    float *moments; /* of one picture to edit at a time, and then the latents drawn from them */
 
     df_cost costs[DF_STAGE_COUNT];
     df_ranges openings[DF_STAGE_COUNT]; /* what each reads first, once it is estimated */

@@ -62,8 +62,18 @@ static json_t *loras_json(const df_opened_dit *dit)
     return list;
 }
 
-static df_status part_digest(const df_pipeline *p, df_encoder which, df_digest *out)
+/* A pipeline has an audio VAE open for its clips. A still must not tell that. */
+static bool is_unused(const df_clip *c, df_encoder which)
 {
+    return which == DF_AUDIO_VAE && c->scene.frames == 1 && !c->request.target.audio_length;
+}
+
+static df_status part_digest(const df_clip *c, df_encoder which, df_digest *out)
+{
+    const df_pipeline *p = c->pipeline;
+    if (is_unused(c, which))
+        return df_checkpoint_contents(&(df_checkpoint){0}, df_pipeline_reading(p), out,
+                                      p->call.err);
     DF_TRY(
         df_checkpoint_contents(&p->models.files[which], df_pipeline_reading(p), out, p->call.err));
     *out = df_models_add_config(&p->models, which, *out);
@@ -73,7 +83,7 @@ static df_status part_digest(const df_pipeline *p, df_encoder which, df_digest *
 static df_status add_part(df_clip *c, df_encoder which, const char *key, json_t *digests)
 {
     df_digest digest;
-    DF_TRY(part_digest(c->pipeline, which, &digest));
+    DF_TRY(part_digest(c, which, &digest));
     return json_object_set_new(digests, key, df_json_digest(digest)) == 0
                ? DF_OK
                : df_out_of_memory(c->pipeline->call.err);
@@ -88,8 +98,9 @@ static df_status add_decoders(df_clip *c, json_t *sources)
         return DF_OK;
     json_object_del(names, "vae");
     json_object_del(names, "audio_vae");
-    json_object_update_new(names, json_pack("{s:o*, s:o*}", "vae", name_of(paths->video_vae),
-                                            "audio_vae", name_of(paths->audio_vae)));
+    json_object_update_new(
+        names, json_pack("{s:o*, s:o*}", "vae", name_of(paths->video_vae), "audio_vae",
+                         name_of(is_unused(c, DF_AUDIO_VAE) ? NULL : paths->audio_vae)));
     DF_TRY(add_part(c, DF_VIDEO_VAE, "vae", digests));
     return add_part(c, DF_AUDIO_VAE, "audio_vae", digests);
 }
@@ -186,7 +197,7 @@ df_status df_clip_digest(df_clip *c, df_text *out)
     DF_TRY(df_origin_digest(c->origin, &asked, c->pipeline->call.err));
     for (df_encoder which = DF_VIDEO_VAE; which <= DF_AUDIO_VAE; which++) {
         df_digest decoder;
-        DF_TRY(part_digest(c->pipeline, which, &decoder));
+        DF_TRY(part_digest(c, which, &decoder));
         asked = df_digest_add(asked, &decoder, sizeof decoder);
     }
     DF_TRY(df_clip_add_arithmetic(c, &asked));

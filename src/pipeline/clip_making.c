@@ -9,6 +9,7 @@
 #include "pipeline/ranks.h"
 #include "pipeline/recipe.h"
 #include "pipeline/seed.h"
+#include "pipeline/still.h"
 
 df_status df_clip_check_output(const df_pipeline *p, bool has_callbacks)
 {
@@ -41,13 +42,19 @@ df_status df_clip_set_up(df_pipeline *p, const char *folder, const char *prompt,
                          df_scene *out)
 {
     const df_call *call = &p->call;
-    const unsigned wanted =
-        DF_WANT_ALL_PARTS | (call->options->reference_count ? DF_WANT_REFERENCES : 0);
-    DF_TRY(df_scene_load(call->options, prompt, &p->observer, arena, out, call->err));
+    bool still = false;
+    DF_TRY(df_still_decide(p, &still));
+    const unsigned wanted = (still ? DF_WANT_PARTS_OF_STILL : DF_WANT_ALL_PARTS) |
+                            (call->options->reference_count ? DF_WANT_REFERENCES : 0);
+    DF_TRY(df_model_sets_choose(&p->model_sets, &p->models, still, call->err));
+    if (!still)
+        DF_TRY(df_scene_load(call->options, prompt, &p->observer, arena, out, call->err));
     if (!p->models.dit)
         DF_TRY(df_models_open(&p->models, folder, wanted, call->options, &p->observer, call->err));
     const df_opened_dit *dit = NULL;
     DF_TRY(choose_dit(p, &dit));
+    if (still)
+        DF_TRY(df_still_load_scene(p, &dit->dit, prompt, arena, out));
     DF_TRY(df_recipe_follow(dit, call->options, &p->observer, call->report, call->err));
     df_recipe_check_task(dit, out->count, call->options->reference_count > 0, &p->observer);
     df_scene_size_references(out, (df_reference_size)call->options->reference_size);
@@ -60,7 +67,7 @@ df_status df_clip_begin(df_clip *c)
     const df_call *call = &p->call;
     const bool references = call->options->reference_count > 0;
     DF_TRY(choose_dit(p, &c->dit));
-    if (!call->options->ignore_model_name)
+    if (!call->options->ignore_model_name && !c->dit->dit.size.silent)
         DF_TRY(df_check_dit_task(c->dit->file.path, references, call->err));
     DF_TRY(df_pipeline_check_files(p));
     DF_TRY(df_models_protect(&p->models, call->options, call->output, call->err));
@@ -229,7 +236,7 @@ static df_status advise_decode(const df_clip *c, df_status status)
     df_error command = {"ditfuse decode"};
     const bool named = o->models.video_vae || o->models.audio_vae;
     add_option(&command, named ? "--vae" : "-d", named ? models->paths.video_vae : models->folder);
-    if (named)
+    if (named && c->request.target.audio_length)
         add_option(&command, "--audio-vae", models->paths.audio_vae);
     if (strcmp(o->device, "auto") != 0)
         add_option(&command, "--device", o->device);

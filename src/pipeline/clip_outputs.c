@@ -24,8 +24,9 @@ static df_status check_format(df_clip *c)
 {
     const df_call *call = &c->pipeline->call;
     const df_output_format *kind = NULL;
-    const df_clip_format shape = {c->scene.width,
-                                  c->scene.height,
+    const df_pictures final = df_scene_final_size(&c->scene);
+    const df_clip_format shape = {final.width,
+                                  final.height,
                                   c->scene.frames,
                                   {c->request.target.audio_length * DF_SAMPLES_PER_LATENT}};
     DF_TRY(df_clip_file_check_shape(call->output, &shape, call->err));

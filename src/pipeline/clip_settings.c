@@ -4,6 +4,7 @@
 
 #include "formats/fingerprint.h"
 #include "pipeline/clip.h"
+#include "pipeline/still.h"
 
 static json_t *fingerprint_json(const df_clip *c, df_encoder which)
 {
@@ -27,6 +28,8 @@ static json_t *inputs_json(const df_scene *s)
     for (int i = 0; i < s->count; i++) {
         inputs = df_digest_add_text(inputs, df_format("%d", s->kinds[i]).text);
         inputs = df_sound_digest(df_pictures_digest(inputs, s->shown[i].pictures), s->sounds[i]);
+        if (df_scene_is_for_image_model(s))
+            inputs = df_pictures_digest(inputs, s->image_model.encoded[i]);
     }
     return df_json_digest(df_edit_digest(inputs, &s->edit));
 }
@@ -35,14 +38,19 @@ json_t *df_clip_settings_json(const df_clip *c)
 {
     const df_pipeline *p = c->pipeline;
     const df_scene *s = &c->scene;
+    const df_pictures final = df_scene_final_size(s);
     json_t *all = json_pack(
         "{s:o, s:s, s:I, s:I, s:I, s:o, s:o, s:{s:o, s:o}}", "prompt", df_json_text(s->prompt),
-        "seed", df_format("%" PRIu64, p->call.options->seed).text, "width", (json_int_t)s->width,
-        "height", (json_int_t)s->height, "frames", (json_int_t)s->frames, "tokens",
-        tokens_json(&c->sequence), "llm", fingerprint_json(c, DF_TEXT_ENCODER), DF_SETTINGS_NOTES,
-        "diffusion_model", file_name_json(c->dit->file.path), "llm",
-        file_name_json(p->models.paths.text_encoder));
+        "seed", df_format("%" PRIu64, p->call.options->seed).text, "width",
+        (json_int_t) final.width, "height", (json_int_t) final.height, "frames",
+        (json_int_t)s->frames, "tokens", tokens_json(&c->sequence), "llm",
+        fingerprint_json(c, DF_TEXT_ENCODER), DF_SETTINGS_NOTES, "diffusion_model",
+        file_name_json(c->dit->file.path), "llm", file_name_json(p->models.paths.text_encoder));
     bool failed = json_object_update_new(all, df_sampling_settings(p, c->dit)) != 0;
+    if (df_scene_is_for_image_model(s))
+        failed |=
+            json_object_set_new(all, DF_SETTINGS_IMAGE_CANVAS,
+                                json_pack("[I, I]", (json_int_t)s->width, (json_int_t)s->height));
     /* A VAE matters only as far as it encodes, so a bad decoder can be replaced. */
     if (df_scene_has_sound(s))
         failed |= json_object_set_new(all, "audio_vae", fingerprint_json(c, DF_AUDIO_VAE));

@@ -5,6 +5,7 @@
 #include "base/cache.h"
 #include "base/host.h"
 #include "media/clip_writer.h"
+#include "models/image_model.h"
 #include "pipeline/clip.h"
 #include "stages/audio/codec.h"
 #include "stages/text/encode.h"
@@ -117,8 +118,45 @@ static df_status encode_stream(df_clip *c, const df_stage_context *context, cons
     return keep_encoding(c->pipeline, key, out, count);
 }
 
+/* Its latents depend on the seed, so it is the moments that are cached. */
+static df_status encode_picture_to_edit(df_clip *c, const df_stage_context *context, int i)
+{
+    const df_pipeline *p = c->pipeline;
+    const df_pictures *all = c->scene.image_model.encoded;
+    const int64_t pixels = df_latent_pixels(all[i]), count = DF_VAE_MOMENTS * pixels;
+    if (context->plan_only)
+        return df_pipeline_leads(p) ? df_encode_moments(context, p->models.video_vae, all[i], NULL)
+                                    : DF_OK;
+    df_media *media = &c->request.conditions[i].media;
+    float *out = c->conditions[i][DF_STREAM_VIDEO];
+    media->video = (df_array){out, DF_F32, df_media_values(media, DF_STREAM_VIDEO)};
+    if (!df_pipeline_leads(p))
+        return DF_OK;
+    df_digest key;
+    DF_TRY(encoder_key(c, DF_VIDEO_VAE, &key));
+    key = df_pictures_digest(df_digest_add_text(key, "moments"), all[i]);
+    const bool cached =
+        find_encoding(p, df_format("picture %d", i + 1).text, key, c->moments, count);
+    if (!cached)
+        DF_TRY(df_encode_moments(context, p->models.video_vae, all[i], c->moments));
+
+    df_torch_random random;
+    float *drawn = c->moments + count;
+    df_image_generator(p->call.options->seed, all, i, &random);
+    DF_TRY(df_draw_encoded(p->models.video_vae, c->moments, pixels, &random, drawn, context->err));
+    const df_latent_size from = df_encoded_size(all[i]), kept = media->size;
+    df_crop_planes(drawn, DF_VIDEO_CHANNELS, (int64_t[]){from.height, 4 * from.width},
+                   (int64_t[]){kept.height, 4 * kept.width}, out);
+    return cached ? DF_OK : keep_encoding(p, key, c->moments, count);
+}
+
 static df_status encode_conditions(df_clip *c, const df_stage_context *context)
 {
+    if (df_scene_is_for_image_model(&c->scene)) {
+        for (int i = 0; i < c->scene.count; i++)
+            DF_TRY(encode_picture_to_edit(c, context, i));
+        return DF_OK;
+    }
     const df_scene *s = &c->scene;
     for (int i = 0; i < s->count; i++) {
         const encoding input = {df_format("input %d", i + 1), df_scene_encoded_pictures(s, i),
@@ -140,7 +178,11 @@ static df_status sample(df_clip *c)
     df_pipeline *p = c->pipeline;
     df_media result;
     DF_TRY(df_pipeline_allocate_denoiser(p, &c->sampling.denoiser));
-    df_request_draw_noise(&c->request, p->call.options->seed, c->noise);
+    if (df_scene_is_for_image_model(&c->scene))
+        df_image_draw_noise(&c->request, c->scene.image_model.encoded, p->call.options->seed,
+                            c->noise);
+    else
+        df_request_draw_noise(&c->request, p->call.options->seed, c->noise);
     DF_TRY(df_sample(p, &c->sampling, &c->request, &result));
     df_clip_take_latents(c, result);
     return DF_OK;
@@ -174,8 +216,9 @@ static df_status stopped_by_sink(df_error *err)
 static df_status open_destination(const df_clip *c, destination *to)
 {
     const df_call *call = &c->pipeline->call;
+    const df_pictures final = df_scene_final_size(&c->scene);
     const df_clip_info info = {
-        c->scene.width,  c->scene.height,
+        final.width,     final.height,
         c->scene.frames, c->request.target.audio_length * DF_SAMPLES_PER_LATENT,
         c->waveform,     c->origin.settings,
         c->label};
@@ -219,7 +262,10 @@ static df_status decode_and_deliver(df_clip *c, const df_stage_context *context)
     df_status status =
         !context->plan_only && df_pipeline_leads(p) ? open_destination(c, &to) : DF_OK;
     const df_frame_sinks sinks = {give_frame, &to, to.encodes ? write_frame : NULL};
-    if (status == DF_OK && !c->is_sound_only)
+    if (status == DF_OK && df_scene_is_for_image_model(&c->scene))
+        status = df_decode_picture(context, p->models.video_vae, target->size, latents,
+                                   df_scene_final_size(&c->scene), sinks);
+    else if (status == DF_OK && !c->is_sound_only)
         status = (df_clip_is_long(c) ? df_decode_long_video : df_decode_video)(
             context, p->models.video_vae, target->size, latents, sinks);
     if (status == DF_OK && !context->plan_only)

@@ -38,15 +38,6 @@ static df_status open_file(df_models *m, df_encoder which, const char *path,
     return df_checkpoint_open_needed(path, df_text_encoder_needs, observer, &m->files[which], err);
 }
 
-static df_status check_makes_clips(const df_dit *dit, df_error *err)
-{
-    if (!dit->size.silent)
-        return DF_OK;
-    return df_bad_input(err,
-                        "%s is MiniMax-H3-Image, whose VAE is not supported; `denoise` runs it",
-                        dit->checkpoint->path);
-}
-
 static df_status check_width(const df_models *m, const df_dit *dit, df_error *err)
 {
     if (m->text_encoder->width == dit->size.text_dim)
@@ -87,7 +78,6 @@ static df_status open_dit_and_text(df_models *m, const df_options *options,
                                    const df_observer *observer, df_error *err)
 {
     DF_TRY(df_models_open_dit(m, m->paths.dit, options, false, observer, err));
-    DF_TRY(check_makes_clips(&m->dit->dit, err));
     DF_TRY(df_models_open_text_encoder(m, observer, err));
     if (m->text_encoder->may_be_other && !options->text_only_llm)
         return df_bad_input(err,
@@ -116,7 +106,7 @@ df_status df_models_open(df_models *m, const char *folder, unsigned wanted,
         df_note(observer, DF_NOTE_WARNING,
                 "%s is tuned for single pictures (h3_t1_direct), and decodes films worse",
                 m->paths.video_vae);
-    if (wanted & DF_WANT_AUDIO) {
+    if (wanted & DF_WANT_AUDIO && !(m->dit && m->dit->dit.size.silent)) {
         DF_TRY(open_file(m, DF_AUDIO_VAE, m->paths.audio_vae, observer, err));
         DF_TRY(df_audio_vae_open(&m->files[DF_AUDIO_VAE], observer, &m->arena, &m->audio_vae, err));
     }
@@ -136,13 +126,14 @@ static df_status open_for_references(df_models *m, const df_options *options,
 {
     df_model_paths paths = options->models;
     df_options found = *options;
+    if (m->dit->dit.size.silent) /* MiniMax-H3-Image has one DiT for all */
+        return DF_OK;
     DF_TRY(df_discover(m->folder, DF_WANT_DIT | DF_WANT_REFERENCES, found.loras, found.lora_count,
                        NULL, &m->arena, &paths, err));
     if (df_path_same_file(paths.dit, m->paths.dit) || strcmp(paths.dit, m->paths.dit) == 0)
         return DF_OK;
     df_note(observer, DF_NOTE_INFO, "diffusion model for references: %s", paths.dit);
     DF_TRY(open_dit(m, paths.dit, &found, false, observer, &m->reference_dit, err));
-    DF_TRY(check_makes_clips(&m->reference_dit->dit, err));
     return check_width(m, &m->reference_dit->dit, err);
 }
 

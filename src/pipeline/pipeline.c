@@ -51,7 +51,7 @@ void df_pipeline_finish(df_pipeline *p)
 {
     close_device(p);
     df_chosen_close(&p->kernels);
-    df_models_close(&p->models);
+    df_model_sets_close(&p->model_sets, &p->models);
     df_arena_free(&p->options.strings);
     free(p->rates.linears);
 }
@@ -214,6 +214,7 @@ df_status df_pipeline_use_device(df_pipeline *p, const df_checkpoint *input)
 
 df_stage_context df_pipeline_context(df_pipeline *p, int64_t held_bytes)
 {
+    held_bytes += df_models_heap_bytes(&p->model_sets.waiting);
     return (df_stage_context){p->device, p->engine, held_bytes + df_models_heap_bytes(&p->models),
                               .observer = &p->observer, .err = p->call.err};
 }

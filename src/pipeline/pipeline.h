@@ -7,7 +7,7 @@
 
 #include "base/lock.h"
 #include "ditfuse/pipeline.h"
-#include "pipeline/models.h"
+#include "pipeline/model_sets.h"
 #include "pipeline/plan/linear_timing.h"
 #include "stages/denoise/denoiser.h"
 
@@ -41,6 +41,7 @@ struct df_pipeline {
     df_observer observer; /* passes on to the call's; all that outlives a call holds this one */
 
     df_models models;
+    df_model_sets model_sets;
     const df_dit *own_dit;       /* the lab's, which runs in place of theirs; may be NULL */
     const df_checkpoint *inputs; /* a task's other files of tensors, open or closed */
     int input_count;

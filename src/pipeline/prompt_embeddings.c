@@ -5,6 +5,7 @@
 #include <string.h>
 
 #include "discovery/embedding_search.h"
+#include "models/image_model.h"
 #include "models/text/embedding.h"
 #include "pipeline/admission.h"
 #include "pipeline/prompt_tags.h"
@@ -76,20 +77,27 @@ df_status df_prompt_sequence(const df_models *m, const df_options *options, cons
 {
     if (!options->literal_prompt)
         DF_TRY(df_prompt_check_tags(s, err));
-    if (options->literal_prompt || !strstr(s->prompt, DF_EMBEDDING_TAG))
-        return df_sequence_make(m->tokenizer, s->prompt, s->shown, s->count, arena, out, err);
+    if (df_scene_is_for_image_model(s) && !s->prompt[0])
+        return df_bad_input(err, "MiniMax-H3-Image needs a prompt that is not empty");
     reader r = {m, options, arena, err};
-    df_prompt prompt = {0};
-    const df_status status = read_prompt(&r, s->prompt, &prompt);
+    df_prompt prompt = {&(df_prompt_piece){s->prompt}, 1};
+    const df_status status = options->literal_prompt || !strstr(s->prompt, DF_EMBEDDING_TAG)
+                                 ? DF_OK
+                                 : read_prompt(&r, s->prompt, &prompt);
     free(r.values);
     if (status == DF_BAD_INPUT)
         df_error_append(err, "; or " DF_PROMPT_INSIST);
     DF_TRY(status);
+    prompt.most_tokens = df_scene_is_for_image_model(s) ? DF_IMAGE_PROMPT_TOKENS : 0;
     return df_sequence_make_embedded(m->tokenizer, prompt, s->shown, s->count, arena, out, err);
 }
 
 void df_prompt_announce(const df_sequence *sequence, const df_observer *observer)
 {
+    if (sequence->dropped)
+        df_note(observer, DF_NOTE_WARNING,
+                "MiniMax-H3-Image reads %d tokens of a prompt, so the last %" PRId64 " are dropped",
+                DF_IMAGE_PROMPT_TOKENS, sequence->dropped);
     for (int i = 0; i < sequence->prompt.count; i++) {
         const df_prompt_piece *piece = &sequence->prompt.pieces[i];
         if (piece->path)

@@ -6,11 +6,11 @@
 
 #include "base/host.h"
 #include "media/prompt_file.h"
+#include "pipeline/pictures_to_edit.h"
 
 #define DEFAULT_FRAMES 124
 #define LONGEST_TRAINED_FRAMES 362
 #define WIDEST_RATIO 4
-#define LONGEST_SIDE 16384
 #define FIRST_FRAME "the first frame"
 #define LAST_FRAME "the last frame"
 
@@ -88,10 +88,10 @@ static df_status choose_canvas(const loader *l, df_scene *scene)
     }
     scene->width = df_round_side(o->width ? o->width : llround((double)o->height * ratio));
     scene->height = df_round_side(o->height ? o->height : llround((double)o->width / ratio));
-    if (df_max(scene->width, scene->height) > LONGEST_SIDE)
+    if (df_max(scene->width, scene->height) > DF_LONGEST_SIDE)
         return df_bad_input(l->err,
                             "the canvas would be %" PRId64 "x%" PRId64 ", and a side is at most %d",
-                            scene->width, scene->height, LONGEST_SIDE);
+                            scene->width, scene->height, DF_LONGEST_SIDE);
     return DF_OK;
 }
 
@@ -102,11 +102,13 @@ static void choose_length(const loader *l, df_scene *scene)
                           : o->frames    ? o->frames
                           : df_edit_is_given(&scene->edit) ? df_edit_frames(&scene->edit)
                                                            : DEFAULT_FRAMES;
-    scene->frames = df_round_frames(asked);
+    scene->frames = o->frames == 1 ? 1 : df_round_frames(asked);
     const bool rounded = scene->frames != asked || (o->width && o->width != scene->width) ||
                          (o->height && o->height != scene->height);
-    df_note(l->observer, DF_NOTE_INFO, "size: %" PRId64 "x%" PRId64 ", %" PRId64 " frames%s",
-            scene->width, scene->height, scene->frames,
+    df_note(l->observer, DF_NOTE_INFO, "size: %" PRId64 "x%" PRId64 ", %s%s", scene->width,
+            scene->height,
+            scene->frames == 1 ? "a still by the video model"
+                               : df_format("%" PRId64 " frames", scene->frames).text,
             rounded ? " (sides are rounded to multiples of 32, and frames up to 17k + 5)" : "");
     if (scene->frames > LONGEST_TRAINED_FRAMES)
         df_note(l->observer, DF_NOTE_WARNING, "H3 is made for clips of up to 15 seconds");
@@ -172,7 +174,9 @@ void df_scene_size_references(df_scene *s, df_reference_size size)
 {
     s->reference_size = size;
     for (int i = 0; i < s->count; i++)
-        if (s->kinds[i] == DF_CONDITION_IMAGE)
+        if (df_scene_is_for_image_model(s))
+            df_picture_to_edit_size(s, i);
+        else if (s->kinds[i] == DF_CONDITION_IMAGE)
             s->shown[i].pictures = df_scale_reference(
                 s->sources[i].info.width, s->sources[i].info.height, size, s->width * s->height);
 }
@@ -193,6 +197,8 @@ df_status df_scene_read(df_scene *s, const df_observer *observer, df_error *err)
         DF_TRY(status);
         s->shown[i].pictures = fitted.pictures;
         s->sounds[i] = fitted.sound;
+        if (df_scene_is_for_image_model(s))
+            DF_TRY(df_picture_to_edit_read(s, i, observer, err));
     }
     DF_TRY(df_edit_read(&s->edit, (df_fitter){"", s->arena, observer, err}));
     df_host_return_memory();
@@ -203,7 +209,9 @@ df_status df_scene_read(df_scene *s, const df_observer *observer, df_error *err)
 df_source_memory df_scene_item_memory(const df_scene *s, int index)
 {
     const df_fitted fitted = fitted_item(s, index);
-    return df_source_measure(&s->sources[index], &fitted);
+    const df_source_memory memory = df_source_measure(&s->sources[index], &fitted);
+    return df_scene_is_for_image_model(s) ? df_picture_to_edit_add_memory(s, index, memory)
+                                          : memory;
 }
 
 int64_t df_scene_bytes(const df_scene *s)
@@ -251,15 +259,18 @@ bool df_scene_has_sound(const df_scene *s)
 df_pictures df_scene_encoded_pictures(const df_scene *scene, int index)
 {
     df_pictures pictures = scene->shown[index].pictures;
+    if (df_scene_is_for_image_model(scene))
+        return scene->image_model.encoded[index];
     if (scene->shown[index].kind == DF_SHOWN_VIDEO)
         pictures.count -= (pictures.count - 5) % 17;
     return pictures;
 }
 
+/* Only whole patches of 2x2 latent pixels count. */
 static df_latent_size latent_size(int64_t width, int64_t height, int64_t frames)
 {
-    return (df_latent_size){frames > 1 ? df_latent_frames(frames) : frames,
-                            height / DF_PIXELS_PER_LATENT, width / DF_PIXELS_PER_LATENT};
+    return (df_latent_size){frames > 1 ? df_latent_frames(frames) : frames, height / 32 * 2,
+                            width / 32 * 2};
 }
 
 void df_scene_request(const df_scene *scene, const df_sequence *sequence, int64_t text_dim,
@@ -270,7 +281,7 @@ void df_scene_request(const df_scene *scene, const df_sequence *sequence, int64_
         .text_dim = text_dim,
         .text_tags = {sequence->tags, DF_I32, sequence->count},
         .target = {latent_size(scene->width, scene->height, scene->frames),
-                   df_audio_latents(scene->frames)},
+                   scene->frames == 1 ? 0 : df_audio_latents(scene->frames)},
         .condition_count = scene->count,
         .masks = {scene->edit.masks[DF_STREAM_VIDEO], scene->edit.masks[DF_STREAM_AUDIO]},
     };

@@ -9,6 +9,8 @@
 #include "options/options.h"
 #include "pipeline/edit.h"
 
+#define DF_LONGEST_SIDE 16384
+
 typedef struct df_scene {
     const char *prompt;
     int64_t width, height, frames;
@@ -20,12 +22,31 @@ typedef struct df_scene {
     df_sound sounds[DF_MAX_REFERENCES];
     df_edit edit;
 
+    /* Zeroed unless MiniMax-H3-Image makes it. */
+    struct {
+        int64_t width, height;                  /* to which its canvas is scaled in the end */
+        df_pictures encoded[DF_MAX_REFERENCES]; /* the VAE's copies of what is shown */
+    } image_model;
+
     /* Until df_scene_read, the above have only the sizes that probing gave. */
     bool is_unread;
     const df_probed_source *sources; /* [count] */
     df_arena *arena;
     int64_t reading_peak; /* the host memory that is planned for df_scene_read, all told */
 } df_scene;
+
+static inline bool df_scene_is_for_image_model(const df_scene *scene)
+{
+    return scene->image_model.width > 0;
+}
+
+/* Of the frames that are given out, without their pixels. */
+static inline df_pictures df_scene_final_size(const df_scene *s)
+{
+    return df_scene_is_for_image_model(s)
+               ? (df_pictures){1, s->image_model.height, s->image_model.width}
+               : (df_pictures){s->frames, s->height, s->width};
+}
 
 /* `given` may be NULL if the options name a file with the prompt. */
 df_status df_scene_load_prompt(const df_options *options, const char *given,

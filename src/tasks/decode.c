@@ -3,6 +3,7 @@
 
 #include "ditfuse/tasks.h"
 #include "pipeline/clip.h"
+#include "pipeline/still.h"
 #include "tasks/job.h"
 
 enum { FOLDER, LATENTS }; /* among the job's paths */
@@ -37,6 +38,13 @@ static df_status read_latents(df_job *job, df_latents *out)
     return DF_OK;
 }
 
+static unsigned parts_for(const df_latents *latents, const df_scene *scene)
+{
+    return DF_WANT_VIDEO | (latents->media.audio_length ? DF_WANT_AUDIO : 0) |
+           (latents->media.size.frames == 1 ? DF_WANT_STILL : 0) |
+           (df_scene_is_for_image_model(scene) ? DF_WANT_IMAGE_MODEL : 0);
+}
+
 static df_status decode(df_job *job)
 {
     df_pipeline *p = &job->pipeline;
@@ -51,12 +59,14 @@ static df_status decode(df_job *job)
     if (!latents.origin.settings)
         DF_TRY(df_options_refuse(&job->options, "embed-settings",
                                  "to latents that hold no settings", job->err));
-    DF_TRY(df_models_open(&p->models, job->paths[FOLDER],
-                          DF_WANT_VIDEO | (latents.media.audio_length ? DF_WANT_AUDIO : 0),
+    df_scene scene = {0};
+    DF_TRY_IN(df_still_recall_scene(&latents, &scene, job->err), job->err, "%s",
+              job->paths[LATENTS]);
+    DF_TRY(df_models_open(&p->models, job->paths[FOLDER], parts_for(&latents, &scene),
                           &job->options, job->observer, job->err));
     DF_TRY(df_models_protect(&p->models, &job->options, p->call.output, job->err));
     DF_TRY(df_job_use_device(job));
-    df_clip *clip = df_clip_new(p, &(df_scene){0}, df_checkpoint_heap_bytes(&job->inputs[LATENTS]));
+    df_clip *clip = df_clip_new(p, &scene, df_checkpoint_heap_bytes(&job->inputs[LATENTS]));
     const df_status status = clip ? df_clip_decode(clip, &latents) : df_out_of_memory(job->err);
     df_clip_free(clip);
     return status;

@@ -8,7 +8,7 @@
 #include "pipeline/recipe.h"
 
 #define REFERENCES "ref-image ref-video ref-audio"
-#define SIZES "width height frames seconds ref-size"
+#define SIZES "width height frames seconds min-canvas ref-size"
 #define EDITS "video mask audio strength video-sound"
 #define INPUTS "first-frame last-frame " EDITS " " REFERENCES
 

@@ -110,7 +110,7 @@ static void what_it_was_not_trained_for_is_refused(void **state)
     run_refused("one frame, with no audio", "denoise --overwrite --diffusion-model comfy --request "
                                             "fixtures/dit/tiny.request.safetensors -o out");
     run_refused("pdd_fused_heads.safetensors in it", DENOISE "official/model.safetensors -o out");
-    run_refused("whose VAE is not supported",
+    run_refused("which makes one picture",
                 "generate -d fixtures/pipeline/tiny-h3 --diffusion-model comfy -p a --dry-run");
 }
 

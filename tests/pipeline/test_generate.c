@@ -57,7 +57,7 @@ static void sizes_are_rounded_by_one_rule(void **state)
     } cases[] = {
         {"", 1344, 768, 124},
         {"--first-frame square.png", 768, 768, 124},
-        {"-W 48 -H 80 --frames 1 --first-frame wide.png", 64, 64, 5},
+        {"-W 48 -H 80 --frames 2 --first-frame wide.png", 64, 64, 5},
         {"-W 592 -H 33 --frames 6 --first-frame wide.png --last-frame tall.png", 576, 32, 22},
         {"-W 640 --frames 23", 640, 352, 39},
         {"-H 320 --seconds 15 --last-frame tall.png", 192, 320, 362},
@@ -70,7 +70,7 @@ static void sizes_are_rounded_by_one_rule(void **state)
         assert_int_equal(report_integer(report, "height"), cases[i].height);
         assert_int_equal(report_integer(report, "frames"), cases[i].frames);
     }
-    run_ok("generate -d models -p a -W 48 -H 80 --frames 1 --steps 1 --first-frame tall.png " ANEW
+    run_ok("generate -d models -p a -W 48 -H 80 --frames 2 --steps 1 --first-frame tall.png " ANEW
            "-o clip.safetensors");
     assert_true(df_shape_equal(&tensors_get(tensors_load("clip.safetensors"), "frames")->shape,
                                &DF_SHAPE(5, 64, 64, 3)));

@@ -1,7 +1,5 @@
 #include "support/clip_case.h"
 
-#include "support/tensors.h"
-
 static const char *input_options(const char *root, const json_t *entry)
 {
     const char *options = "";
@@ -19,13 +17,12 @@ static const char *input_options(const char *root, const json_t *entry)
     return options;
 }
 
-static int64_t stride(const json_t *entry, const char *key)
+int64_t stride_of(const json_t *entry, const char *key)
 {
     return json_object_get(entry, key) ? report_integer(entry, key) : 1;
 }
 
-/* Keeps every `step`th index of an axis, in place. */
-static void thin_out(tensor *t, int axis, int64_t step)
+void thin_out(tensor *t, int axis, int64_t step)
 {
     const int64_t length = t->shape.dims[axis], size = df_dtype_size(t->dtype);
     int64_t inner = size, kept = 0;
@@ -39,7 +36,7 @@ static void thin_out(tensor *t, int axis, int64_t step)
     t->count = kept / size;
 }
 
-static int worst_pixel(const tensor *got, const tensor *want)
+int worst_pixel(const tensor *got, const tensor *want)
 {
     assert_true(df_shape_equal(&got->shape, &want->shape));
     const uint8_t *a = got->data, *b = want->data;
@@ -67,9 +64,9 @@ outcome check_clip_case(const char *root, const char *path, const char *options,
     const tensor_file *want =
         tensors_load(scratch_printf("%s/pipeline/%s", root, report_text(entry, "expected")));
     tensor *frames = tensors_get(clip, "frames"), *waveform = tensors_get(clip, "waveform");
-    thin_out(frames, 1, stride(entry, "frames_stride"));
-    thin_out(frames, 2, stride(entry, "frames_stride"));
-    thin_out(waveform, 1, stride(entry, "waveform_stride"));
+    thin_out(frames, 1, stride_of(entry, "frames_stride"));
+    thin_out(frames, 2, stride_of(entry, "frames_stride"));
+    thin_out(waveform, 1, stride_of(entry, "waveform_stride"));
     const double video =
         tensor_error(tensors_get(latents, "video"), tensors_get(want, "video_latents"));
     const double audio =

@@ -3,6 +3,7 @@
 #define DF_TESTS_SUPPORT_CLIP_CASE_H
 
 #include "support/program.h"
+#include "support/tensors.h"
 
 typedef struct clip_limits {
     double error; /* relative L2, of both latents and of the waveform */
@@ -15,5 +16,12 @@ typedef struct clip_limits {
 /* Runs `generate` on the case at a path such as "end_to_end/0". `options` name the models. */
 outcome check_clip_case(const char *root, const char *path, const char *options,
                         clip_limits limits);
+
+/* Cases keep every few values. This is a case's step under `key`, or 1. */
+int64_t stride_of(const json_t *entry, const char *key);
+/* Keeps every `step`th index of an axis, in place. */
+void thin_out(tensor *t, int axis, int64_t step);
+/* The largest difference between two U8 tensors of one shape. */
+int worst_pixel(const tensor *got, const tensor *want);
 
 #endif

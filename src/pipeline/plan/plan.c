@@ -116,7 +116,8 @@ static void suggest(const df_clip *c, df_clip *trial, bool shorter, df_text *adv
         return;
     smaller(s, shorter, good, size);
     offer(advice,
-          df_format("-W %" PRId64 " -H %" PRId64 " --frames %" PRId64, size[0], size[1], size[2])
+          df_format("-W %" PRId64 " -H %" PRId64 " --frames %" PRId64 "%s", size[0], size[1],
+                    size[2], df_scene_is_for_image_model(s) ? " --min-canvas 32" : "")
               .text);
 }
 

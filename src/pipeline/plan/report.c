@@ -54,8 +54,8 @@ df_status df_plan_announce(df_clip *c)
     const df_status status = df_plan_add_references(c, plan);
     df_json_set(report, "plan", plan);
     DF_TRY(status);
-    df_json_set(report, "width", json_integer(c->scene.width));
-    df_json_set(report, "height", json_integer(c->scene.height));
+    df_json_set(report, "width", json_integer(df_scene_final_size(&c->scene).width));
+    df_json_set(report, "height", json_integer(df_scene_final_size(&c->scene).height));
     df_json_set(report, "frames", json_integer(c->scene.frames));
     df_json_set(report, "dry_run", json_boolean(dry_run));
     p->usage.planned_bytes = df_max(p->usage.planned_bytes, total.host_bytes);

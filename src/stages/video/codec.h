@@ -27,10 +27,10 @@ df_status df_decode_video(const df_stage_context *context, const df_video_vae *v
  * mapped, no more than a few chunks of them are resident at a time. */
 df_status df_decode_long_video(const df_stage_context *context, const df_video_vae *vae,
                                df_latent_size size, const float *latents, df_frame_sinks sinks);
-/* One latent frame as a picture of `width` by `height`, to which it is scaled by Lanczos. */
+/* One latent frame as a picture with the sides of `to`, to which it is scaled by Lanczos. */
 df_status df_decode_picture(const df_stage_context *context, const df_video_vae *vae,
-                            df_latent_size size, const float *latents, int64_t width,
-                            int64_t height, df_frame_sinks sinks);
+                            df_latent_size size, const float *latents, df_pictures to,
+                            df_frame_sinks sinks);
 /* The same as df_decode_video, without the conversion to pixels: `rgb` points to floats, as the
  * network gives them. */
 df_status df_decode_video_raw(const df_stage_context *context, const df_video_vae *vae,

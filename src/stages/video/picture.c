@@ -33,13 +33,13 @@ static df_status scale_and_give(void *user, const uint8_t *rgb, df_error *err)
 }
 
 df_status df_decode_picture(const df_stage_context *context, const df_video_vae *vae,
-                            df_latent_size size, const float *latents, int64_t width,
-                            int64_t height, df_frame_sinks sinks)
+                            df_latent_size size, const float *latents, df_pictures to,
+                            df_frame_sinks sinks)
 {
-    picture p = {{size.width * DF_PIXELS_PER_LATENT, size.height * DF_PIXELS_PER_LATENT, width,
-                  height, .filter = DF_FILTER_LANCZOS},
+    picture p = {{size.width * DF_PIXELS_PER_LATENT, size.height * DF_PIXELS_PER_LATENT, to.width,
+                  to.height, .filter = DF_FILTER_LANCZOS},
                  sinks};
-    if (width == p.scaling.from_width && height == p.scaling.from_height)
+    if (to.width == p.scaling.from_width && to.height == p.scaling.from_height)
         return df_decode_video(context, vae, size, latents, sinks);
     df_stage_context inner = *context;
     inner.held_bytes += scaled_bytes(p.scaling) + df_scaler_bytes(p.scaling);
