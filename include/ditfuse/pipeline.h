@@ -31,6 +31,8 @@ typedef struct df_clip_settings {
     df_preview_callback preview;
     /* As the options of these names. A mask is one picture, or one for each frame. */
     df_source audio, video, mask;
+    const df_guide *guides;
+    int guide_count;
 } df_clip_settings;
 
 /* Made by the library; later versions may add fields at the end. */

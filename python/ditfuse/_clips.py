@@ -6,7 +6,7 @@ from typing import Any
 from . import _library
 from ._calls import ProgressCallback, Report, Watcher
 from ._library import lib
-from ._media import Picture, Reference, gather_references
+from ._media import Guide, Picture, Reference, gather_guides, gather_references
 from ._options import (
     Path,
     Setting,
@@ -41,24 +41,27 @@ def generate(
     first_frame: Picture | None = None,
     last_frame: Picture | None = None,
     references: Iterable[Reference] = (),
+    guides: Iterable[Guide] = (),
     progress: ProgressCallback | None = None,
     **options: Any,
 ) -> Report:
     """Makes a clip with sound, and returns the report.
 
     Options are the command line's, with `_` for `-` and `from_` for `--from`; a flag takes True.
-    `references` gives their order across kinds.
+    `references` gives their order across kinds, and `guides` are (frame, source) pairs.
     `progress` may return False to stop, and the same call then goes on.
     """
     words = (optional_path("models", models), prompt_bytes(prompt), optional_path("output", output))
     gathered = gather_references(references, options)
+    pinned = gather_guides(guides, options)
     options.update(first_frame=first_frame, last_frame=last_frame)
-    sources = [first_frame, last_frame, *(source for _, *rest in gathered for source in rest)]
+    sources = [first_frame, last_frame, *(source for _, *rest in gathered + pinned for source in rest)]
     sources += [options.get(name) for name in ("audio", "video", "mask")]
     if all(source is None or is_path(source) for source in sources) and all(
-        len(r) == 2 for r in gathered
+        len(r) == 2 for r in gathered + pinned
     ):
         first = [(f"ref-{kind}", path_bytes("a reference", path)) for kind, path in gathered]
+        first += [("guide", b"%d:%s" % (at, path_bytes("a guide", path))) for at, path in pinned]
         return _run(_library.TASK_GENERATE, lib.df_generate, words, options, progress, first)
 
     # Only a pipeline takes pictures and sound from memory.
@@ -73,7 +76,7 @@ def generate(
     shared = {key: options.pop(key) for key in list(options) if key.replace("_", "-") in kept}
     with Pipeline(models, **shared) as pipeline:
         return pipeline.generate(
-            prompt, references=gathered, output=output, progress=progress, **options
+            prompt, references=gathered, guides=pinned, output=output, progress=progress, **options
         ).report
 
 

@@ -2,9 +2,10 @@
 
 import ctypes
 import io
+import numbers
 import operator
 import sys
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from ctypes import Structure, c_int, c_int64
 from typing import Any, Literal
 
@@ -19,6 +20,8 @@ Picture = Any
 # ("image", picture), ("video", frames), ("video", frames, sound) or ("audio", sound). Frames are a
 # path, an array or a list of pictures, and a sound is a path or (samples, rate).
 Reference = tuple[Literal["image", "video", "audio"], Any] | tuple[Literal["video"], Any, Any]
+# (frame, source), or (frame, pictures, sound). A source is a path, a picture, frames or a sound.
+Guide = tuple[int, Any] | tuple[int, Any, Any]
 
 KINDS = ("image", "video", "audio")  # in the order of df_reference_kind
 _CHANNELS = (1, 3, 4)
@@ -52,6 +55,10 @@ class Source(Structure):
 
 class CReference(Structure):
     _fields_ = [("kind", c_int), ("source", Source)]
+
+
+class CGuide(Structure):
+    _fields_ = [("frame", c_int64), ("source", Source)]
 
 
 def host_array(name: str, value: Any, wanted: str = "an array") -> Array:
@@ -207,3 +214,23 @@ def c_reference(name: str, reference: Sequence[Any]) -> CReference:
     if sounds and sounds[0] is not None:
         _set_sound(source, name, sounds[0])
     return CReference(KINDS.index(kind), source)
+
+
+def gather_guides(guides: Iterable[Guide], options: Mapping[str, object]) -> list[Any]:
+    if "guide" in options:
+        raise TypeError("guides are given as guides=[(frame, source), ...]")
+    gathered: list[Any] = list(guides)
+    for guide in gathered:
+        if not isinstance(guide, list | tuple) or len(guide) not in (2, 3):
+            raise wrong_type("each guide", "a pair such as (48, picture)", guide)
+        if isinstance(guide[0], bool) or not isinstance(guide[0], numbers.Integral):
+            raise wrong_type("a guide's frame", "an int", guide[0])
+        if abs(int(guide[0])) >= 2**31:
+            raise InputError(f"no clip has a guide's frame, {guide[0]}")
+    return gathered
+
+
+def c_guide(name: str, guide: Sequence[Any]) -> CGuide:
+    frame, value, *sounds = guide
+    is_sound = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], numbers.Number)
+    return CGuide(frame, c_reference(name, ("audio" if is_sound else "video", value, *sounds)).source)

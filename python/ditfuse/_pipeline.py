@@ -14,11 +14,15 @@ from ._calls import Handle, ProgressCallback, Report, Watcher
 from ._edits import audio_source, mask_source, video_source
 from ._library import InputError, lib
 from ._media import (
+    CGuide,
     CReference,
+    Guide,
     Picture,
     Reference,
     Source,
+    c_guide,
     c_reference,
+    gather_guides,
     gather_references,
     picture_source,
 )
@@ -48,6 +52,8 @@ class _Settings(Structure):
         ("audio", Source),
         ("video", Source),
         ("mask", Source),
+        ("guides", POINTER(CGuide)),
+        ("guide_count", c_int),
     ]
 
 
@@ -153,6 +159,7 @@ class Pipeline:
         first_frame: Picture | None = None,
         last_frame: Picture | None = None,
         references: Iterable[Reference] = (),
+        guides: Iterable[Guide] = (),
         audio: Any = None,
         video: Any = None,
         mask: Any = None,
@@ -163,6 +170,7 @@ class Pipeline:
         """With `output` it is also written there, and the same call finishes a stopped clip."""
         gathered = gather_references(references, options)
         converted = [c_reference(f"reference {i + 1}", r) for i, r in enumerate(gathered)]
+        pinned = [c_guide(f"guide {i + 1}", g) for i, g in enumerate(gather_guides(guides, options))]
         settings = _Settings(
             size=ctypes.sizeof(_Settings),
             prompt=prompt_bytes(prompt),
@@ -173,6 +181,8 @@ class Pipeline:
             audio=audio_source(audio),
             video=video_source(video),
             mask=mask_source(mask),
+            guides=(CGuide * len(pinned))(*pinned),
+            guide_count=len(pinned),
         )
         # As options, since ctypes would wrap a number that is too large.
         options.update(

@@ -2,6 +2,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <string.h>
 
 #include "media/resample.h"
 #include "models/geometry.h"
@@ -101,4 +102,14 @@ df_status df_fit_sound(df_fitter f, const float *pairs, int64_t samples, int64_t
     df_resample(pairs, samples, rate, values);
     *out = (df_sound){count, values};
     return DF_OK;
+}
+
+void df_sound_cut(df_sound *sound, int64_t first, int64_t most)
+{
+    const int64_t count = df_min(sound->samples - first, most);
+    float *values = (float *)sound->values;
+    for (int64_t channel = 0; values && channel < 2; channel++)
+        memmove(values + channel * count, values + channel * sound->samples + first,
+                (size_t)count * sizeof *values);
+    sound->samples = count;
 }

@@ -45,5 +45,7 @@ int64_t df_sound_reference_limit(int64_t max_frames, int64_t rate);
 /* Checks and resamples pairs of left and right. */
 df_status df_fit_sound(df_fitter fitter, const float *pairs, int64_t samples, int64_t rate,
                        df_sound *out);
+/* Keeps at most `most` samples from sample `first` on. Any values must be from df_fit_sound. */
+void df_sound_cut(df_sound *sound, int64_t first, int64_t most);
 
 #endif

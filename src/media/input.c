@@ -61,14 +61,34 @@ static df_status probe_still(df_fitter f, int64_t bytes, df_media_info *out)
     return df_bad_input(f.err, "%s", absence.message);
 }
 
-static df_status probe(df_fitter f, df_reference_kind kind, const df_mapping *file,
+/* libvips comes first, since ffmpeg takes a HEIC for a film, and is not needed for pictures. */
+static df_status probe_any(df_fitter f, int64_t bytes, df_media_info *out)
+{
+    if (df_vips_load(NULL) == DF_OK)
+        DF_TRY(df_still_probe(f, bytes, out));
+    if (out->has_picture && !out->is_animated)
+        return DF_OK;
+    *out = (df_media_info){0};
+    DF_TRY(df_tracks_probe(f, DF_REFERENCE_VIDEO, out));
+    if (!out->is_still)
+        return DF_OK;
+    *out = (df_media_info){0};
+    return probe_still(f, bytes, out);
+}
+
+/* `wanted` is NULL for any kind. */
+static df_status probe(df_fitter f, const df_reference_kind *wanted, const df_mapping *file,
                        df_media_info *out)
 {
     DF_TRY(check_start(file, f.err));
-    DF_TRY(kind == DF_REFERENCE_IMAGE ? probe_still(f, file->size, out)
-                                      : df_tracks_probe(f, kind, out));
+    DF_TRY(!wanted                         ? probe_any(f, file->size, out)
+           : *wanted == DF_REFERENCE_IMAGE ? probe_still(f, file->size, out)
+                                           : df_tracks_probe(f, *wanted, out));
     if (out->decodes_zeros && ends_in_zeros(file))
         return df_bad_input(f.err, "is cut short, and ends in zeros; copy or download it again");
+    if (!wanted)
+        return DF_OK;
+    const df_reference_kind kind = *wanted;
     const char *need = NULL;
     if (kind == DF_REFERENCE_IMAGE && !out->is_still)
         need = "a still is needed, such as a PNG or JPEG file";
@@ -79,7 +99,7 @@ static df_status probe(df_fitter f, df_reference_kind kind, const df_mapping *fi
     return need ? df_bad_input(f.err, "is %s, but %s", describe(out), need) : DF_OK;
 }
 
-df_status df_media_probe(df_fitter f, df_reference_kind kind, df_media_info *out)
+static df_status probe_file(df_fitter f, const df_reference_kind *kind, df_media_info *out)
 {
     if (strstr(f.name, "://") && !df_path_exists(f.name))
         return df_bad_input(f.err, "%s: only local files are read; download it first", f.name);
@@ -89,5 +109,19 @@ df_status df_media_probe(df_fitter f, df_reference_kind kind, df_media_info *out
     const df_status status = probe(f, kind, &file, out);
     df_mapping_close(&file);
     DF_TRY_IN(status, f.err, "%s", f.name);
+    return DF_OK;
+}
+
+df_status df_media_probe(df_fitter f, df_reference_kind kind, df_media_info *out)
+{
+    return probe_file(f, &kind, out);
+}
+
+df_status df_media_probe_any(df_fitter f, df_reference_kind *kind, df_media_info *out)
+{
+    DF_TRY(probe_file(f, NULL, out));
+    *kind = out->is_still      ? DF_REFERENCE_IMAGE
+            : out->has_picture ? DF_REFERENCE_VIDEO
+                               : DF_REFERENCE_AUDIO;
     return DF_OK;
 }

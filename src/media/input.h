@@ -35,6 +35,7 @@ typedef struct df_sound_track {
 typedef struct df_media_info {
     bool has_picture, has_sound; /* a song's cover is not a picture */
     bool is_still;
+    bool is_animated;      /* it is taken as a still, but could serve as a film */
     bool decodes_zeros;    /* without complaint, though its format never ends in many */
     int64_t width, height; /* as shown, after any rotation */
     /* A reader may give slightly more or fewer. A still has 1 frame. */
@@ -51,6 +52,9 @@ typedef struct df_media_info {
 /* Decodes nothing. Refuses a file that cannot serve as that kind, and a film or sound that is cut
  * short. */
 df_status df_media_probe(df_fitter fitter, df_reference_kind kind, df_media_info *out);
+
+/* The same for a file of any kind, which it tells. An animated GIF is a film. */
+df_status df_media_probe_any(df_fitter fitter, df_reference_kind *kind, df_media_info *out);
 
 /* For these, `info` is what probing the file gave. */
 

@@ -10,8 +10,9 @@
 /* `size` pixels become `scaled`, of which the middle `kept` are computed. */
 typedef struct axis {
     int64_t size, scaled, kept;
-    bool reversed; /* it is stored against its upright direction */
-    int64_t step;  /* in bytes of the result, from one of its pixels to the next as stored */
+    int64_t margin; /* the stored pixels beyond `size`, at each end */
+    bool reversed;  /* it is stored against its upright direction */
+    int64_t step;   /* in bytes of the result, from one of its pixels to the next as stored */
     struct taps {
         int64_t first, count;
         int32_t *weights;
@@ -48,6 +49,18 @@ static double bicubic(double x)
     return x < 2 ? (((x - 5) * x + 8) * x - 4) * -0.5 : 0;
 }
 
+static double bilinear(double x)
+{
+    return fmax(1 - fabs(x), 0);
+}
+
+static const struct {
+    double (*kernel)(double);
+    double support;
+} filters[] = {[DF_FILTER_LANCZOS] = {lanczos, 3},
+               [DF_FILTER_BICUBIC] = {bicubic, 2},
+               [DF_FILTER_BILINEAR] = {bilinear, 1}};
+
 static double spread_of(const axis *a)
 {
     return fmax((double)a->size / (double)a->scaled, 1);
@@ -55,7 +68,7 @@ static double spread_of(const axis *a)
 
 static double support_of(const axis *a, df_filter filter)
 {
-    return (filter == DF_FILTER_LANCZOS ? 3 : 2) * spread_of(a);
+    return filters[filter].support * spread_of(a);
 }
 
 static int64_t most_taps(const axis *a, df_filter filter)
@@ -71,7 +84,7 @@ static void weigh(const axis *a, df_filter filter, int64_t index, double *exact,
         t->weights[0] = 1 << WEIGHT_BITS;
         return;
     }
-    double (*kernel)(double) = filter == DF_FILTER_LANCZOS ? lanczos : bicubic;
+    double (*kernel)(double) = filters[filter].kernel;
     const double centre = ((double)index + 0.5) * ((double)a->size / (double)a->scaled);
     const double support = support_of(a, filter), spread = spread_of(a);
     t->first = df_max((int64_t)(centre - support + 0.5), 0);
@@ -103,8 +116,31 @@ static bool make_taps(axis *a, df_filter filter, df_arena *arena)
         weigh(a, filter, offset + i, exact, t);
         if (a->reversed)
             t->first = a->size - t->first - t->count;
+        t->first += a->margin;
     }
     return true;
+}
+
+/* Keeps about that share of the axis, in the middle. */
+static void cut(axis *a, double share)
+{
+    const double size = (double)a->size;
+    a->margin = df_min(llrint((size - size * share) / 2), (a->size - 1) / 2);
+    a->size -= 2 * a->margin;
+}
+
+static void cover(const df_scaling *s, axis *across, axis *down)
+{
+    const double w = (double)across->size * (s->pixel_aspect > 0 ? s->pixel_aspect : 1),
+                 h = (double)down->size;
+    const double own = w / h, wanted = (double)s->width / (double)s->height;
+    const double factor = fmax((double)s->width / w, (double)s->height / h);
+    if (s->cuts_first) {
+        cut(own > wanted ? across : down, own > wanted ? wanted / own : own / wanted);
+        return;
+    }
+    across->scaled = df_max(s->width, llrint(w * factor));
+    down->scaled = df_max(s->height, llrint(h * factor));
 }
 
 /* All but its arrays. */
@@ -115,18 +151,14 @@ static df_scaler lay_out(df_scaling s)
     const bool turned = o >= 5;
     axis across = {turned ? s.from_height : s.from_width, s.width, s.width, .step = 3};
     axis down = {turned ? s.from_width : s.from_height, s.height, s.height, .step = 3 * s.width};
-    if (s.cover) {
-        const double w = (double)across.size, h = (double)down.size;
-        const double factor = fmax((double)s.width / w, (double)s.height / h);
-        across.scaled = df_max(s.width, llrint(w * factor));
-        down.scaled = df_max(s.height, llrint(h * factor));
-    }
+    if (s.cover)
+        cover(&s, &across, &down);
     df_scaler scaler = {turned ? down : across, turned ? across : down, turned};
     scaler.x.reversed = o == 2 || o == 3 || o == 7 || o == 8;
     scaler.y.reversed = o == 3 || o == 4 || o == 6 || o == 7;
     scaler.x.step *= scaler.x.reversed ? -1 : 1;
     scaler.y.step *= scaler.y.reversed ? -1 : 1;
-    scaler.length = 3 * (turned ? scaler.x.size : scaler.x.kept);
+    scaler.length = 3 * (turned ? scaler.x.size + 2 * scaler.x.margin : scaler.x.kept);
     scaler.ring_rows = most_taps(&scaler.y, s.filter);
     return scaler;
 }
@@ -226,7 +258,7 @@ void df_scaler_add_row(df_scaler *s, const uint8_t *rgb)
     }
 }
 
-static df_status scale(df_pictures from, df_scaling scaling, uint8_t *to, df_error *err)
+df_status df_resize_as(df_pictures from, df_scaling scaling, uint8_t *to, df_error *err)
 {
     df_arena arena = {0};
     df_scaler *scaler = df_scaler_new(scaling, &arena);
@@ -243,12 +275,13 @@ static df_status scale(df_pictures from, df_scaling scaling, uint8_t *to, df_err
 df_status df_resize(df_pictures from, df_filter filter, int64_t width, int64_t height, uint8_t *to,
                     df_error *err)
 {
-    return scale(from, (df_scaling){from.width, from.height, width, height, false, filter}, to,
-                 err);
+    return df_resize_as(from, (df_scaling){from.width, from.height, width, height, false, filter},
+                        to, err);
 }
 
 df_status df_resize_cover(df_pictures from, df_filter filter, int64_t width, int64_t height,
                           uint8_t *to, df_error *err)
 {
-    return scale(from, (df_scaling){from.width, from.height, width, height, true, filter}, to, err);
+    return df_resize_as(from, (df_scaling){from.width, from.height, width, height, true, filter},
+                        to, err);
 }

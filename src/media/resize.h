@@ -6,7 +6,7 @@
 #include "base/error.h"
 #include "models/media.h"
 
-typedef enum df_filter { DF_FILTER_LANCZOS, DF_FILTER_BICUBIC } df_filter;
+typedef enum df_filter { DF_FILTER_LANCZOS, DF_FILTER_BICUBIC, DF_FILTER_BILINEAR } df_filter;
 
 /* Stretches every picture. `to` is [from.count, height, width, 3] and does not overlap `from`. */
 df_status df_resize(df_pictures from, df_filter filter, int64_t width, int64_t height, uint8_t *to,
@@ -25,7 +25,13 @@ typedef struct df_scaling {
     /* For a mask, in place of laying it over white: a pixel's bytes are its largest channel over
      * black, its alpha, and its smallest channel over black. */
     bool keeps_alpha;
+    /* These two are for `cover`. */
+    bool cuts_first;     /* the crop is made before the scaling, in whole pixels of the source */
+    double pixel_aspect; /* an upright pixel's width over its height; 0 for 1 */
 } df_scaling;
+
+/* Either of those two, for upright pictures. */
+df_status df_resize_as(df_pictures from, df_scaling scaling, uint8_t *to, df_error *err);
 
 /* Scales pictures that arrive a row at a time, and holds only the rows that the filter spans. The
  * result is that of turning the picture upright first. */

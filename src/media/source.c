@@ -68,6 +68,24 @@ df_status df_source_probe(df_fitter f, const df_source *source, df_reference_kin
     return DF_OK;
 }
 
+df_status df_source_probe_any(df_fitter f, const df_source *source, df_probed_source *out)
+{
+    const bool has_audio = source->audio.values || source->audio.samples;
+    const int64_t count = source->pictures.count;
+    if (!df_source_is_given(source))
+        return df_bad_input(f.err, "%s: needs a path, pictures or audio", f.name);
+    if (!source->path)
+        return df_source_probe(f, source,
+                               !count && !source->pictures.rgb ? DF_REFERENCE_AUDIO
+                               : count == 1 && !has_audio      ? DF_REFERENCE_IMAGE
+                                                               : DF_REFERENCE_VIDEO,
+                               out);
+    *out = (df_probed_source){*source};
+    DF_TRY(check(f, source, out->kind));
+    f.name = source->path;
+    return df_media_probe_any(f, &out->kind, &out->info);
+}
+
 /* At the model's rate. */
 static int64_t most_samples(const df_media_info *info, int64_t max_frames)
 {
@@ -80,14 +98,24 @@ static bool gives_sound(const df_probed_source *s)
     return s->kind != DF_REFERENCE_IMAGE && s->info.has_sound;
 }
 
+int64_t df_source_samples(const df_probed_source *s, int64_t max_frames)
+{
+    return gives_sound(s) ? df_max(1, df_min(s->info.samples, most_samples(&s->info, max_frames)))
+                          : 0;
+}
+
+static int64_t sound_frames(const df_fitted *fitted)
+{
+    return fitted->sound_frames ? fitted->sound_frames : fitted->max_frames;
+}
+
 df_status df_source_size_reference(const df_probed_source *s, int64_t max_frames, df_fitted *out,
                                    df_error *err)
 {
     const df_media_info *info = &s->info;
     const df_fitter f = {df_source_name(s), .err = err};
     *out = (df_fitted){.max_frames = max_frames};
-    if (gives_sound(s))
-        out->sound.samples = df_max(1, df_min(info->samples, most_samples(info, max_frames)));
+    out->sound.samples = df_source_samples(s, max_frames);
     if (s->kind == DF_REFERENCE_AUDIO)
         return DF_OK;
     if (s->kind == DF_REFERENCE_IMAGE)
@@ -107,9 +135,19 @@ static int64_t room_in_frames(const df_probed_source *s, const df_fitted *fitted
 static df_scaling scaling_of(const df_probed_source *s, const df_fitted *fitted)
 {
     const df_picture_track *from = &s->info.picture;
-    return (df_scaling){
-        from->width,   from->height,      fitted->pictures.width, fitted->pictures.height,
-        fitted->cover, DF_FILTER_LANCZOS, from->orientation,      fitted->keeps_alpha};
+    const bool is_film = s->kind == DF_REFERENCE_VIDEO; /* whose pixels need not be square */
+    return (df_scaling){from->width,
+                        from->height,
+                        fitted->pictures.width,
+                        fitted->pictures.height,
+                        fitted->cover,
+                        DF_FILTER_LANCZOS,
+                        from->orientation,
+                        fitted->keeps_alpha,
+                        fitted->cuts_first,
+                        is_film ? (double)(s->info.width * from->height) /
+                                      (double)(s->info.height * from->width)
+                                : 1};
 }
 
 int64_t df_sources_library_bytes(const df_probed_source *sources, int count)
@@ -130,8 +168,8 @@ df_source_memory df_source_measure(const df_probed_source *s, const df_fitted *f
         memory.transient += df_rows_bytes(scaling_of(s, fitted));
     if (gives_sound(s)) {
         const int64_t pair = 2 * sizeof(float);
-        memory.kept += pair * most_samples(info, fitted->max_frames);
-        memory.transient += pair * df_sound_reference_limit(fitted->max_frames, info->sound.rate);
+        memory.kept += pair * most_samples(info, sound_frames(fitted));
+        memory.transient += pair * df_sound_reference_limit(sound_frames(fitted), info->sound.rate);
     }
     return memory;
 }
@@ -142,8 +180,7 @@ static df_status scale_given(df_fitter f, df_pictures given, df_scaling to, int6
     for (int64_t i = 0; i < count; i++) {
         const df_pictures frame = {1, given.height, given.width,
                                    given.rgb + i * given.height * given.width * 3};
-        DF_TRY((to.cover ? df_resize_cover : df_resize)(frame, to.filter, to.width, to.height,
-                                                        rgb + i * to.height * to.width * 3, f.err));
+        DF_TRY(df_resize_as(frame, to, rgb + i * to.height * to.width * 3, f.err));
         if (count > 1)
             DF_TRY(df_report_progress(
                 f.observer, (df_progress){"reading a reference", 0, 0, (double)i / (double)count},
@@ -157,7 +194,7 @@ static df_status fit_audio(df_fitter f, const df_probed_source *s, df_fitted *fi
     const df_audio audio = s->source.audio;
     const int64_t first = s->info.skipped_frames / DF_FRAME_RATE * audio.rate;
     const int64_t samples =
-        df_min(audio.samples - first, df_sound_reference_limit(fitted->max_frames, audio.rate));
+        df_min(audio.samples - first, df_sound_reference_limit(sound_frames(fitted), audio.rate));
     df_arena scratch = {0};
     float *pairs = df_arena_new(&scratch, float, 2 * samples);
     if (!pairs)
@@ -206,6 +243,6 @@ df_status df_source_read(const df_probed_source *s, df_arena *arena, const df_ob
         DF_TRY(read_pictures(f, s, fitted));
     if (!gives_sound(s))
         return DF_OK;
-    return given->path ? df_read_sound(f, &s->info, fitted->max_frames, &fitted->sound)
+    return given->path ? df_read_sound(f, &s->info, sound_frames(fitted), &fitted->sound)
                        : fit_audio(f, s, fitted);
 }

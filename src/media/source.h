@@ -24,6 +24,8 @@ typedef struct df_probed_source {
 /* Keeps the pointers in `source`. The fitter's name is for one in memory, and it needs no arena. */
 df_status df_source_probe(df_fitter fitter, const df_source *source, df_reference_kind kind,
                           df_probed_source *out);
+/* The same for a source of any kind. */
+df_status df_source_probe_any(df_fitter fitter, const df_source *source, df_probed_source *out);
 const char *df_source_name(const df_probed_source *source);
 
 /* What the model gets of a source. Until it is read there are no values, and a file's counts of
@@ -31,11 +33,16 @@ const char *df_source_name(const df_probed_source *source);
 typedef struct df_fitted {
     df_pictures pictures;
     df_sound sound;
-    bool cover;         /* a still is scaled to cover the size and cropped, and not stretched */
-    int64_t max_frames; /* the clip's length, to which films and sound are cut */
-    bool is_excerpt;    /* any length will do, and its user says what is left out */
-    bool keeps_alpha;   /* of a file: see df_scaling */
+    bool cover;           /* a still is scaled to cover the size and cropped, and not stretched */
+    int64_t max_frames;   /* the clip's length, to which films and sound are cut */
+    bool is_excerpt;      /* any length will do, and its user says what is left out */
+    bool keeps_alpha;     /* of a file: see df_scaling */
+    int64_t sound_frames; /* in place of that for the sound, unless it is 0 */
+    bool cuts_first;      /* as df_scaling's */
 } df_fitted;
+
+/* About how many samples it gives when it is cut to so many frames; 0 without sound. */
+int64_t df_source_samples(const df_probed_source *source, int64_t max_frames);
 
 /* The sizes that it has as a reference. */
 df_status df_source_size_reference(const df_probed_source *source, int64_t max_frames,

@@ -41,6 +41,7 @@ static df_media_info info_of(const still *s)
     const bool turned = p->orientation >= 5;
     df_media_info info = {.has_picture = true,
                           .is_still = true,
+                          .is_animated = p->is_animated,
                           .decodes_zeros = p->is_jpeg || p->is_heif,
                           .width = turned ? p->height : p->width,
                           .height = turned ? p->width : p->height,

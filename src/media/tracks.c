@@ -282,7 +282,7 @@ static df_status examine(probe *p, df_reference_kind kind, df_child *prober)
     if (kind == DF_REFERENCE_IMAGE && info->is_still && !is_bare_bitmap(p))
         return df_bad_input(err,
                             "is damaged, or this libvips has no loader for it; save it as PNG");
-    if (kind == DF_REFERENCE_AUDIO)
+    if (kind == DF_REFERENCE_AUDIO || !info->has_picture)
         info->decoder_bytes = DF_DECODER_BYTES;
     return kind == DF_REFERENCE_IMAGE || info->is_still ? DF_OK : measure(p);
 }

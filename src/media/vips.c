@@ -78,6 +78,8 @@ static const struct loader {
     {"heifload_source", FAIL_ON_ERROR, NULL, 5, 4},
 };
 #define JPEG (&loaders[0])
+#define WEBP (&loaders[2])
+#define GIF (&loaders[3])
 #define HEIF (&loaders[DF_COUNT(loaders) - 1])
 
 /* libjpeg fills in what it cannot decode, and only warns. Its other warnings are harmless, and so
@@ -229,6 +231,7 @@ static df_status read_header(const struct loader *loader, int64_t file_bytes, df
     p->is_jpeg = loader == JPEG;
     p->is_heif = loader == HEIF;
     p->has_more_frames = vips.vips_image_get_n_pages(p->image) > 1;
+    p->is_animated = p->has_more_frames && (loader == WEBP || loader == GIF);
     p->width = vips.vips_image_get_width(p->image);
     p->height = vips.vips_image_get_height(p->image);
     p->orientation = vips.vips_image_get_orientation(p->image);

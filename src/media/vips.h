@@ -20,6 +20,7 @@ json_t *df_vips_describe(void);
 typedef struct df_vips_picture {
     bool is_known; /* false for a file in none of its formats, of which the rest is unset */
     bool is_jpeg, is_heif, has_more_frames;
+    bool is_animated;      /* those frames are a film's, and no pages or variants */
     int64_t width, height; /* as stored */
     int orientation;       /* EXIF's 1 to 8 */
     df_pixel_layout layout;

@@ -282,6 +282,14 @@ df_engine_options df_options_engine(const df_options *options)
     };
 }
 
+bool df_options_have_picture_reference(const df_options *o)
+{
+    for (int i = 0; i < o->reference_count; i++)
+        if (o->references[i].kind == DF_REFERENCE_IMAGE)
+            return true;
+    return false;
+}
+
 bool df_options_use_vsa(const df_options *options)
 {
     return df_attention_is_tiled((df_attention_mode)options->attention);
@@ -309,6 +317,8 @@ df_status df_options_sigmas(const df_options *options, df_sigmas *out, df_error 
         return df_bad_input(
             err, "--sigmas lists %d sigmas, which make %d steps, but --steps is %" PRId64,
             steps + 1, steps, options->steps);
+    if (df_options_given(options, "sigmas") && options->schedule != DF_SCHEDULE_EVEN)
+        DF_TRY(df_options_refuse(options, "schedule", "with --sigmas", err));
     double simple[DF_MAX_STEPS + 1];
     const double *video = options->sigma_count ? options->sigmas : NULL;
     if (!video && options->schedule == DF_SCHEDULE_SIMPLE)

@@ -105,7 +105,7 @@ struct df_options {
     df_guide guides[DF_MAX_GUIDES];
     double cond_strength_video, cond_strength_audio;
     int guide_count;
-    int first_frame_fit; /* stretch, crop */
+    int first_frame_fit; /* df_keyframe_fit */
     int like;            /* df_likeness */
     int schedule;        /* df_sigma_grid */
 
@@ -144,6 +144,7 @@ struct df_options {
     char device[32], layer[256];
 };
 
+typedef enum df_keyframe_fit { DF_FIT_AUTO, DF_FIT_STRETCH, DF_FIT_CROP } df_keyframe_fit;
 /* Whose conventions a clip follows: see pipeline/conventions.h. */
 typedef enum df_likeness { DF_LIKE_DITFUSE, DF_LIKE_COMFYUI } df_likeness;
 /* The grid that is shifted: even, or as ComfyUI's `simple` picks it from a thousand points. */
@@ -195,6 +196,7 @@ static inline bool df_options_requantise(const df_options *options)
 
 /* --steps, or as many as --sigmas lists. */
 int df_options_steps(const df_options *options);
+bool df_options_have_picture_reference(const df_options *options);
 bool df_options_use_vsa(const df_options *options);
 /* Of the tasks that open a DiT, the others measure or copy it. */
 bool df_options_make_results(const df_options *options);

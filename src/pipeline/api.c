@@ -108,6 +108,10 @@ static df_status gather_options(const df_pipeline *p, const df_clip_settings *cl
         return df_bad_input(err, "the clip's references do not match their count");
     for (int i = 0; i < clip->reference_count; i++)
         DF_TRY(df_options_add_reference(o, clip->references[i], err));
+    if (clip->guide_count < 0 || (clip->guide_count > 0 && !clip->guides))
+        return df_bad_input(err, "the clip's guides do not match their count");
+    for (int i = 0; i < clip->guide_count; i++)
+        DF_TRY(df_options_add_guide(o, clip->guides[i], err));
     return DF_OK;
 }
 

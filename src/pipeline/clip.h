@@ -51,7 +51,7 @@ typedef struct df_clip {
     bool is_done;       /* its outputs were there already */
 
     /* Set by df_clip_allocate. */
-    float *conditioning, *noise, *conditions[DF_MAX_REFERENCES][DF_STREAM_COUNT];
+    float *conditioning, *noise, *conditions[DF_MAX_CONDITIONS][DF_STREAM_COUNT];
     float *sources[DF_STREAM_COUNT]; /* the latents of what is edited */
     float *latents[DF_STREAM_COUNT], *waveform;
     df_long_waveform long_waveform; /* in place of memory for that, which is then its mapping */

@@ -39,6 +39,15 @@ static json_t *references_json(const df_options *o)
     return list;
 }
 
+static json_t *guides_json(const df_options *o)
+{
+    json_t *list = o->guide_count ? json_array() : NULL;
+    for (const df_guide *g = o->guides; g < o->guides + o->guide_count; g++)
+        json_array_append_new(list, json_pack("{s:I, s:o*}", "frame", (json_int_t)g->frame, "name",
+                                              name_of(g->source.path)));
+    return list;
+}
+
 /* A folder that is given as an adapter is named for that. */
 static json_t *adapter_name(const char *path)
 {
@@ -129,15 +138,18 @@ static df_status fill_digests(df_clip *c, json_t *sources)
     const df_options *o = c->pipeline->call.options;
     json_t *digests = json_object_get(sources, DF_SOURCES_DIGESTS);
     json_t *others = json_object_get(sources, DF_SOURCES_OTHER_DIGESTS);
-    const char *references[DF_MAX_REFERENCES];
+    const char *references[DF_MAX_REFERENCES], *guides[DF_MAX_GUIDES];
     for (int i = 0; i < o->reference_count; i++)
         references[i] = o->references[i].source.path;
+    for (int i = 0; i < o->guide_count; i++)
+        guides[i] = o->guides[i].source.path;
     DF_TRY(add_inputs(c, "first_frame", &o->first_frame.path, 1, others));
     DF_TRY(add_inputs(c, "last_frame", &o->last_frame.path, 1, others));
     DF_TRY(add_inputs(c, "video", &o->video.path, 1, others));
     DF_TRY(add_inputs(c, "mask", &o->mask.path, 1, others));
     DF_TRY(add_inputs(c, "audio", &o->audio.path, 1, others));
     DF_TRY(add_inputs(c, "references", references, o->reference_count, others));
+    DF_TRY(add_inputs(c, "guides", guides, o->guide_count, others));
     DF_TRY(add_decoders(c, sources));
     DF_TRY(df_sampling_add_digests(c->pipeline, c->dit, digests));
     if (df_scene_has_inputs(&c->scene))
@@ -165,11 +177,11 @@ df_status df_clip_identify(df_clip *c)
     df_saved_state *state = &c->sampling.state;
     if (!c->dit || state->origin.sources)
         return DF_OK;
-    json_t *sources = json_pack("{s:{}, s:{}, s:o, s:o, s:o, s:o, s:o}", DF_SOURCES_DIGESTS,
-                                DF_SOURCES_OTHER_DIGESTS, "files", names_json(c), "references",
-                                references_json(call->options), "loras", loras_json(c->dit),
-                                "options", options_json(call->options), "departures",
-                                df_recipe_departures(c->dit, call->options));
+    json_t *sources = json_pack(
+        "{s:{}, s:{}, s:o, s:o, s:o, s:o, s:o, s:o*}", DF_SOURCES_DIGESTS, DF_SOURCES_OTHER_DIGESTS,
+        "files", names_json(c), "references", references_json(call->options), "loras",
+        loras_json(c->dit), "options", options_json(call->options), "departures",
+        df_recipe_departures(c->dit, call->options), "guides", guides_json(call->options));
     const df_status status = sources ? fill_digests(c, sources) : df_out_of_memory(call->err);
     if (status != DF_OK) {
         json_decref(sources);

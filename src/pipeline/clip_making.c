@@ -47,6 +47,7 @@ df_status df_clip_set_up(df_pipeline *p, const char *folder, const char *prompt,
     const unsigned wanted = (still ? DF_WANT_PARTS_OF_STILL : DF_WANT_ALL_PARTS) |
                             (call->options->reference_count ? DF_WANT_REFERENCES : 0);
     DF_TRY(df_model_sets_choose(&p->model_sets, &p->models, still, call->err));
+    df_conventions_order_references(call->options, &p->observer);
     if (!still)
         DF_TRY(df_scene_load(call->options, prompt, &p->observer, arena, out, call->err));
     if (!p->models.dit)
@@ -56,6 +57,11 @@ df_status df_clip_set_up(df_pipeline *p, const char *folder, const char *prompt,
     if (still)
         DF_TRY(df_still_load_scene(p, &dit->dit, prompt, arena, out));
     DF_TRY(df_recipe_follow(dit, call->options, &p->observer, call->report, call->err));
+    df_conventions_follow(call->options, dit->few_step.recipe.title || dit->dit.heads.count,
+                          &p->observer);
+    /* A pipeline's default is not recorded where it has no keyframe to fit. */
+    if (df_scene_seen(out) == call->options->reference_count)
+        call->options->first_frame_fit = DF_FIT_AUTO;
     df_recipe_check_task(dit, out->count, call->options->reference_count > 0, &p->observer);
     df_scene_size_references(out, (df_reference_size)call->options->reference_size);
     return df_pipeline_use_device(p, NULL);
@@ -311,6 +317,8 @@ df_status df_clip_decode(df_clip *c, const df_latents *latents)
     c->request.target = c->result = latents->media;
     c->origin = latents->origin;
     c->sampling.sound = latents->sound;
+    DF_TRY(df_conventions_recall(c->pipeline->call.options, c->origin.settings,
+                                 c->pipeline->call.err));
     c->scene.width = size.width * DF_PIXELS_PER_LATENT;
     c->scene.height = size.height * DF_PIXELS_PER_LATENT;
     c->scene.frames = size.frames == 1 ? 1 : size.frames / 5 * 17 + 5;

@@ -27,6 +27,8 @@ static json_t *inputs_json(const df_scene *s)
     df_digest inputs = {{0}};
     for (int i = 0; i < s->count; i++) {
         inputs = df_digest_add_text(inputs, df_format("%d", s->kinds[i]).text);
+        if (s->kinds[i] == DF_CONDITION_GUIDE)
+            inputs = df_digest_add_text(inputs, df_format("at %" PRId64, s->guide_frames[i]).text);
         inputs = df_sound_digest(df_pictures_digest(inputs, s->shown[i].pictures), s->sounds[i]);
         if (df_scene_is_for_image_model(s))
             inputs = df_pictures_digest(inputs, s->image_model.encoded[i]);

@@ -8,6 +8,7 @@
 #include "models/image_model.h"
 #include "pipeline/clip.h"
 #include "stages/audio/codec.h"
+#include "stages/audio/loudness.h"
 #include "stages/text/encode.h"
 #include "stages/video/codec.h"
 
@@ -53,7 +54,7 @@ static df_status encode_prompt(df_clip *c, const df_stage_context *context)
     df_digest key;
     DF_TRY(encoder_key(c, DF_TEXT_ENCODER, &key));
     key = df_sequence_digest(key, sequence);
-    for (int i = 0; i < c->scene.count; i++)
+    for (int i = 0; i < df_scene_seen(&c->scene); i++)
         key = df_pictures_digest(key, c->scene.shown[i].pictures);
     const bool cached = find_encoding(c->pipeline, "prompt", key, c->conditioning, count);
     if (!cached) {
@@ -90,7 +91,8 @@ static df_status run_encoder(df_clip *c, const df_stage_context *context, const 
 {
     float *out = e->latents[stream];
     return stream == DF_STREAM_VIDEO
-               ? df_encode_pictures(context, c->pipeline->models.video_vae, e->pictures, out)
+               ? df_encode_pictures_as(context, c->pipeline->models.video_vae, e->pictures,
+                                       df_conventions_of(c->scene.like)->takes_posterior_mean, out)
                : df_encode_audio(context, c->pipeline->models.audio_vae, e->sound, out);
 }
 
@@ -281,21 +283,28 @@ static df_status decode_and_deliver(df_clip *c, const df_stage_context *context)
 static df_status make_waveform(df_clip *c, const df_stage_context *context)
 {
     const df_audio_vae *vae = c->pipeline->models.audio_vae;
-    const int64_t length = c->request.target.audio_length;
+    const int64_t length = c->request.target.audio_length, samples = length * DF_SAMPLES_PER_LATENT;
+    const double limit =
+        df_conventions_of((df_likeness)c->pipeline->call.options->like)->most_deviation;
     if (c->sampling.sound.count) { /* a given sound is passed on as it is, and only read */
         c->waveform = (float *)c->sampling.sound.data;
         return DF_OK;
     }
-    if (!df_clip_is_long(c))
-        return df_decode_audio(context, vae, length, c->result.audio.data, c->waveform);
+    if (!df_clip_is_long(c)) {
+        DF_TRY(df_decode_audio(context, vae, length, c->result.audio.data, c->waveform));
+        if (!context->plan_only)
+            df_loudness_limit(c->waveform, 2 * samples, limit, context->observer);
+        return DF_OK;
+    }
     if (!context->plan_only)
-        DF_TRY(df_long_waveform_open(c->pipeline->call.output, length * DF_SAMPLES_PER_LATENT,
-                                     &c->long_waveform, context->err));
+        DF_TRY(df_long_waveform_open(c->pipeline->call.output, samples, &c->long_waveform,
+                                     context->err));
     DF_TRY(df_decode_long_audio(context, vae, length, c->result.audio.data, df_long_waveform_write,
                                 &c->long_waveform));
-    return context->plan_only
-               ? DF_OK
-               : df_long_waveform_finish(&c->long_waveform, &c->waveform, context->err);
+    if (context->plan_only)
+        return DF_OK;
+    DF_TRY(df_long_waveform_limit(&c->long_waveform, limit, context->observer, context->err));
+    return df_long_waveform_finish(&c->long_waveform, &c->waveform, context->err);
 }
 
 static df_status decode_audio(df_clip *c, const df_stage_context *context)

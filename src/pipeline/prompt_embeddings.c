@@ -89,7 +89,8 @@ df_status df_prompt_sequence(const df_models *m, const df_options *options, cons
         df_error_append(err, "; or " DF_PROMPT_INSIST);
     DF_TRY(status);
     prompt.most_tokens = df_scene_is_for_image_model(s) ? DF_IMAGE_PROMPT_TOKENS : 0;
-    return df_sequence_make_embedded(m->tokenizer, prompt, s->shown, s->count, arena, out, err);
+    return df_sequence_make_embedded(m->tokenizer, prompt, s->shown, df_scene_seen(s), arena, out,
+                                     err);
 }
 
 void df_prompt_announce(const df_sequence *sequence, const df_observer *observer)

@@ -24,7 +24,7 @@ static const char *after(const char *text, const char *word)
 static int count_given(const df_scene *scene, df_shown_kind kind)
 {
     int count = 0;
-    for (const df_shown *s = scene->shown; s < scene->shown + scene->count; s++)
+    for (const df_shown *s = scene->shown; s < scene->shown + df_scene_seen(scene); s++)
         count += s->kind == kind || (kind == DF_SHOWN_SOUND && s->has_sound);
     return count;
 }

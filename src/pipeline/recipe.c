@@ -3,6 +3,8 @@
 #include <math.h>
 #include <string.h>
 
+#include "pipeline/conventions.h"
+
 #define MOST_FEW_STEPS 8
 
 /* A file with a recipe settles another's doubt, but two recipes that differ leave none. */
@@ -105,7 +107,8 @@ static void set_schedule(const df_recipe *r, df_options *o)
         o->shift_audio = r->shifts[DF_STREAM_AUDIO];
     if (!own_sigmas && !df_options_were_set(o, "steps"))
         o->steps = r->steps;
-    if (own_sigmas ? has_grid_of(r, o) : o->steps == r->steps && r->grid[0] > 0)
+    if (own_sigmas ? has_grid_of(r, o)
+                   : o->steps == r->steps && r->grid[0] > 0 && o->schedule == DF_SCHEDULE_EVEN)
         set_grid(r, o);
 }
 
@@ -155,6 +158,7 @@ static df_status follow_heads(const df_opened_dit *opened, df_options *o, df_err
                  {"shift-video", o->shift_video != dit->heads.shift_video},
                  {"shift-audio", o->shift_audio != dit->heads.shift_audio},
                  {"steps", o->steps != steps},
+                 {"schedule", o->schedule != DF_SCHEDULE_EVEN},
                  {"sampler", o->sampler != DF_SAMPLER_EULER},
                  {"recipe", o->recipe > DF_RECIPE_NONE && o->recipe != DF_RECIPE_PDD}};
     for (size_t i = 0; i < DF_COUNT(fixed); i++)
@@ -169,18 +173,12 @@ static df_status follow_heads(const df_opened_dit *opened, df_options *o, df_err
     return DF_OK;
 }
 
-static bool has_picture_reference(const df_options *o)
-{
-    for (int i = 0; i < o->reference_count; i++)
-        if (o->references[i].kind == DF_REFERENCE_IMAGE)
-            return true;
-    return false;
-}
-
 json_t *df_recipe_departures(const df_opened_dit *d, const df_options *o)
 {
     const df_options plain = df_options_default(o->task);
+    const df_conventions *usual = df_conventions_of((df_likeness)o->like);
     const df_recipe none = {.steps = (int)plain.steps,
+                            .sampler = usual->sampler,
                             .shifts = {plain.shift_video, plain.shift_audio},
                             .sparsity = df_is_few_step(&d->few_step) ? 0 : plain.vsa_sparsity};
     const df_recipe *r = d->few_step.recipe.title ? &d->few_step.recipe : &none;
@@ -192,6 +190,8 @@ json_t *df_recipe_departures(const df_opened_dit *d, const df_options *o)
         {"steps", is_free && !o->sigma_count && (o->steps != r->steps || d->few_step.doubt)},
         {"sigmas", is_free && o->sigma_count && !has_grid_of(r, o)},
         {"sampler", is_free && o->sampler != (int)r->sampler},
+        {"schedule", is_free && !o->sigma_count &&
+                         o->schedule != (int)(r->title ? DF_SCHEDULE_EVEN : usual->schedule)},
         {"shift-video", is_free && o->shift_video != r->shifts[DF_STREAM_VIDEO]},
         {"shift-audio", is_free && o->shift_audio != r->shifts[DF_STREAM_AUDIO]},
         {"attention", o->attention != (d->dit.size.gated ? DF_ATTENTION_VSA : DF_ATTENTION_EXACT)},
@@ -242,7 +242,7 @@ static df_text settings_text(const df_options *o)
                          o->shift_video, o->shift_audio);
     if (df_options_use_vsa(o) && !o->trace) /* a trace brings its own */
         df_text_list_add(&text, df_format("VSA at sparsity %g", o->vsa_sparsity).text);
-    if (has_picture_reference(o) && o->reference_size != DF_REFERENCE_SIZE_AUTO)
+    if (df_options_have_picture_reference(o) && o->reference_size != DF_REFERENCE_SIZE_AUTO)
         df_text_list_add(&text,
                          df_format("--ref-size %s", df_options_word(o, "ref-size").text).text);
     return text;
@@ -294,7 +294,7 @@ df_status df_recipe_follow(const df_opened_dit *d, df_options *o, const df_obser
     if (d->dit.size.gated)
         DF_TRY(follow_gates(found, o, err));
     if (r->matches_references && o->reference_size == DF_REFERENCE_SIZE_AUTO &&
-        has_picture_reference(o))
+        df_options_have_picture_reference(o))
         o->reference_size = DF_REFERENCE_SIZE_MATCH;
     if (r->title)
         announce(found, o, departures_text(d, o).text, observer, report);

@@ -18,7 +18,8 @@ df_status df_recipe_follow(const df_opened_dit *opened, df_options *options,
 /* After that: a list of the names of those options of DF_RECIPE_OPTIONS that differ from what the
  * recipe, or its absence, would give. */
 json_t *df_recipe_departures(const df_opened_dit *opened, const df_options *options);
-#define DF_RECIPE_OPTIONS "steps sigmas sampler shift-video shift-audio attention vsa-sparsity"
+#define DF_RECIPE_OPTIONS                                                                          \
+    "steps sigmas sampler schedule shift-video shift-audio attention vsa-sparsity"
 
 /* Warns if the recipe was not made for such a clip. */
 void df_recipe_check_task(const df_opened_dit *opened, int conditions, bool references,

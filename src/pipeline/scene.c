@@ -6,13 +6,15 @@
 
 #include "base/host.h"
 #include "media/prompt_file.h"
-#include "pipeline/pictures_to_edit.h"
+#include "pipeline/guides.h"
 
 #define DEFAULT_FRAMES 124
 #define LONGEST_TRAINED_FRAMES 362
 #define WIDEST_RATIO 4
 #define FIRST_FRAME "the first frame"
 #define LAST_FRAME "the last frame"
+
+_Static_assert(DF_MAX_REFERENCES + DF_MAX_GUIDES <= DF_MAX_CONDITIONS, "an item is a condition");
 
 typedef struct loader {
     const df_options *options;
@@ -56,7 +58,11 @@ static df_status check_combination(const loader *l)
     if (o->reference_count &&
         (df_source_is_given(&o->first_frame) || df_source_is_given(&o->last_frame)))
         return df_bad_input(l->err, "H3 cannot mix keyframes (--first-frame, --last-frame) with "
-                                    "references (--ref-image, --ref-video, --ref-audio)");
+                                    "references (--ref-image, --ref-video, --ref-audio); give them "
+                                    "as --guide 0:FILE and --guide -1:FILE");
+    if (!df_source_is_given(&o->first_frame) && !df_source_is_given(&o->last_frame))
+        DF_TRY(df_options_refuse(o, "first-frame-fit", "without --first-frame or --last-frame",
+                                 l->err));
     if (o->reference_count && !seen)
         return df_bad_input(l->err, "--ref-audio needs a --ref-image or --ref-video beside it");
     return o->frames ? df_options_refuse(o, "seconds", "with --frames", l->err) : DF_OK;
@@ -82,7 +88,7 @@ static df_status choose_canvas(const loader *l, df_scene *scene)
                 df_source_name(model), keyframe->width, keyframe->height);
     }
     if (!o->width && !o->height) {
-        df_default_canvas(ratio, &scene->width, &scene->height);
+        df_conventions_canvas(df_conventions_of(scene->like), ratio, &scene->width, &scene->height);
         df_edit_choose_canvas(&scene->edit, &scene->width, &scene->height);
         return DF_OK;
     }
@@ -138,22 +144,27 @@ static df_status add_reference(const loader *l, const df_reference *reference, d
                            reference->kind, &l->sources[i]));
     DF_TRY(df_source_size_reference(&l->sources[i], s->frames, &fitted, l->err));
     s->kinds[i] = reference->kind == DF_REFERENCE_IMAGE ? DF_CONDITION_IMAGE : DF_CONDITION_CLIP;
-    s->shown[i] = (df_shown){kinds[reference->kind], fitted.pictures, fitted.sound.samples > 0};
-    s->sounds[i] = fitted.sound;
+    s->shown[i] = (df_shown){kinds[reference->kind], .has_sound = fitted.sound.samples > 0};
     return DF_OK;
 }
 
 df_status df_scene_load(const df_options *o, const char *prompt, const df_observer *observer,
                         df_arena *arena, df_scene *out, df_error *err)
 {
-    const loader l = {o, observer, df_arena_new(arena, df_probed_source, 2 + o->reference_count),
-                      err};
+    const loader l = {
+        o, observer, df_arena_new(arena, df_probed_source, 2 + o->reference_count + o->guide_count),
+        err};
     if (!l.sources)
         return df_out_of_memory(err);
-    *out = (df_scene){prompt, .sources = l.sources, .arena = arena};
+    *out = (df_scene){prompt, .sources = l.sources, .arena = arena, .like = (df_likeness)o->like,
+                      .strengths = {(float)o->cond_strength_video, (float)o->cond_strength_audio}};
     DF_TRY(check_combination(&l));
     DF_TRY(add_keyframe(&l, &o->first_frame, DF_CONDITION_FIRST_FRAME, out));
     DF_TRY(add_keyframe(&l, &o->last_frame, DF_CONDITION_LAST_FRAME, out));
+    out->crops_first_keyframe = o->first_frame_fit
+                                    ? o->first_frame_fit == DF_FIT_CROP
+                                    : out->kinds[0] == DF_CONDITION_LAST_FRAME &&
+                                          df_conventions_of(out->like)->crops_lone_last_frame;
     df_fitter fitter = fitter_for(&l, "");
     fitter.arena = arena;
     DF_TRY(df_edit_probe(o, fitter, &out->edit));
@@ -162,10 +173,13 @@ df_status df_scene_load(const df_options *o, const char *prompt, const df_observ
     const df_pictures clip = {out->frames, out->height, out->width};
     DF_TRY(df_edit_announce(&out->edit, clip, observer, err));
     df_edit_place(&out->edit, 0, clip);
-    for (int i = 0; i < out->count; i++)
-        out->shown[i].pictures = (df_pictures){1, out->height, out->width};
     for (int i = 0; i < o->reference_count; i++)
         DF_TRY(add_reference(&l, &o->references[i], out));
+    for (int i = 0; i < o->guide_count; i++)
+        DF_TRY(df_guide_add(out, fitter_for(&l, df_format("guide %d", i + 1).text), &o->guides[i],
+                            &l.sources[out->count]));
+    for (int i = 0; i < out->count; i++)
+        df_scene_size_item(out, i);
     out->is_unread = out->count > 0 || df_edit_is_given(&out->edit);
     return DF_OK;
 }
@@ -174,54 +188,8 @@ void df_scene_size_references(df_scene *s, df_reference_size size)
 {
     s->reference_size = size;
     for (int i = 0; i < s->count; i++)
-        if (df_scene_is_for_image_model(s))
-            df_picture_to_edit_size(s, i);
-        else if (s->kinds[i] == DF_CONDITION_IMAGE)
-            s->shown[i].pictures = df_scale_reference(
-                s->sources[i].info.width, s->sources[i].info.height, size, s->width * s->height);
-}
-
-/* The first keyframe is stretched, and a second one cropped. */
-static df_fitted fitted_item(const df_scene *s, int i)
-{
-    return (df_fitted){s->shown[i].pictures, s->sounds[i],
-                       i > 0 && s->kinds[i] == DF_CONDITION_LAST_FRAME, s->frames};
-}
-
-df_status df_scene_read(df_scene *s, const df_observer *observer, df_error *err)
-{
-    for (int i = 0; i < s->count; i++) {
-        df_fitted fitted = fitted_item(s, i);
-        const df_status status = df_source_read(&s->sources[i], s->arena, observer, &fitted, err);
-        df_host_return_memory();
-        DF_TRY(status);
-        s->shown[i].pictures = fitted.pictures;
-        s->sounds[i] = fitted.sound;
-        if (df_scene_is_for_image_model(s))
-            DF_TRY(df_picture_to_edit_read(s, i, observer, err));
-    }
-    DF_TRY(df_edit_read(&s->edit, (df_fitter){"", s->arena, observer, err}));
-    df_host_return_memory();
-    s->is_unread = false;
-    return DF_OK;
-}
-
-df_source_memory df_scene_item_memory(const df_scene *s, int index)
-{
-    const df_fitted fitted = fitted_item(s, index);
-    const df_source_memory memory = df_source_measure(&s->sources[index], &fitted);
-    return df_scene_is_for_image_model(s) ? df_picture_to_edit_add_memory(s, index, memory)
-                                          : memory;
-}
-
-int64_t df_scene_bytes(const df_scene *s)
-{
-    int64_t bytes = df_max(df_sources_library_bytes(s->sources, s->count),
-                           df_sources_library_bytes(s->edit.mask, s->edit.mask != NULL));
-    bytes += s->is_unread ? df_edit_memory(&s->edit).kept : 0;
-    for (int i = 0; s->is_unread && i < s->count; i++)
-        bytes += df_scene_item_memory(s, i).kept;
-    return bytes;
+        if (s->kinds[i] == DF_CONDITION_IMAGE)
+            df_scene_size_item(s, i);
 }
 
 void df_scene_resize(df_scene *scene, int64_t width, int64_t height, int64_t frames)
@@ -232,15 +200,8 @@ void df_scene_resize(df_scene *scene, int64_t width, int64_t height, int64_t fra
     const df_mask read = scene->edit.masks[DF_STREAM_VIDEO];
     df_edit_place(&scene->edit, scene->edit.first_frame, (df_pictures){frames, height, width});
     scene->edit.masks[DF_STREAM_VIDEO] = read; /* whose levels stay */
-    for (int i = 0; i < scene->count; i++) {
-        df_pictures *pictures = &scene->shown[i].pictures;
-        if (scene->kinds[i] <= DF_CONDITION_LAST_FRAME)
-            *pictures = (df_pictures){1, height, width};
-        pictures->count = df_min(pictures->count, frames);
-        scene->sounds[i].samples =
-            df_min(scene->sounds[i].samples, frames * DF_SAMPLE_RATE / DF_FRAME_RATE);
-    }
-    df_scene_size_references(scene, scene->reference_size);
+    for (int i = 0; i < scene->count; i++)
+        df_scene_size_item(scene, i);
 }
 
 bool df_scene_has_inputs(const df_scene *s)
@@ -285,12 +246,16 @@ void df_scene_request(const df_scene *scene, const df_sequence *sequence, int64_
         .condition_count = scene->count,
         .masks = {scene->edit.masks[DF_STREAM_VIDEO], scene->edit.masks[DF_STREAM_AUDIO]},
     };
+    out->noise_order = df_conventions_of(scene->like)->noise_order;
+    df_request_set_strengths(out, scene->strengths[DF_STREAM_VIDEO],
+                             scene->strengths[DF_STREAM_AUDIO]);
     for (int i = 0; i < scene->count; i++) {
         const df_pictures pictures = df_scene_encoded_pictures(scene, i);
         out->conditions[i] =
             (df_condition){scene->kinds[i],
                            {latent_size(pictures.width, pictures.height, pictures.count),
-                            df_div_up(scene->sounds[i].samples, DF_SAMPLES_PER_LATENT)}};
+                            df_div_up(scene->sounds[i].samples, DF_SAMPLES_PER_LATENT)},
+                           scene->guide_frames[i]};
     }
 }
 

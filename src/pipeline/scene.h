@@ -6,7 +6,7 @@
 #include "media/source.h"
 #include "models/dit/request.h"
 #include "models/text/sequence.h"
-#include "options/options.h"
+#include "pipeline/conventions.h"
 #include "pipeline/edit.h"
 
 #define DF_LONGEST_SIDE 16384
@@ -14,12 +14,16 @@
 typedef struct df_scene {
     const char *prompt;
     int64_t width, height, frames;
-    /* Keyframes or references, in packed order. */
-    int count;
+    df_likeness like;
+    float strengths[DF_STREAM_COUNT];
+    /* Its items: keyframes or references, and then `guide_count` guides. */
+    int count, guide_count;
     df_reference_size reference_size;
-    df_condition_kind kinds[DF_MAX_REFERENCES];
-    df_shown shown[DF_MAX_REFERENCES];
-    df_sound sounds[DF_MAX_REFERENCES];
+    bool crops_first_keyframe;
+    df_condition_kind kinds[DF_MAX_CONDITIONS];
+    df_shown shown[DF_MAX_CONDITIONS];
+    df_sound sounds[DF_MAX_CONDITIONS];
+    int64_t guide_frames[DF_MAX_CONDITIONS]; /* where each starts; 0 for other items */
     df_edit edit;
 
     /* Zeroed unless MiniMax-H3-Image makes it. */
@@ -48,6 +52,12 @@ static inline df_pictures df_scene_final_size(const df_scene *s)
                : (df_pictures){s->frames, s->height, s->width};
 }
 
+/* The items that the text encoder sees, which come first. */
+static inline int df_scene_seen(const df_scene *scene)
+{
+    return scene->count - scene->guide_count;
+}
+
 /* `given` may be NULL if the options name a file with the prompt. */
 df_status df_scene_load_prompt(const df_options *options, const char *given,
                                const df_observer *observer, df_arena *arena, const char **out,
@@ -58,6 +68,8 @@ df_status df_scene_load(const df_options *options, const char *prompt, const df_
 /* Of the pictures among the references, which start at their full size. After df_scene_read it is
  * for planning alone. */
 void df_scene_size_references(df_scene *scene, df_reference_size size);
+/* Sets the sizes of item `index`, which has its kind and its source, for the scene's own. */
+void df_scene_size_item(df_scene *scene, int index);
 /* Decodes them and fits them to the model, in that arena. Counts of frames and samples may change
  * slightly. */
 df_status df_scene_read(df_scene *scene, const df_observer *observer, df_error *err);

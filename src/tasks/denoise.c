@@ -24,13 +24,15 @@ static df_status read_seed(const df_job *job, df_request *request)
     return DF_OK;
 }
 
-/* Options win over the request's own. */
-static df_status take_strengths(const df_job *job, df_request *request)
+/* Options win over the request's own, and then say what is in force, as the settings must. */
+static df_status take_strengths(df_job *job, df_request *request)
 {
-    const df_options *o = &job->options;
-    df_request_set_strengths(
-        request, df_options_given(o, "cond-strength-video") ? (float)o->cond_strength_video : 0,
-        df_options_given(o, "cond-strength-audio") ? (float)o->cond_strength_audio : 0);
+    df_options *o = &job->options;
+    if (request->strengths[DF_STREAM_VIDEO] > 0 && !df_options_given(o, "cond-strength-video"))
+        o->cond_strength_video = request->strengths[DF_STREAM_VIDEO];
+    if (request->strengths[DF_STREAM_AUDIO] > 0 && !df_options_given(o, "cond-strength-audio"))
+        o->cond_strength_audio = request->strengths[DF_STREAM_AUDIO];
+    df_request_set_strengths(request, (float)o->cond_strength_video, (float)o->cond_strength_audio);
     DF_TRY_IN(df_request_check_noise(request, job->err), job->err, "request %s",
               job->paths[REQUEST]);
     return DF_OK;

@@ -8,9 +8,9 @@
 #include "pipeline/recipe.h"
 
 #define REFERENCES "ref-image ref-video ref-audio"
-#define SIZES "width height frames seconds min-canvas ref-size"
+#define SIZES "width height frames seconds min-canvas ref-size first-frame-fit like"
 #define EDITS "video mask audio strength video-sound"
-#define INPUTS "first-frame last-frame " EDITS " " REFERENCES
+#define INPUTS "first-frame last-frame guide " EDITS " " REFERENCES
 
 typedef struct taker {
     const df_options *given;
@@ -66,10 +66,11 @@ static bool is_left_to_recipe(const taker *t, const char *name)
 static bool is_overridden(const taker *t, const df_option *option)
 {
     static const char *const rivals[][2] = {
-        {"frames", "seconds"}, {"steps", "sigmas"},
-        {"sigmas", "steps"},   {"qkv-layout", "diffusion-model"},
-        {"attention", "fast"}, {"precision", "fast"},
-        {"mmproj", "llm"},     {"video-sound", "audio"}};
+        {"frames", "seconds"},  {"steps", "sigmas"},
+        {"sigmas", "steps"},    {"qkv-layout", "diffusion-model"},
+        {"attention", "fast"},  {"precision", "fast"},
+        {"mmproj", "llm"},      {"video-sound", "audio"},
+        {"schedule", "sigmas"}, {"sigmas", "schedule"}};
     for (size_t i = 0; i < DF_COUNT(rivals); i++)
         if (strcmp(option->info.name, rivals[i][0]) == 0 && gave_any(t, rivals[i][1]))
             return true;
@@ -103,6 +104,10 @@ static df_status take_values(const taker *t)
         if (o->flags & (DF_CHANGES_RESULT | DF_NEEDED_AGAIN))
             DF_TRY(take_value(t, o, json_object_get(t->sources, "options")));
     }
+    /* Settings leave out the even schedule, though under --like it is no default. */
+    if (t->options->like && !df_options_given(t->options, "schedule") &&
+        !is_overridden(t, df_option_named("schedule")))
+        DF_TRY(set(t, "schedule", "even"));
     return DF_OK;
 }
 
@@ -156,8 +161,9 @@ static df_status take_loras(const taker *t)
     return time ? set(t, "time-embedding", time) : DF_OK;
 }
 
-static df_status take_input(const taker *t, const char *option, const json_t *holder,
-                            const char *key)
+/* The option's value is `prefix` and the file's path. */
+static df_status take_prefixed(const taker *t, const char *option, const char *prefix,
+                               const json_t *holder, const char *key)
 {
     const char *from = t->given->from, *name = NULL;
     DF_TRY(bare_name(t, holder, key, &name));
@@ -170,7 +176,28 @@ static df_status take_input(const taker *t, const char *option, const json_t *ho
                             "it was made with %s, which is neither beside it nor in the working "
                             "folder; give it with --%s",
                             df_shell_word(name).text, option);
-    return set(t, option, !beside || df_path_exists(beside) ? beside : name);
+    const char *path = !beside || df_path_exists(beside) ? beside : name;
+    return set(t, option, path ? df_arena_printf(t->arena, "%s%s", prefix, path) : NULL);
+}
+
+static df_status take_input(const taker *t, const char *option, const json_t *holder,
+                            const char *key)
+{
+    return take_prefixed(t, option, "", holder, key);
+}
+
+static df_status take_guides(const taker *t)
+{
+    const json_t *guides = gave_any(t, "guide") ? NULL : json_object_get(t->sources, "guides");
+    for (size_t i = 0; i < json_array_size(guides); i++) {
+        const json_t *guide = json_array_get(guides, i), *frame = json_object_get(guide, "frame");
+        if (!json_is_integer(frame))
+            return df_bad_input(t->err, "it has a guide without a frame");
+        DF_TRY(take_prefixed(t, "guide",
+                             df_format("%lld:", (long long)json_integer_value(frame)).text, guide,
+                             "name"));
+    }
+    return DF_OK;
 }
 
 static df_status take_inputs(const taker *t)
@@ -209,7 +236,7 @@ static json_t *expected_digests(const taker *t, const json_t *record, bool has_o
         {"diffusion_model", "diffusion-model"},
         {"llm", "llm mmproj"},
         {"vae", "vae"},
-        {"audio_vae", "audio-vae " EDITS " " REFERENCES},
+        {"audio_vae", "audio-vae guide " EDITS " " REFERENCES},
         {"lora", "lora lora-alpha lora-qkv-layout time-embedding recipe"},
         {"kernel_plugin", "kernel-plugin"},
         {"first_frame", "first-frame"},
@@ -217,7 +244,8 @@ static json_t *expected_digests(const taker *t, const json_t *record, bool has_o
         {"video", "video"},
         {"mask", "mask"},
         {"audio", "audio"},
-        {"references", REFERENCES},
+        {"references", REFERENCES " like"},
+        {"guides", "guide"},
         {DF_SETTINGS_INPUTS, INPUTS},
         {"tokens", "tokenizer " SIZES " " INPUTS},
     };
@@ -258,6 +286,7 @@ static df_status take_all(const df_options *given, const char *prompt, df_remake
     DF_TRY(take_values(&t));
     DF_TRY(take_models(&t));
     DF_TRY(take_inputs(&t));
+    DF_TRY(take_guides(&t));
     /* First, so that a --lora-alpha of the user's own is not taken for the last adapter's. */
     DF_TRY(df_options_repeat(&out->options, given, err));
     return take_loras(&t);

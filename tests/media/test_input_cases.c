@@ -81,6 +81,34 @@ static void a_turned_picture_is_scaled_as_an_upright_one(void **state)
         }
 }
 
+/* In every orientation: for 12x4 it loses whole rows, and for 3x12 whole columns. */
+static void a_picture_may_be_cut_before_it_is_scaled(void **state)
+{
+    (void)state;
+    static const int sizes[][2] = {{12, 4}, {3, 12}};
+    const tensor_file *expected = tensors_load("fixtures/media/stills.safetensors");
+    for (const tensor *t = expected->first; t; t = t->next)
+        for (int i = 0; i < 2; i++) {
+            const int64_t height = t->shape.dims[0], width = t->shape.dims[1];
+            const int64_t left = i ? llrint(((double)width - (double)height / 4) / 2) : 0;
+            const int64_t top = i ? 0 : llrint(((double)height - (double)width / 3) / 2);
+            const int64_t w = width - 2 * left, h = height - 2 * top;
+            uint8_t *middle = scratch_new(uint8_t, w * h * 3), want[12 * 4 * 3];
+            for (int64_t y = 0; y < h; y++)
+                memcpy(middle + y * w * 3,
+                       (const uint8_t *)t->data + ((top + y) * width + left) * 3, (size_t)w * 3);
+            assert_ok(df_resize((df_pictures){1, h, w, middle}, DF_FILTER_LANCZOS, sizes[i][0],
+                                sizes[i][1], want, &test_error));
+            df_probed_source source;
+            df_fitted fitted = {{1, sizes[i][1], sizes[i][0]}, .cover = true, .cuts_first = true};
+            assert_ok(df_source_probe_any((df_fitter){"it", .err = &test_error},
+                                          &(df_source){scratch_printf(STILLS "%s", t->name)},
+                                          &source));
+            assert_ok(df_source_read(&source, &arena, NULL, &fitted, &test_error));
+            assert_memory_equal(fitted.pictures.rgb, want, (size_t)(sizes[i][0] * sizes[i][1] * 3));
+        }
+}
+
 static void keyframes_fit_the_canvas_exactly(void **state)
 {
     (void)state;
@@ -427,6 +455,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(stills_are_what_pillow_reads),
         cmocka_unit_test(a_turned_picture_is_scaled_as_an_upright_one),
+        cmocka_unit_test(a_picture_may_be_cut_before_it_is_scaled),
         only_if(has_larger_cases, cmocka_unit_test(keyframes_fit_the_canvas_exactly)),
         cmocka_unit_test(a_name_is_only_a_name),
         cmocka_unit_test(an_image_reference_has_a_short_side_of_2048),

@@ -223,6 +223,51 @@ def test_references_in_memory_are_planned_as_their_files(pipeline, tmp_path):
     assert work(references=[("video", [RGB] * 5, (STEREO, 16000))]) > silent
 
 
+def test_guides_in_memory_give_their_files_clip(pipeline, tmp_path):
+    Image.fromarray(RGB).save(tmp_path / "a.png")
+    with wave.open(str(tmp_path / "a.wav"), "wb") as file:
+        file.setparams((2, 2, 16000, 0, "NONE", ""))
+        file.writeframes(STEREO.T.tobytes())
+    files = [(-1, tmp_path / "a.png"), (2, tmp_path / "a.wav")]
+    arrays = [(4, RGB), (2, (STEREO, 16000))]
+    for name, guides in (("files", files), ("arrays", arrays)):
+        df.generate("a", tmp_path / f"{name}.safetensors", guides=guides, **SMALL)
+    want = load(tmp_path / "files.safetensors")["frames"]
+    assert np.array_equal(load(tmp_path / "arrays.safetensors")["frames"], want)
+    assert not np.array_equal(pipeline.generate("a", guides=[(3, RGB), arrays[1]]).frames, want)
+
+    report = pipeline.generate("a", guides=[(0, [RGB] * 6, (STEREO, 16000))]).report
+    rows = {segment["kind"]: segment["rows"] for segment in report["segments"]}
+    assert (rows["condition_video"], rows["condition_audio"]) == (rows["video"], rows["audio"])
+    with pytest.raises(df.InputError, match="guide 1: is a guide at frame 5"):
+        pipeline.generate("a", guides=[(5, RGB)])
+    with pytest.raises(TypeError, match="a guide's frame must be an int"):
+        pipeline.generate("a", guides=[(RGB, 1)])
+
+
+def test_a_transformer_takes_guides_and_strengths():
+    r = load(FIXTURES / "dit/last.request.safetensors")
+    video, audio, last = r["video_noise"], r["audio_noise"], (r["last_frame"], r["last_frame_noise"])
+    end = video.shape[1] // 5 * 17 + 4
+    sound = df.Condition("guide", audio=audio[..., :2], audio_noise=audio[..., 2:4], frame=1)
+    with df.Transformer(DIT) as dit:
+
+        def velocity(condition, **strengths):
+            shapes = (r["conditioning"], video.shape, audio.shape[2])
+            prepared = dit.prepare(*shapes, conditions=[condition], **strengths)
+            return prepared.evaluate(video, audio, 0.9, 0.7)[0]
+
+        want = velocity(df.Condition("last_frame", *last))
+        guide = df.Condition("guide", *last, frame=end)
+        assert np.array_equal(velocity(guide), want)
+        assert not np.array_equal(velocity(guide, video_strength=0.5), want)
+        assert not np.array_equal(velocity(sound, audio_strength=0.5), velocity(sound))
+        with pytest.raises(df.InputError, match="the target's frames are 0 to"):
+            velocity(df.Condition("guide", *last, frame=end + 1))
+        with pytest.raises(df.InputError, match="video_strength is 0"):
+            velocity(guide, video_strength=0)
+
+
 def test_closing_waits_for_the_clip_under_way():
     pipeline = df.Pipeline(**SMALL)
 

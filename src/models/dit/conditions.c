@@ -3,6 +3,8 @@
 
 #include "models/dit/request.h"
 
+static const float usual_strengths[] = {[DF_STREAM_VIDEO] = 0.999f, [DF_STREAM_AUDIO] = 1};
+
 int64_t df_latent_index(const df_media *media, df_stream stream, int64_t row, int64_t value)
 {
     if (stream == DF_STREAM_AUDIO) {
@@ -34,15 +36,19 @@ bool df_request_has_references(const df_request *request)
 
 float df_request_strength(const df_request *request, df_stream stream)
 {
-    static const float usual[] = {[DF_STREAM_VIDEO] = 0.999f, [DF_STREAM_AUDIO] = 1};
-    return request->strengths[stream] > 0 ? request->strengths[stream] : usual[stream];
+    return request->strengths[stream] > 0 ? request->strengths[stream] : usual_strengths[stream];
 }
 
 void df_request_set_strengths(df_request *request, float video, float audio)
 {
     const float wanted[DF_STREAM_COUNT] = {video, audio};
-    for (df_stream s = 0; s < DF_STREAM_COUNT && (video > 0 || audio > 0); s++)
+    bool is_usual = true;
+    for (df_stream s = 0; s < DF_STREAM_COUNT; s++) {
         request->strengths[s] = wanted[s] > 0 ? wanted[s] : df_request_strength(request, s);
+        is_usual &= request->strengths[s] == usual_strengths[s];
+    }
+    if (is_usual)
+        request->strengths[DF_STREAM_VIDEO] = request->strengths[DF_STREAM_AUDIO] = 0;
 }
 
 df_status df_request_check_noise(const df_request *request, df_error *err)

@@ -45,8 +45,13 @@ static int64_t sampled_frames(const df_shown *shown)
  */
 static void choose_cells(const df_shown *shown, df_token_grid *out)
 {
-    const bool video = shown->kind == DF_SHOWN_VIDEO;
-    const double least = video ? 4096 : 65536, most = video ? 25165824 : 16777216,
+    static const struct {
+        double least[2], most[2]; /* of a picture, and of a video with all its frames */
+        bool counts_frames;
+    } rules[] = {[DF_VISION_AS_QWEN] = {{65536, 4096}, {16777216, 25165824}, true},
+                 [DF_VISION_AS_COMFYUI] = {{3136}, {12845056}, false}};
+    const bool video = shown->kind == DF_SHOWN_VIDEO && rules[shown->rule].counts_frames;
+    const double least = rules[shown->rule].least[video], most = rules[shown->rule].most[video],
                  cell = DF_VISION_CELL;
     const double height = (double)shown->pictures.height, width = (double)shown->pictures.width;
     const double frames = video ? fmax((double)sampled_frames(shown), 2) : 1;

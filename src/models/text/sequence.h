@@ -15,11 +15,15 @@ typedef enum df_shown_kind {
     DF_SHOWN_SOUND
 } df_shown_kind;
 
+/* How a picture that is too small or too large for the vision tower is scaled. */
+typedef enum df_vision_rule { DF_VISION_AS_QWEN, DF_VISION_AS_COMFYUI } df_vision_rule;
+
 typedef struct df_shown {
     df_shown_kind kind;
     df_pictures pictures; /* already fitted or normalised; a video has all its frames */
     bool has_sound;       /* of a video */
     bool has_bare_label;  /* "Picture 1: ", as MiniMax-H3-Image has it, for "<Picture 1>: " */
+    df_vision_rule rule;
 } df_shown;
 
 /* The tokens that stand for an image, or for two frames of a video. */

@@ -106,10 +106,12 @@ void df_draw_latents(const df_video_vae *vae, const float *moments, int64_t coun
                      df_torch_random *random, float *latents)
 {
     const int64_t all = DF_VIDEO_CHANNELS * count;
-    df_torch_randn(random, latents, all);
+    if (random)
+        df_torch_randn(random, latents, all);
     for (int64_t i = 0; i < all; i++) {
         const float deviation = expf(0.5f * fminf(fmaxf(moments[all + i], -30), 20));
-        const float drawn = df_f16_to_f32(df_f32_to_f16(moments[i] + deviation * latents[i]));
+        const float drawn =
+            random ? df_f16_to_f32(df_f32_to_f16(moments[i] + deviation * latents[i])) : moments[i];
         latents[i] = (drawn - vae->means[i / count]) / vae->deviations[i / count];
     }
 }

@@ -29,7 +29,7 @@ void df_build_encoder(df_graph *g, const df_vae_size *size, int64_t frames, int6
 /* The video model draws every image's and video's latents from a new generator with this seed. */
 #define DF_POSTERIOR_SEED 42
 
-/* Normalised latents [24, count] from moments [48, count]. */
+/* Normalised latents [24, count] from moments [48, count]. Without `random`, the means. */
 void df_draw_latents(const df_video_vae *vae, const float *moments, int64_t count,
                      df_torch_random *random, float *latents);
 

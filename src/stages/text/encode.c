@@ -114,12 +114,15 @@ static df_status read_grid(pass *p)
 {
     const encoding *e = p->encoding;
     const df_token_grid *grid = p->grid;
-    const df_pictures *all = &e->sequence->shown[grid->shown].pictures;
+    static const df_filter filters[] = {
+        [DF_VISION_AS_QWEN] = DF_FILTER_BICUBIC, [DF_VISION_AS_COMFYUI] = DF_FILTER_BILINEAR};
+    const df_shown *shown = &e->sequence->shown[grid->shown];
+    const df_pictures *all = &shown->pictures;
     for (int i = 0; i < 2; i++) {
         const df_pictures frame = {1, all->height, all->width,
                                    all->rgb + grid->frames[i] * all->height * all->width * 3};
         if (i == 0 || grid->frames[1] != grid->frames[0])
-            DF_TRY(df_resize(frame, DF_FILTER_BICUBIC, grid->cols * DF_VISION_CELL,
+            DF_TRY(df_resize(frame, filters[shown->rule], grid->cols * DF_VISION_CELL,
                              grid->rows * DF_VISION_CELL, p->host_pixels, e->context->err));
         DF_TRY(df_stage_upload(&p->stage,
                                df_device_slice(p->pixels, i * frame_bytes(grid), frame_bytes(grid)),

@@ -43,6 +43,9 @@ df_latent_size df_encoded_size(df_pictures pictures);
  * w]. Planning already refuses a VAE without a sound encoder. */
 df_status df_encode_pictures(const df_stage_context *context, const df_video_vae *vae,
                              df_pictures pictures, float *latents);
+/* The same, but with `means` it takes the middle of the posterior in place of a sample. */
+df_status df_encode_pictures_as(const df_stage_context *context, const df_video_vae *vae,
+                                df_pictures pictures, bool means, float *latents);
 /* The same up to the means and log-variances that the latents are drawn from, [48, T, h, w].
  * An image's sides may be any multiples of 16 from 32 on. */
 df_status df_encode_moments(const df_stage_context *context, const df_video_vae *vae,

@@ -186,6 +186,12 @@ df_status df_draw_encoded(const df_video_vae *vae, const float *moments, int64_t
 df_status df_encode_pictures(const df_stage_context *context, const df_video_vae *vae,
                              df_pictures pictures, float *latents)
 {
+    return df_encode_pictures_as(context, vae, pictures, false, latents);
+}
+
+df_status df_encode_pictures_as(const df_stage_context *context, const df_video_vae *vae,
+                                df_pictures pictures, bool means, float *latents)
+{
     DF_TRY(check(vae, pictures, context->err));
     const df_latent_size size = df_encoded_size(pictures);
     const int64_t count = size.frames * size.height * size.width,
@@ -201,7 +207,8 @@ df_status df_encode_pictures(const df_stage_context *context, const df_video_vae
     df_torch_random random;
     df_torch_seed(&random, DF_POSTERIOR_SEED);
     if (status == DF_OK)
-        status = df_draw_encoded(vae, moments, count, &random, latents, context->err);
+        status =
+            df_draw_encoded(vae, moments, count, means ? NULL : &random, latents, context->err);
     free(moments);
     return status;
 }

@@ -1,0 +1,79 @@
+#include "pipeline/guides.h"
+
+#include <inttypes.h>
+
+int64_t df_guide_length(int64_t frames)
+{
+    return frames < DF_MIN_FILM_FRAMES ? df_min(frames, 1) : frames - (frames - 5) % 17;
+}
+
+static int64_t frames_of(const df_probed_source *source)
+{
+    return source->kind == DF_REFERENCE_AUDIO ? 0 : source->info.frames;
+}
+
+df_status df_guide_add(df_scene *s, df_fitter f, const df_guide *guide, df_probed_source *source)
+{
+    const int64_t frame = guide->frame < 0 ? s->frames + guide->frame : guide->frame;
+    DF_TRY(df_source_probe_any(f, &guide->source, source));
+    const int64_t length = df_guide_length(frames_of(source));
+    if (frame < 0 || frame >= s->frames)
+        return df_bad_input(f.err,
+                            "%s: is a guide at frame %" PRId64
+                            ", but the clip's frames are 0 to %" PRId64 ", at 24 a second",
+                            df_source_name(source), guide->frame, s->frames - 1);
+    if (frame + length > s->frames)
+        return df_bad_input(
+            f.err,
+            "%s: is a guide of %" PRId64 " frames from frame %" PRId64
+            ", which would end after the clip's %" PRId64 "; %scut it, or give --frames %" PRId64,
+            df_source_name(source), length, frame, s->frames,
+            length <= s->frames
+                ? df_format("start it by frame %" PRId64 ", ", s->frames - length).text
+                : "",
+            df_round_frames(frame + length));
+    s->kinds[s->count] = DF_CONDITION_GUIDE;
+    s->guide_frames[s->count++] = frame;
+    s->guide_count++;
+    return DF_OK;
+}
+
+df_fitted df_guide_request(const df_scene *s, int index)
+{
+    const df_probed_source *source = &s->sources[index];
+    const int64_t left = df_max(1, s->frames - s->guide_frames[index]);
+    const int64_t count = df_min(frames_of(source), left);
+    /* The clip's audio may outlast its frames by part of a latent. */
+    df_fitted fitted = {
+        .cover = true, .max_frames = left, .sound_frames = left + 1, .is_excerpt = true};
+    if (count)
+        fitted.pictures = (df_pictures){count, s->height, s->width};
+    fitted.sound.samples = df_source_samples(source, fitted.sound_frames);
+    return fitted;
+}
+
+void df_guide_trim(const df_scene *s, int index, df_fitted *fitted)
+{
+    const df_media target = {.audio_length = df_audio_latents(s->frames)};
+    const int64_t room =
+        df_guide_audio_room(&target, s->guide_frames[index]) * DF_SAMPLES_PER_LATENT;
+    fitted->pictures.count = df_guide_length(fitted->pictures.count);
+    df_sound_cut(&fitted->sound, 0, room);
+}
+
+void df_guide_announce(const df_scene *s, int index, int64_t available, const df_observer *observer)
+{
+    const int64_t first = s->guide_frames[index], count = s->shown[index].pictures.count;
+    const bool sounds = s->sounds[index].samples > 0;
+    df_text used = df_format("%s", count ? "a picture" : "");
+    if (count > 1)
+        used = df_format("%" PRId64 " frames", count);
+    if (count < available)
+        used = df_format("%s of its %" PRId64 " frames (a guide has 17k + 5, or one)",
+                         count > 1 ? df_format("the first %" PRId64, count).text : "the first",
+                         available);
+    df_note(observer, DF_NOTE_INFO, "guide at frame %" PRId64 " (%.2f s): %s, %s%s%s", first,
+            (double)first / DF_FRAME_RATE, df_source_name(&s->sources[index]), used.text,
+            count && sounds ? ", and " : "",
+            sounds ? "sound, which ends with the clip at the latest" : "");
+}
