@@ -13,6 +13,7 @@ import fusion
 import lab
 import modulation
 import ranks
+import step_cache
 import text
 import video
 import vsa
@@ -23,6 +24,7 @@ BENCHMARKS = {
     "attention": attention.run,
     "fast-attention": attention.run_fast,
     "vsa": vsa.run,
+    "step-cache": step_cache.run,
     "stages": block.run_stages,
     "generated": block.run_generated,
     "formats": formats.run,

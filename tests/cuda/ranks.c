@@ -1,6 +1,7 @@
 /* Ranks with a GPU each, through NCCL. On hardware these need three cards. */
 #include "cuda/suite.h"
 #include "support/layouts.h"
+#include "support/masks.h"
 #include "support/vsa.h"
 
 #define T2VA "--request fixtures/dit/t2va.request.safetensors "
@@ -23,10 +24,12 @@ static void ranks_give_one_devices_latents(void **state)
         COMFY T2VA,
         COMFY T2VA "--attention sage2",
         COMFY T2VA "--attention sol-int8 --dense-steps 0 --dense-blocks 1",
+        COMFY "--request masked --steps 3 --step-cache 999 --step-cache-warmup 1",
         T2VA "--diffusion-model gated --recipe none --attention vsa-int8",
         T2VA "--diffusion-model fixtures/dit/quantised/pruned_int8_convrot.safetensors",
         T2VA "--diffusion-model fixtures/dit/quantised/pruned_nvfp4.safetensors --precision native",
     };
+    WRITE_MASKED("fixtures/dit/tiny.request.safetensors", "masked", 0, 0.3f, 1);
     write_gated("fixtures/dit/comfy.safetensors", "gated");
     simulate_three_cards();
     for (size_t i = 0; i < DF_COUNT(cases); i++) {

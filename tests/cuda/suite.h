@@ -17,7 +17,7 @@ extern const test_list adapter_tests;
 extern const test_list audio_tests, text_tests, video_tests, clip_tests, lab_tests, rank_tests;
 extern const test_list standard_clip_tests, spot_check_tests, host_tests, scale_tests,
     resident_tests;
-extern const test_list cudnn_tests, convolution_tests, rate_tests, vsa_tests;
+extern const test_list cudnn_tests, convolution_tests, rate_tests, vsa_tests, shortcut_tests;
 extern const test_list streaming_tests, int8_gemm_tests, hopper_linear_tests;
 
 /* Between with_gpu's setup and teardown: the device, and the paths that passed their self-tests. */

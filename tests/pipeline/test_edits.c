@@ -297,7 +297,7 @@ int main(void)
         cmocka_unit_test(a_moving_mask_counts_in_the_latent_frames_that_it_touches),
         cmocka_unit_test(excerpts_of_a_resampled_sound_join_without_a_seam),
         cmocka_unit_test(what_cannot_be_meant_is_refused),
-        with_ranks(a_batch_on_ranks_gives_each_clip_s_own_bytes),
+        only_if(runs_whole, with_ranks(a_batch_on_ranks_gives_each_clip_s_own_bytes)),
     };
     return cmocka_run_group_tests(tests, enter, scratch_leave);
 }
