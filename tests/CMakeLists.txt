@@ -53,6 +53,7 @@ endif()
 set(configuration_of_gpusim_layout_cases cases) # the fixtures lack its tables
 set(configuration_of_backend_vsa_cases cases)
 set(configuration_of_stages_shortcut_cases cases)
+set(configuration_of_stages_preview_cases cases)
 set(configuration_of_models_guides_cases cases)
 set(configuration_of_pipeline_comfyui_cases cases)
 set(configuration_of_gpusim_libraries_real whole_matrix) # the real cuDNN takes a minute to plan

@@ -294,3 +294,17 @@ df_status df_look_up(const char *folder, const char *name, df_arena *arena, df_f
     *out = s.first;
     return DF_OK;
 }
+
+df_status df_look_up_one(const char *folder, const char *name, df_arena *arena, const char **out,
+                         df_error *err)
+{
+    df_found *found = NULL;
+    DF_TRY(df_look_up(folder, name, arena, &found, err));
+    if (!found)
+        return df_bad_input(err, "%s: there is no such file, here or under %s", name, folder);
+    if (found->next)
+        return df_bad_input(err, "%s can be %s or %s; give its path", name, found->path,
+                            found->next->path);
+    *out = found->path;
+    return DF_OK;
+}

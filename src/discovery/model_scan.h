@@ -27,5 +27,8 @@ df_status df_scan_models(const char *folder, df_arena *arena, df_found **out, df
  * `path` is described. `*out` is NULL if there is none. `folder` may be NULL. */
 df_status df_look_up(const char *folder, const char *name, df_arena *arena, df_found **out,
                      df_error *err);
+/* The same where it must mean exactly one. */
+df_status df_look_up_one(const char *folder, const char *name, df_arena *arena, const char **out,
+                         df_error *err);
 
 #endif

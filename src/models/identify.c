@@ -28,6 +28,9 @@ static const struct {
     [DF_PART_LATENTS] = {"latents", "a file of denoised latents", {NULL}},
     [DF_PART_MMPROJ] = {"mmproj", "a text encoder's vision tower (mmproj)", {"v.patch_embd."}},
     [DF_PART_EMBEDDING] = {"embedding", "a prompt embedding", {DF_EMBEDDING_KEY}},
+    [DF_PART_PREVIEW_VAE] = {"preview_vae",
+                             "a tiny decoder for previews",
+                             {"decoder.7.conv.weight"}},
 };
 
 const char *df_part_name(df_part part)

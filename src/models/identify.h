@@ -14,7 +14,8 @@ typedef enum df_part {
     DF_PART_REQUEST,
     DF_PART_LATENTS,
     DF_PART_MMPROJ,
-    DF_PART_EMBEDDING
+    DF_PART_EMBEDDING,
+    DF_PART_PREVIEW_VAE
 } df_part;
 
 typedef struct df_identity {

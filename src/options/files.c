@@ -70,11 +70,11 @@ df_status df_options_spare(const df_options *options, const char *path, bool is_
         df_option_applies("overwrite", options->task) ? ", or replace it with --overwrite" : "");
 }
 
-/* A clip decides later about these two, since what is there may be the clip itself. */
+/* A clip decides later about these, since what is there may be the clip itself, or a preview. */
 static bool belongs_to_clip(const df_options *options, const char *path, const char *output)
 {
     return df_option_applies("embed-settings", options->task) &&
-           (path == output || path == options->save_latents);
+           (path == output || path == options->save_latents || path == options->preview);
 }
 
 static df_status spare_outputs(const df_options *options, const char *output, df_error *err)

@@ -149,7 +149,7 @@ const df_option df_option_table[] = {
     {{"preview", "FILE", "after each step, write a small animation of the clip so far there"},
      EACH, WRITES(preview)},
     {{"preview-vae", "FILE|none", "taeh3, for sharper previews (default: under -d)"},
-     EITHER, READS(preview_vae)},
+     KEPT, READS(preview_vae)},
     {{"embed-settings", NULL, "put the prompt, settings and files' names in the clip, for --from"},
      EITHER | DECODE, 0, TYPE(flag, embed_settings)},
     {{"overwrite", NULL, "replace another clip, or latents"},

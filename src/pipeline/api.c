@@ -99,6 +99,7 @@ static df_status gather_options(const df_pipeline *p, const df_clip_settings *cl
     if (df_options_given(o, "steps") && !df_options_given(o, "sigmas"))
         o->sigma_count = 0;
 
+    o->on_preview = clip->preview;
     DF_TRY(take_keyframe(&o->first_frame, &clip->first_frame, "first frame", err));
     DF_TRY(take_keyframe(&o->last_frame, &clip->last_frame, "last frame", err));
     DF_TRY(take_keyframe(&o->audio, &clip->audio, "audio", err));

@@ -19,7 +19,7 @@ typedef enum df_clip_stage {
     DF_STAGE_COUNT
 } df_clip_stage;
 
-enum { DF_OUTPUT_CLIP, DF_OUTPUT_LATENTS, DF_CLIP_OUTPUTS };
+enum { DF_OUTPUT_CLIP, DF_OUTPUT_LATENTS, DF_OUTPUT_PREVIEW, DF_CLIP_OUTPUTS };
 
 /* It lives within one call of its pipeline, which has the options, the output and the report. */
 typedef struct df_clip {

@@ -16,6 +16,7 @@ df_status df_clip_check_output(const df_pipeline *p, bool has_callbacks)
     const df_call *call = &p->call;
     if (!df_pipeline_leads(p))
         return DF_OK;
+    DF_TRY(df_previews_check_format(p));
     if (call->output) {
         DF_TRY(df_check_quality(call->options, call->output, call->err));
         return df_clip_file_check(call->output, (df_quality)call->options->quality, call->err);
@@ -78,6 +79,7 @@ df_status df_clip_begin(df_clip *c)
     DF_TRY(df_pipeline_check_files(p));
     DF_TRY(df_models_protect(&p->models, call->options, call->output, call->err));
     df_models_report(&p->models, c->dit, call->report);
+    DF_TRY(df_previews_prepare(p, c->scene.frames));
 
     /* What an earlier clip chose would show in this one's settings. */
     df_device_forget_attention(p->device);

@@ -9,7 +9,9 @@
 static const char *path_of(const df_clip *c, int which)
 {
     const df_call *call = &c->pipeline->call;
-    return which == DF_OUTPUT_CLIP ? call->output : call->options->save_latents;
+    const char *const paths[DF_CLIP_OUTPUTS] = {call->output, call->options->save_latents,
+                                                call->options->preview};
+    return paths[which];
 }
 
 df_status df_check_quality(const df_options *options, const char *output, df_error *err)

@@ -17,9 +17,10 @@ typedef struct df_latents {
     /* Of a state: the options that change only how a GPU rounds, as JSON text; NULL for the
      * defaults. */
     const char *rounding;
-    const char *trace;   /* of a state: the checksum of the trace that its run wrote, or NULL */
-    df_array history[2]; /* a multistep sampler's, by stream, in packed rows */
-    df_array sound;      /* F32 [2, 800 L]: a given sound, which replaces the decoded audio */
+    const char *trace;    /* of a state: the checksum of the trace that its run wrote, or NULL */
+    df_array history[2];  /* a multistep sampler's, by stream, in packed rows */
+    df_array sound;       /* F32 [2, 800 L]: a given sound, which replaces the decoded audio */
+    df_array estimate[2]; /* of a state with steps left: see pipeline/unfinished.h */
 } df_latents;
 
 /* Adds the tensors and metadata, with the file's format and version. The arrays are F32. */

@@ -157,6 +157,7 @@ void df_models_close(df_models *m)
     if (m->dit)
         df_opened_dit_close(m->dit);
     df_tokenizer_close(m->tokenizer);
+    df_checkpoint_close(&m->preview_vae.file);
     for (df_encoder i = 0; i < DF_ENCODER_COUNT; i++)
         df_checkpoint_close(&m->files[i]);
     df_arena_free(&m->arena);
@@ -228,5 +229,6 @@ int64_t df_models_heap_bytes(const df_models *m)
         bytes += df_checkpoint_heap_bytes(&m->files[i]);
     if (m->reference_dit && m->reference_dit != m->dit)
         bytes += df_opened_dit_heap_bytes(m->reference_dit);
+    bytes += df_checkpoint_heap_bytes(&m->preview_vae.file);
     return bytes + (m->dit ? df_opened_dit_heap_bytes(m->dit) : 0);
 }

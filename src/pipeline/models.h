@@ -8,6 +8,7 @@
 #include "models/text/encoder.h"
 #include "models/video/vae.h"
 #include "pipeline/opened_dit.h"
+#include "pipeline/preview_vae.h"
 
 typedef enum df_encoder {
     DF_TEXT_ENCODER,
@@ -26,6 +27,7 @@ typedef struct df_models {
     df_text_encoder *text_encoder;
     df_video_vae *video_vae;
     df_audio_vae *audio_vae;
+    df_preview_vae preview_vae;
 
     df_opened_dit *dit;
     /* The one for clips with references. It may be the same, or NULL with the reason why. */

@@ -15,14 +15,26 @@ static json_t *sigmas_json(const df_sigmas *sigmas, df_stream stream)
     return list;
 }
 
+static df_status add_parts(df_denoiser *d, void *user)
+{
+    df_sampling *s = user;
+    DF_TRY(df_trace_add(d, &s->trace));
+    return df_previews_add(&s->previews, d);
+}
+
+static df_status between_blocks(void *user, int done, int next, df_block_call *call)
+{
+    return df_trace_between_blocks(&((df_sampling *)user)->trace, done, next, call);
+}
+
 df_status df_sampling_plan(df_pipeline *p, const df_dit *dit, const df_request *request,
                            df_sampling *s)
 {
     s->trace = (df_trace){p};
-    const df_denoiser_setup setup = {
-        p->call.options,  &p->kernels,         dit,
-        request,          .add = df_trace_add, .between = df_trace_between_blocks,
-        .user = &s->trace};
+    s->previews = (df_previews){p};
+    const df_denoiser_setup setup = {p->call.options, &p->kernels,      dit,
+                                     request,         .add = add_parts, .between = between_blocks,
+                                     .user = s};
     return df_denoiser_plan(&p->stage, setup, &s->denoiser);
 }
 
@@ -61,7 +73,7 @@ int64_t df_sampling_state_bytes(const df_media *target)
 {
     const int64_t values =
         df_media_values(target, DF_STREAM_VIDEO) + df_media_values(target, DF_STREAM_AUDIO);
-    return 2 * values * (int64_t)sizeof(float);
+    return 3 * values * (int64_t)sizeof(float);
 }
 
 static int64_t target_values(const df_denoiser *d, df_stream stream)
@@ -111,6 +123,8 @@ static df_latents current(df_denoiser *d, int step)
     df_array *const values[DF_STREAM_COUNT] = {&now.media.video, &now.media.audio};
     for (df_stream s = 0; s < DF_STREAM_COUNT; s++) {
         *values[s] = (df_array){df_denoiser_latents(d, s), DF_F32, target_values(d, s)};
+        if (step < d->sigmas.steps)
+            now.estimate[s] = (df_array){df_denoiser_estimate(d, s), DF_F32, target_values(d, s)};
         if (keeps_history(d))
             now.history[s] = (df_array){d->streams[s].previous, DF_F32, target_values(d, s)};
     }
@@ -158,7 +172,9 @@ static df_status take_step(df_sampling *s, int step)
     DF_TRY(df_denoiser_step(d, step));
     if (df_step_cache_is_on(&d->cache))
         d->cache.decisions[step].seconds = df_host_seconds() - start;
-    return df_step_cache_may_skip(&d->cache, step + 1) ? DF_OK : save_state(s, step + 1);
+    if (!df_step_cache_may_skip(&d->cache, step + 1))
+        DF_TRY(save_state(s, step + 1));
+    return df_previews_show(&s->previews, d, step);
 }
 
 df_status df_sample(df_pipeline *p, df_sampling *s, df_request *request, df_media *out)
@@ -176,9 +192,11 @@ df_status df_sample(df_pipeline *p, df_sampling *s, df_request *request, df_medi
     DF_TRY(df_denoiser_start(d));
     DF_TRY(follow_first_rank(d));
     const double start = df_host_seconds();
-    for (int step = first; step < steps; step++) {
-        DF_TRY(take_step(s, step));
-    }
+    df_status status = DF_OK;
+    for (int step = first; step < steps && status == DF_OK; step++)
+        status = take_step(s, step);
+    df_previews_finish(&s->previews);
+    DF_TRY(status);
     report(d, first, df_host_seconds() - start, p->call.report);
     df_report_summarise_stage(p);
     *out = current(d, steps).media;

@@ -1,7 +1,8 @@
-/* All the steps of a run, with the state saved after each and any trace on the way. */
+/* All the steps of a run, with the state saved after each and any trace and previews on the way. */
 #ifndef DF_PIPELINE_SAMPLING_H
 #define DF_PIPELINE_SAMPLING_H
 
+#include "pipeline/preview.h"
 #include "pipeline/saved_state.h"
 #include "pipeline/trace.h"
 
@@ -9,6 +10,7 @@
 typedef struct df_sampling {
     df_denoiser denoiser;
     df_trace trace;
+    df_previews previews;
     df_saved_state state;
     df_array sound; /* that the clip is given, which is saved with its latents */
 } df_sampling;

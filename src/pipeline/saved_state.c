@@ -6,6 +6,7 @@
 #include "base/user_folder.h"
 #include "options/files.h"
 #include "options/identity.h"
+#include "pipeline/unfinished.h"
 
 #define SUFFIX ".state.safetensors"
 #define SUBFOLDER "states"
@@ -245,6 +246,7 @@ df_status df_state_save(df_saved_state *state, df_latents latents)
     latents.origin = state->origin;
     latents.rounding = state->rounding;
     df_latents_write(&latents, &writer);
+    df_unfinished_write(&latents, &writer);
     int index = 0;
     while (index < DF_STATE_IN_CACHE && !save_in(state, index, &writer, &problem))
         index++;

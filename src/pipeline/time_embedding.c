@@ -56,15 +56,9 @@ static df_status read_file(const finder *f, const char *path, df_error *err)
 
 static df_status take_named(finder *f, const char *name)
 {
-    df_found *found = NULL;
-    DF_TRY(df_look_up(f->search->folder, name, &f->scratch, &found, f->err));
-    if (!found)
-        return df_bad_input(f->err, "%s: there is no such file, here or under %s", name,
-                            f->search->folder);
-    if (found->next)
-        return df_bad_input(f->err, "%s can be %s or %s; give its path", name, found->path,
-                            found->next->path);
-    DF_TRY(read_file(f, found->path, f->err));
+    const char *path = NULL;
+    DF_TRY(df_look_up_one(f->search->folder, name, &f->scratch, &path, f->err));
+    DF_TRY(read_file(f, path, f->err));
     f->out->is_named = true;
     return DF_OK;
 }

@@ -4,6 +4,7 @@
 #include "ditfuse/tasks.h"
 #include "pipeline/clip.h"
 #include "pipeline/still.h"
+#include "pipeline/unfinished.h"
 #include "tasks/job.h"
 
 enum { FOLDER, LATENTS }; /* among the job's paths */
@@ -15,6 +16,17 @@ static bool has_gap(df_array values)
     static const char zeros[LEAST_BYTES];
     return values.count && memmem(values.data, (size_t)(values.count * df_dtype_size(values.dtype)),
                                   zeros, sizeof zeros);
+}
+
+static df_status take_unfinished(df_job *job, df_latents *state)
+{
+    DF_TRY(df_unfinished_read(&job->inputs[LATENTS], &job->arena, state, job->err));
+    df_note(job->observer, DF_NOTE_WARNING,
+            "%s is an unfinished run, so this clip is only its estimate after step %d of %d",
+            job->paths[LATENTS], state->step, state->steps);
+    df_job_report(job, "unfinished",
+                  json_pack("{s:i, s:i}", "step", state->step, "steps", state->steps));
+    return DF_OK;
 }
 
 static df_status read_latents(df_job *job, df_latents *out)
@@ -30,12 +42,7 @@ static df_status read_latents(df_job *job, df_latents *out)
             "%s has a run of zeros, as an unfinished copy leaves it; copy it again. "
             "If the zeros are meant, pass --allow-zeros",
             job->paths[LATENTS]);
-    if (out->step < out->steps)
-        return df_bad_input(
-            job->err,
-            "%s is a run that stopped after step %d of %d; finish it by running its command again",
-            job->paths[LATENTS], out->step, out->steps);
-    return DF_OK;
+    return out->step < out->steps ? take_unfinished(job, out) : DF_OK;
 }
 
 static unsigned parts_for(const df_latents *latents, const df_scene *scene)

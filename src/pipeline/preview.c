@@ -1,0 +1,150 @@
+#include "pipeline/preview.h"
+
+#include "base/host.h"
+#include "media/clip_writer.h"
+#include "media/frame_files.h"
+#include "options/files.h"
+#include "pipeline/origin.h"
+
+#define QUALITY DF_QUALITY_MEDIUM
+#define WRITER_BYTES (DF_WORKER_BYTES + DF_MIB) /* with zlib's, for PNGs */
+
+static bool are_wanted(const df_pipeline *p)
+{
+    const df_options *o = p->call.options;
+    return df_pipeline_leads(p) && (o->preview || o->on_preview.show);
+}
+
+df_status df_previews_check_format(const df_pipeline *p)
+{
+    const df_options *o = p->call.options;
+    const df_output_format *kind = NULL;
+    df_error *err = p->call.err;
+    if (!o->preview)
+        return df_options_refuse(o, are_wanted(p) ? "" : "preview-vae", "without --preview", err);
+    DF_TRY_IN(df_output_format_of(o->preview, &kind, err), err, "--preview");
+    if (!kind->has_pictures || df_path_is_stream(o->preview))
+        return df_bad_input(err, "--preview needs a file that holds pictures, and %s is none",
+                            o->preview);
+    DF_TRY_IN(df_clip_file_check(o->preview, QUALITY, err), err, "--preview");
+    return DF_OK;
+}
+
+/* A preview is no work, so any other preview may replace it. */
+static df_status check_place(const df_options *o, df_error *err)
+{
+    const df_file_kind kind = df_output_kind(o->preview);
+    json_t *found = NULL;
+    DF_TRY(df_spare_models(o->preview, err));
+    if (kind == DF_FILE_NONE || o->overwrite)
+        return DF_OK;
+    const bool is_preview = kind != DF_FILE_OTHER &&
+                            df_origin_read(o->preview, &found, NULL) == DF_OK &&
+                            json_object_get(found, "preview") &&
+                            json_integer_value(json_object_get(found, "frames")) > 0;
+    json_decref(found);
+    return is_preview ? DF_OK
+                      : df_bad_input(err,
+                                     "%s exists, and is no preview; name another file, or replace "
+                                     "it with --overwrite",
+                                     o->preview);
+}
+
+df_status df_previews_prepare(df_pipeline *p, int64_t frames)
+{
+    const df_options *o = p->call.options;
+    df_models *m = &p->models;
+    df_error *err = p->call.err;
+    if (!are_wanted(p))
+        return DF_OK;
+    if (o->preview) {
+        DF_TRY_IN(df_clip_file_check_shape(o->preview, &(df_clip_format){2, 2, frames}, err), err,
+                  "--preview");
+        DF_TRY_IN(check_place(o, err), err, "--preview");
+    }
+    DF_TRY(df_preview_vae_open(&m->preview_vae, m->folder, o, &p->observer, &m->arena, err));
+    if (m->preview_vae.model)
+        df_json_set(json_object_get(p->call.report, "files"), "preview_vae",
+                    df_json_text(m->preview_vae.file.path));
+    return DF_OK;
+}
+
+df_status df_previews_add(df_previews *v, const df_denoiser *d)
+{
+    if (!are_wanted(v->pipeline))
+        return DF_OK;
+    v->previewer =
+        (df_previewer){v->pipeline->models.preview_vae.model, d->packing.request->target.size};
+    df_stage_count(d->stage, WRITER_BYTES);
+    return df_previewer_add(&v->previewer, d->stage, d->sigmas.steps);
+}
+
+/* On the writer's thread. A failure is kept, so that it tries again after the next step. */
+static df_status write_file(void *user, int64_t item, df_error *err)
+{
+    (void)item, (void)err;
+    df_previews *v = user;
+    const df_options *o = v->pipeline->call.options;
+    const df_pictures *p = &v->latest.pictures;
+    const df_text label = df_format(
+        "{\"ditfuse\":\"%s\",\"format_version\":%d,\"preview\":{\"step\":%d,\"steps\":%d}}",
+        df_version(), DF_LABEL_VERSION, v->latest.step, v->latest.steps);
+    const df_clip_format format = {p->width, p->height, p->count, .label = label.text, QUALITY};
+    if (check_place(o, &v->problem) != DF_OK ||
+        df_clip_file_write(o->preview, format, p->rgb, &v->problem) != DF_OK)
+        return DF_OK;
+    v->problem.message[0] = '\0';
+    v->written++;
+    return DF_OK;
+}
+
+static void await_file(df_previews *v)
+{
+    if (v->writer)
+        (void)df_worker_await(v->writer, v->offered, NULL);
+    if (v->problem.message[0] && !v->warned)
+        df_note(&v->pipeline->observer, DF_NOTE_WARNING,
+                "the preview of step %d was not written, and the run goes on: %s", v->latest.step,
+                v->problem.message);
+    v->warned |= v->problem.message[0] != '\0';
+}
+
+df_status df_previews_show(df_previews *v, const df_denoiser *d, int step)
+{
+    const df_call *call = &v->pipeline->call;
+    const df_preview_callback callback = call->options->on_preview;
+    if (!are_wanted(v->pipeline))
+        return DF_OK;
+    const double start = df_host_seconds();
+    await_file(v);
+    DF_TRY(df_previewer_run(&v->previewer, df_denoiser_estimate(d, DF_STREAM_VIDEO)));
+    v->latest = (df_preview){step + 1, d->sigmas.steps, v->previewer.shape};
+    v->latest.pictures.rgb = v->previewer.pixels;
+    v->shown++;
+    if (call->options->preview &&
+        (v->writer || df_worker_new(write_file, v, &v->writer, &v->problem) == DF_OK))
+        df_worker_offer(v->writer, ++v->offered);
+    const bool goes_on = !callback.show || callback.show(callback.user, &v->latest);
+    v->seconds += df_host_seconds() - start;
+    if (goes_on)
+        return DF_OK;
+    df_error_set(call->err, "interrupted");
+    return DF_CANCELLED;
+}
+
+void df_previews_finish(df_previews *v)
+{
+    if (!v->shown)
+        return;
+    const double start = df_host_seconds();
+    await_file(v);
+    df_worker_free(v->writer);
+    v->writer = NULL;
+    const df_pictures *p = &v->latest.pictures;
+    df_json_set(v->pipeline->call.report, "preview",
+                json_pack("{s:s, s:I, s:I, s:i, s:i, s:f}", "by",
+                          v->previewer.model ? "taeh3" : "projection", "width",
+                          (json_int_t)p->width, "height", (json_int_t)p->height, "shown", v->shown,
+                          "written", v->written, "seconds",
+                          v->seconds + df_host_seconds() - start));
+}
