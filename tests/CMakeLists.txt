@@ -75,6 +75,8 @@ foreach(source ${test_sources})
   endif()
 endforeach()
 
+target_sources(test_cli_foreign_options PRIVATE ${PROJECT_SOURCE_DIR}/src/cli/foreign_table.c)
+
 # The longest start first, so that no core waits for them at the end.
 set_tests_properties(pipeline_ranks_cases pipeline_ranks_failures pipeline_denoise_cases
   pipeline_determinism pipeline_generate pipeline_no_lost_work codegen_maths PROPERTIES COST 50)
@@ -90,7 +92,8 @@ endfunction()
 test_set(core base_floats base_pool base_random backend_kernels backend_gemm backend_heavy backend_composites
   backend_backward backend_fast_kernels backend_convolution function_values runtime_chunking
   formats_gguf lab_op_cases models_step_heads models_tokenizer_cases stages_text_cases)
-test_set(media media_input_cases media_saved_cases media_clip_writer pipeline_generate)
+test_set(media media_input_cases media_saved_cases media_clip_writer media_output_formats
+  pipeline_generate)
 # Not the simulator's own tests, nor the sweeps and long jobs whose time goes to arithmetic.
 list(FILTER test_names EXCLUDE REGEX ^gpusim_)
 list(REMOVE_ITEM test_names backend_backward backend_fast_attention codegen_cuda codegen_maths
@@ -224,3 +227,4 @@ simulated(text CI 89)
 simulated(scaled CI 89 90)
 simulated(video CI 89 WHOLE 90)
 simulated(decoding CI 89 90)
+simulated(previews CI 89 WHOLE 90)

@@ -65,6 +65,7 @@ from ._gradient import grad, value_and_grad, vjp
 from ._library import Cancelled, Error, GraphError, InputError, OutOfMemoryError
 from ._library import lib as _lib
 from ._pipeline import Clip, Pipeline
+from ._previews import Preview
 from ._shapes import (
     broadcast_to,
     concatenate,
@@ -103,6 +104,7 @@ __all__ = [
     "OutOfMemoryError",
     "Pipeline",
     "Preparation",
+    "Preview",
     "Progress",
     "Tracer",
     "Transformer",

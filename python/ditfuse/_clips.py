@@ -54,9 +54,11 @@ def generate(
     words = (optional_path("models", models), prompt_bytes(prompt), optional_path("output", output))
     gathered = gather_references(references, options)
     pinned = gather_guides(guides, options)
+    if options.get("on_preview") is None:
+        options.pop("on_preview", None)
     options.update(first_frame=first_frame, last_frame=last_frame)
     sources = [first_frame, last_frame, *(source for _, *rest in gathered + pinned for source in rest)]
-    sources += [options.get(name) for name in ("audio", "video", "mask")]
+    sources += [options.get(name) for name in ("audio", "video", "mask", "on_preview")]
     if all(source is None or is_path(source) for source in sources) and all(
         len(r) == 2 for r in gathered + pinned
     ):
@@ -64,11 +66,11 @@ def generate(
         first += [("guide", b"%d:%s" % (at, path_bytes("a guide", path))) for at, path in pinned]
         return _run(_library.TASK_GENERATE, lib.df_generate, words, options, progress, first)
 
-    # Only a pipeline takes pictures and sound from memory.
+    # Only a pipeline takes pictures and sound from memory, and gives previews to a function.
     if options.get("count") or options.get("prompts"):
         raise _library.InputError(
-            "a batch takes its keyframes and other inputs as files; for those in memory, call a "
-            "Pipeline's generate for each clip"
+            "a batch takes its keyframes and other inputs as files; for those in memory, or for "
+            "on_preview, call a Pipeline's generate for each clip"
         )
     if output is None and not options.get("dry_run"):
         raise _library.InputError("generate needs an output; a Pipeline gives a clip as arrays")

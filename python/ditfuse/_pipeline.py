@@ -27,6 +27,7 @@ from ._media import (
     picture_source,
 )
 from ._options import Path, made_options, optional_path, path_bytes, prompt_bytes, settings_of
+from ._previews import CPreviewCallback, PreviewCallback, c_preview_callback
 
 
 class _Settings(Structure):
@@ -47,8 +48,7 @@ class _Settings(Structure):
         ("extend", Source),
         ("window_prompts", POINTER(c_char_p)),
         ("window_prompt_count", c_int),
-        ("preview", c_void_p),
-        ("preview_user", c_void_p),
+        ("preview", CPreviewCallback),
         ("audio", Source),
         ("video", Source),
         ("mask", Source),
@@ -165,6 +165,7 @@ class Pipeline:
         mask: Any = None,
         output: Path | None = None,
         progress: ProgressCallback | None = None,
+        on_preview: PreviewCallback | None = None,
         **options: object,
     ) -> Clip:
         """With `output` it is also written there, and the same call finishes a stopped clip."""
@@ -189,6 +190,7 @@ class Pipeline:
             seed=seed, width=width, height=height, frames=frames, seconds=seconds, steps=steps
         )
         collector = _Collector(progress)
+        settings.preview = c_preview_callback(on_preview, collector)
         sink = _Sink(
             optional_path("output", output), None, _Begin(collector.begin), _Frame(collector.frame)
         )

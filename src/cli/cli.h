@@ -71,6 +71,9 @@ bool cli_has_option(int count, char **words, const char *name);
 df_status cli_parse(const cli_command *command, int count, char **words, df_options *options,
                     cli_arguments *out, df_error *err);
 void cli_print_help(const cli_command *command);
+/* `words` are all after the program's name. If they are for `generate`, or lack a command, and hold
+ * options of another program, prints an error with ours for each, and returns true. */
+bool cli_answer_foreign_options(int count, char **words);
 
 /* Notes and a progress bar on standard error. Ctrl-C, SIGTERM and SIGHUP cancel through it. */
 const df_observer *cli_console_open(bool quiet, bool verbose);

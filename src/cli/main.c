@@ -133,6 +133,8 @@ static int dispatch(int count, char **words)
         print_commands(stdout);
         return DF_OK;
     }
+    if (!cli_has_option(count, words, "help") && cli_answer_foreign_options(count, words))
+        return DF_BAD_INPUT;
     if (!command) {
         if (count > 0)
             fprintf(stderr, "ditfuse: error: unknown command: %s%s%s\n\n", words[0],

@@ -103,7 +103,7 @@ int main(int argc, char **argv)
         &full_size_tests,      &standard_clip_tests, &streaming_tests, &spot_check_tests,
         &host_tests,           &scale_tests,         &resident_tests,  &cudnn_tests,
         &convolution_tests,    &rate_tests,          &int8_gemm_tests, &hopper_linear_tests,
-        &shortcut_tests};
+        &preview_tests,        &shortcut_tests};
     struct CMUnitTest tests[512];
     size_t count = 0;
     for (size_t i = 0; i < (small ? 3 : DF_COUNT(lists)); i++)

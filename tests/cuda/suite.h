@@ -13,7 +13,7 @@ typedef struct test_list {
 
 extern const test_list kernel_tests, region_tests, case_tests, failure_tests, full_size_tests;
 extern const test_list attention_tests, attention_case_tests, attention_size_tests, format_tests;
-extern const test_list adapter_tests;
+extern const test_list adapter_tests, preview_tests;
 extern const test_list audio_tests, text_tests, video_tests, clip_tests, lab_tests, rank_tests;
 extern const test_list standard_clip_tests, spot_check_tests, host_tests, scale_tests,
     resident_tests;

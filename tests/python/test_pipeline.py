@@ -96,6 +96,34 @@ def test_clips_are_arrays_and_save_as_generate_writes_them(pipeline, tmp_path):
     assert np.array_equal(load(fresh)["frames"], clip.frames)
 
 
+def test_a_clip_saves_in_any_format_and_quality(pipeline, tmp_path):
+    clip = pipeline.generate("a")
+    clip.save(tmp_path / "%d.png")
+    assert np.array_equal(Image.open(tmp_path / "5.png"), clip.frames[4])
+    clip.save(tmp_path / "saved.gif", quality="low")
+    df.generate("a", tmp_path / "fresh.gif", quality="low", **SMALL)
+    assert (tmp_path / "saved.gif").read_bytes() == (tmp_path / "fresh.gif").read_bytes()
+    with Image.open(tmp_path / "saved.gif") as gif:
+        assert gif.n_frames == 5
+    with pytest.raises(df.InputError, match="overwrite"):
+        clip.save(tmp_path / "saved.gif")
+    with pytest.raises(df.InputError, match="does not apply to WAV"):
+        clip.save(tmp_path / "a.wav", quality="low")
+
+
+def test_previews_come_after_each_step_and_can_stop_the_clip(pipeline, tmp_path):
+    seen = []
+    clip = pipeline.generate("a", on_preview=seen.append, preview=tmp_path / "p.safetensors")
+    assert [(p.step, p.steps, p.frames.shape) for p in seen] == [
+        (step, 2, (5, 2, 4, 3)) for step in (1, 2)
+    ]
+    assert np.array_equal(load(tmp_path / "p.safetensors")["frames"], seen[1].frames)
+    assert np.array_equal(clip.frames, pipeline.generate("a").frames)
+    with pytest.raises(ZeroDivisionError):
+        df.generate("a", tmp_path / "a.safetensors", on_preview=lambda _: 1 / 0, **SMALL)
+    assert not (tmp_path / "a.safetensors").exists()
+
+
 @pytest.mark.parametrize(
     ("change", "cause"),
     [
