@@ -33,6 +33,13 @@ def _run(
         return Watcher(progress).report(function, *words, made)
 
 
+def _asks_for_picture(output: Path | None, options: Mapping[str, object]) -> bool:
+    if options.get("frames") or options.get("seconds"):
+        return options.get("frames") == 1
+    name = optional_path("output", output) or b""
+    return name.lower().endswith(b".png") and b"%" not in name
+
+
 def generate(
     prompt: str | None,
     output: Path | None,
@@ -45,7 +52,7 @@ def generate(
     progress: ProgressCallback | None = None,
     **options: Any,
 ) -> Report:
-    """Makes a clip with sound, and returns the report.
+    """Makes a clip with sound, or for a .png a picture, and returns the report.
 
     Options are the command line's, with `_` for `-` and `from_` for `--from`; a flag takes True.
     `references` gives their order across kinds, and `guides` are (frame, source) pairs.
@@ -76,6 +83,8 @@ def generate(
         raise _library.InputError("generate needs an output; a Pipeline gives a clip as arrays")
     kept = options_of(_library.TASK_PIPELINE).keys() - options_of(_library.TASK_CLIP).keys()
     shared = {key: options.pop(key) for key in list(options) if key.replace("_", "-") in kept}
+    if _asks_for_picture(output, options):  # so that the models of clips need not be there
+        shared["frames"] = 1
     with Pipeline(models, **shared) as pipeline:
         return pipeline.generate(
             prompt, references=gathered, guides=pinned, output=output, progress=progress, **options

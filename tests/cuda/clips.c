@@ -21,7 +21,9 @@ static void clips_of_the_default_set_fit_a_small_card(void **state)
     run_ok("doctor"); /* for verdicts that kernels which really ran have earned */
     setenv("GPUSIM_VRAM", "12000000000", 1);
     const json_t *report = plan_default_clip("--device cuda --max-memory 4000000000");
+    const json_t *picture = plan_large_picture("--device cuda --max-memory 4000000000");
     unsetenv("GPUSIM_VRAM");
+    assert_in_range(report_integer(picture, "plan/device_bytes"), 1, 12000000000);
     assert_in_range(report_integer(report, "plan/device_bytes"), 1, 12000000000);
     assert_in_range(report_integer(report, "plan/host_bytes"), 1, 4000000000);
 }

@@ -4,6 +4,7 @@
 #include "cuda/suite.h"
 #include "models/video/decoder.h"
 #include "stages/video/tile_decoder.h"
+#include "support/image_model.h"
 #include "support/video.h"
 
 #define F32_LIMIT 5e-5
@@ -83,6 +84,15 @@ static void video_decodes_batches_as_the_cpu_does_tiles(void **state)
     vae_close(a);
     vae_close(b);
     df_device_close(cpu);
+}
+
+/* Its decoder turns 16 pairs of each head, and batches tiles of one latent frame. */
+static void video_of_the_image_model_matches_diffusers(void **state)
+{
+    (void)state;
+    lay_out_image_model();
+    assert_holds(check_picture_case("prompt", "--device cuda -d " IMAGE_COMFYUI, BF16_CLIP).err,
+                 "device: cuda");
 }
 
 static df_status refuse_frame(void *frames, const uint8_t *rgb, df_error *err)
@@ -175,6 +185,7 @@ static const struct CMUnitTest tests[] = {
     with_gpu(video_decodes),
     with_gpu(video_decodes_int8_resident_and_streamed),
     with_gpu(video_decodes_batches_as_the_cpu_does_tiles),
+    with_gpu(video_of_the_image_model_matches_diffusers),
     with_gpu(video_decoding_stops_with_a_batch_in_flight),
     with_gpu(video_blocks_stay_fused),
     with_gpu(video_encodes),

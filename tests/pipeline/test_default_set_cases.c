@@ -27,8 +27,21 @@ static void the_default_clip_fits_a_small_computer(void **state)
     require_work(report, 4, 1893);
 }
 
+static void an_edit_of_16_megapixels_fits_it_too(void **state)
+{
+    (void)state;
+    write_default_set();
+    const json_t *report = plan_large_picture(scratch_printf("--max-memory %ld", BUDGET));
+    assert_in_range(report_integer(report, "plan/host_bytes"), 1, BUDGET);
+    /* 441 tiles of 261 rows, through 24 blocks of 16.8 million weights. */
+    require_work(report, 3, 96);
+}
+
 int main(void)
 {
-    const struct CMUnitTest tests[] = {cmocka_unit_test(the_default_clip_fits_a_small_computer)};
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(the_default_clip_fits_a_small_computer),
+        only_if(runs_whole, cmocka_unit_test(an_edit_of_16_megapixels_fits_it_too)),
+    };
     return cmocka_run_group_tests(tests, scratch_enter, scratch_leave);
 }

@@ -15,13 +15,16 @@
 #define ENCODER COMFYUI_MODELS "/text_encoders/qwen3vl_32b_minimax_h3_nvfp4_awq.safetensors"
 #define VIDEO COMFYUI_MODELS "/vae/minimax_h3_video_vae_fp16.safetensors"
 #define AUDIO COMFYUI_MODELS "/vae/minimax_h3_audio_vae_fp32.safetensors"
+#define IMAGE_DIT                                                                                  \
+    COMFYUI_MODELS "/diffusion_models/minimax_h3_image_pruned_int8_convrot.safetensors"
+#define IMAGE_VAE COMFYUI_MODELS "/vae/minimax_h3_image_vae_fp16.safetensors"
 #define REAL_TOKENIZER "cases/pipeline/tiny-h3/FL2VA/tokenizer"
 /* The sizes of the published files include metadata that is not known in full. */
 #define METADATA_BYTES 4000
 
 typedef struct published_file {
     const char *path;
-    int64_t tensors, bytes;
+    int64_t tensors, bytes; /* 0 where that is not known */
     const char *descriptor;
     const char *metadata_key; /* for the statistics of `channels` latents, unless NULL */
     int channels;
@@ -70,8 +73,10 @@ static void save_sparse(df_writer *writer, published_file file)
     json_dumpb(writer->header, start.data + 8, (size_t)length, JSON_COMPACT);
     const int64_t bytes = start.size + writer->data_bytes;
     print_message("%s: %d tensors, %+ld bytes\n", file.path, writer->count, bytes - file.bytes);
-    assert_int_equal(writer->count, file.tensors);
-    assert_in_range(bytes, file.bytes - METADATA_BYTES, file.bytes + METADATA_BYTES);
+    if (file.tensors)
+        assert_int_equal(writer->count, file.tensors);
+    if (file.bytes)
+        assert_in_range(bytes, file.bytes - METADATA_BYTES, file.bytes + METADATA_BYTES);
     write_sparse(file.path, start, bytes, file.descriptor);
     df_writer_free(writer);
 }
@@ -105,16 +110,42 @@ void write_default_set(void)
     }
 }
 
-const json_t *plan_default_clip(const char *options)
+static const json_t *plan(const char *job, const char *options)
 {
     const double start = df_host_seconds();
-    const json_t *report = run_report("generate -d " COMFYUI_MODELS
-                                      " --allow-zeros -p fox -W 1344 -H 768 --frames 124 "
-                                      "--first-frame fixtures/pipeline/text_wide.png --dry-run %s",
-                                      options);
+    const json_t *report = run_report(
+        "generate -d " COMFYUI_MODELS " --allow-zeros -p fox --dry-run %s %s", job, options);
     for (size_t i = 0; i < json_array_size(report_at(report, "plan/stages")); i++)
         print_message("%s\n", report_dump(report, scratch_printf("plan/stages/%zu", i)));
     print_message("planned in %.1f s\n", df_host_seconds() - start);
+    return report;
+}
+
+const json_t *plan_large_picture(const char *options)
+{
+    df_writer writer = {0};
+    df_dit_size dit = df_dit_preset(DF_PRESET_H3, true);
+    dit.silent = true;
+    dit.head_rows = INT64_C(6) * DF_PATCH_VALUES;
+    df_dit_synthesise(&writer, &dit, &df_format_int8, 0);
+    save_sparse(&writer, (published_file){IMAGE_DIT, .descriptor = PUBLISHED_INT8_DESCRIPTOR});
+    const df_vae_size vae = df_image_vae_preset(DF_PRESET_H3);
+    df_video_vae_synthesise_sized(&writer, &vae, &df_format_f16, 0);
+    save_sparse(&writer, (published_file){IMAGE_VAE, 0, 1168505312, NULL, DF_VAE_METADATA,
+                                          DF_VIDEO_CHANNELS});
+
+    const json_t *report =
+        plan("-W 4096 -H 4096 --frames 1 --ref-image fixtures/pipeline/text_wide.png", options);
+    assert_string_equal(report_text(report, "files/diffusion_model"), IMAGE_DIT);
+    assert_string_equal(report_text(report, "files/vae"), IMAGE_VAE);
+    assert_int_equal(json_array_size(report_at(report, "plan/stages")), 4);
+    return report;
+}
+
+const json_t *plan_default_clip(const char *options)
+{
+    const json_t *report =
+        plan("-W 1344 -H 768 --frames 124 --first-frame fixtures/pipeline/text_wide.png", options);
     assert_string_equal(report_text(report, "files/diffusion_model"), DIT);
     assert_string_equal(report_text(report, "files/llm"), ENCODER);
     assert_string_equal(report_text(report, "files/vae"), VIDEO);

@@ -8,5 +8,7 @@
 void write_default_set(void);
 /* Prints and returns the report of a dry run of the default clip, with a first frame. */
 const json_t *plan_default_clip(const char *options);
+/* Adds MiniMax-H3-Image's two files to the set, and does the same for an edit at 4096x4096. */
+const json_t *plan_large_picture(const char *options);
 
 #endif
