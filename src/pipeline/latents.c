@@ -25,6 +25,14 @@ static df_text checksum(const df_latents *l)
     return df_digest_text(&digest);
 }
 
+static bool has_likeness(df_origin origin)
+{
+    json_t *settings = origin.settings ? json_loads(origin.settings, 0, NULL) : NULL;
+    const bool has = json_object_get(settings, "like");
+    json_decref(settings);
+    return has;
+}
+
 void df_latents_write(const df_latents *latents, df_writer *writer)
 {
     const df_media *media = &latents->media;
@@ -40,7 +48,9 @@ void df_latents_write(const df_latents *latents, df_writer *writer)
     if (latents->sound.count)
         df_writer_add(writer, "sound", DF_F32, DF_SHAPE(2, latents->sound.count / 2),
                       latents->sound.data);
-    const int version = latents->sound.count ? DF_LATENTS_WITH_SOUND_VERSION : versions[state];
+    const int version = latents->sound.count || has_likeness(latents->origin)
+                            ? DF_LATENTS_WITH_SOUND_VERSION
+                            : versions[state];
     df_writer_metadata(writer, "ditfuse.format", state ? "state" : "latents");
     df_writer_metadata(writer, "ditfuse.format_version", df_format("%d", version).text);
     if (latents->origin.settings)

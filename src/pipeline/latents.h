@@ -7,7 +7,8 @@
 
 #define DF_LATENTS_VERSION 1
 #define DF_STATE_VERSION 1
-/* Of either with a `sound`, which an earlier reader would pass over. */
+/* Of either with a `sound`, or made with --like, which changes how the sound is decoded. An
+ * earlier reader would pass over both. */
 #define DF_LATENTS_WITH_SOUND_VERSION 2
 
 typedef struct df_latents {

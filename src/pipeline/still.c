@@ -148,7 +148,8 @@ static df_status load_for_image_model(const df_pipeline *p, const char *prompt, 
     df_probed_source *sources = df_arena_new(arena, df_probed_source, o->reference_count + 1);
     if (!sources)
         return df_out_of_memory(p->call.err);
-    *out = (df_scene){prompt, .frames = 1, .sources = sources, .arena = arena};
+    *out = (df_scene){prompt, .frames = 1, .strengths = {(float)o->cond_strength_video},
+                      .sources = sources, .arena = arena};
     for (int i = 0; i < o->reference_count; i++)
         DF_TRY(add_picture(p, &o->references[i].source, &sources[i], out));
     DF_TRY(choose_size(p, out));

@@ -15,8 +15,6 @@ static void its_defaults_give_way_to_options_and_recipes(void **state)
 {
     (void)state;
     static const char *const cases[][2] = {
-        {"", "size: 864x480"},
-        {"--first-frame tall.png", "size: 480x864"},
         {"-W 64 --ref-image wide.png",
          "--sampler res_multistep --schedule simple --ref-size match"},
         {"-W 64 --ref-image wide.png --ref-size max --sampler euler --schedule even",
@@ -29,6 +27,24 @@ static void its_defaults_give_way_to_options_and_recipes(void **state)
     for (size_t i = 0; i < DF_COUNT(cases); i++)
         assert_holds(run_ok(DRY "%s", cases[i][0]).err, cases[i][1]);
     run_refused("--schedule does not apply with --sigmas", DRY "--schedule simple --sigmas 1,0");
+}
+
+static void the_default_canvas_has_the_templates_area(void **state)
+{
+    (void)state;
+    static const int sizes[][4] = {{160, 90, 864, 480}, {90, 160, 480, 864}, {50, 50, 640, 640}};
+    df_options *o = options_from(DF_TASK_CLIP, "--like comfyui");
+    df_arena arena = {0};
+    for (size_t i = 0; i < DF_COUNT(sizes); i++) {
+        df_scene s;
+        if (i > 0)
+            o->first_frame.pictures = (df_pictures){1, sizes[i][1], sizes[i][0],
+                                                    scratch_new(uint8_t, INT64_C(160) * 90 * 3)};
+        assert_ok(df_scene_load(o, "fox", NULL, &arena, &s, &test_error));
+        assert_true(s.width == sizes[i][2] && s.height == sizes[i][3]);
+    }
+    df_arena_free(&arena);
+    df_options_free(o);
 }
 
 static void the_simple_schedule_takes_thousandths(void **state)
@@ -135,6 +151,9 @@ static void loud_sound_is_lowered_and_decode_lowers_it_too(void **state)
 {
     (void)state;
     run_ok(CLIP "--like comfyui --save-latents latents -o made.safetensors");
+    assert_string_equal(json_string_value(json_object_get(tensors_load("latents")->metadata,
+                                                          "ditfuse.format_version")),
+                        "2");
     run_ok("decode -d models --latents latents -o decoded.safetensors");
     assert_true(same_bytes("decoded.safetensors", "made.safetensors"));
     tensor_file *latents = tensors_load("latents");
@@ -172,6 +191,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(its_defaults_give_way_to_options_and_recipes),
+        cmocka_unit_test(the_default_canvas_has_the_templates_area),
         cmocka_unit_test(the_simple_schedule_takes_thousandths),
         cmocka_unit_test(noise_is_drawn_in_its_order),
         cmocka_unit_test(references_and_sounds_are_sized_as_there),

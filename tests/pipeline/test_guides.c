@@ -3,10 +3,10 @@
 #include "support/small_models.h"
 #include "support/tensors.h"
 
-#define SIZE "-W 32 -H 32 --frames 22 --steps 2 "
+#define SIZE "-W 32 -H 32 --frames 5 --steps 2 "
 #define CLIP "generate -d models -p fox " SIZE
 #define TRACED CLIP ANEW "--save-trace trace -o traced.safetensors "
-#define GUIDED "--guide 9:wide.png --like comfyui --sampler renoise --cond-strength-video 0.9 "
+#define GUIDED "--guide 2:wide.png --like comfyui --sampler renoise --cond-strength-video 0.9 "
 
 static int enter(void **state)
 {
@@ -33,7 +33,7 @@ static void a_picture_is_encoded_as_a_cropped_keyframe_and_is_not_seen(void **st
     const tensor_file *guided = tensors_load("trace");
     assert_true(tensor_error(tensors_get(guided, "guide.0.video"),
                              tensors_get(keyframe, "first_frame")) == 0);
-    assert_int_equal(*(const int64_t *)tensors_get(guided, "guide.0.frame")->data, 20);
+    assert_int_equal(*(const int64_t *)tensors_get(guided, "guide.0.frame")->data, 3);
     assert_int_equal(report_integer(report, "text_tokens"),
                      report_integer(run_report(CLIP "--dry-run"), "text_tokens"));
     run_refused("0 pictures were given",
@@ -44,9 +44,9 @@ static void a_picture_is_encoded_as_a_cropped_keyframe_and_is_not_seen(void **st
 static void clips_and_sounds_are_fitted_by_a_printed_rule(void **state)
 {
     (void)state;
-    const outcome result = run_ok(
-        TRACED "--guide 17:nine.mkv --guide 4:tone.wav --guide 21:three.gif --ref-image wide.png "
-               "--ref-size match --cond-strength-audio 0.5");
+    const outcome result = run_ok(TRACED "--frames 22 --guide 17:nine.mkv --guide 4:tone.wav "
+                                         "--guide 21:three.gif --ref-image wide.png "
+                                         "--ref-size match --cond-strength-audio 0.5");
     assert_holds(result.err, "guide at frame 17 (0.71 s): nine.mkv, the first 5 of its 9 frames");
     assert_holds(result.err, "three.gif, the first of its 3 frames");
     const tensor_file *trace = tensors_load("trace");
@@ -93,7 +93,9 @@ static void bad_guides_are_refused_before_any_work(void **state)
         {"3:wide.png --save-latents wide.png", "would replace an input"},
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++)
-        assert_lacks(run_refused(cases[i][1], CLIP "--guide %s -o refused.mp4", cases[i][0]).err,
+        assert_lacks(run_refused(cases[i][1], CLIP "--frames 22 --guide %s -o refused.safetensors",
+                                 cases[i][0])
+                         .err,
                      "encoding");
 }
 
@@ -113,7 +115,7 @@ static void a_guided_clip_is_resumed_and_remade(void **state)
                      DF_CANCELLED);
     df_options_free(options);
     run_refused("keyframes_or_references", "%s",
-                scratch_replace(CLIP GUIDED "-o stopped.safetensors", "9:", "8:"));
+                scratch_replace(CLIP GUIDED "-o stopped.safetensors", "2:", "1:"));
     assert_int_equal(
         report_integer(run_report(CLIP GUIDED "-o stopped.safetensors"), "resumed_steps"), 1);
     assert_true(same_bytes("stopped.safetensors", "whole.safetensors"));
