@@ -61,15 +61,17 @@ static bool is_nearly_all(int64_t part, const census *c)
 }
 
 /* White strokes on nothing are a mask over black. A picture with holes, or black with holes, is how
- * ComfyUI and OpenAI's API mark what to regenerate. Strokes of another shade could be either. */
+ * ComfyUI marks what to regenerate. Strokes of another shade could be either. */
 static df_status read_transparency(df_fitter f, const census *c, df_mask_reading *out)
 {
     out->by_holes = is_nearly_all(c->black, c);
-    if (out->by_holes || is_nearly_all(c->white, c))
+    if (out->by_holes)
         return DF_OK;
     const double mean = c->sum / (double)c->visible;
     const bool is_flat = c->squares / (double)c->visible - mean * mean < 8 * 8;
-    if (is_flat || is_nearly_all(c->white + c->black, c))
+    if (is_flat && mean > LIGHTEST_GREY)
+        return DF_OK;
+    if (is_flat || (c->black && is_nearly_all(c->white + c->black, c)))
         return df_bad_input(f.err,
                             "%s: has transparent parts beside %s, so it is not clear what is to be "
                             "regenerated; save it without transparency, as white (regenerate) on "

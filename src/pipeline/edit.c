@@ -95,16 +95,31 @@ static bool has_shape(const df_media_info *info, int64_t width, int64_t height)
            ASPECT_TOLERANCE;
 }
 
-static void announce_frames(const df_probed_source *source, int64_t frames, const char *beyond,
+/* Rounds up to where a latent frame ends. */
+static int64_t end_of_latent(int64_t frames)
+{
+    int64_t latents = frames / 17 * 5;
+    while (df_pixel_frames(latents) < frames)
+        latents++;
+    return df_pixel_frames(latents);
+}
+
+/* Of a clip's `frames`, the source gives the first `covered`. */
+static void announce_frames(const df_probed_source *source, int64_t frames, int64_t covered,
                             const df_observer *observer)
 {
     const int64_t own = source->info.frames;
+    df_text rule = {""};
+    if (own > frames)
+        rule = df_format("its first %" PRId64 " are used", frames);
+    if (own < covered)
+        rule = df_format("its last is held for %" PRId64 " more", covered - own);
+    if (covered < frames)
+        df_text_list_add(
+            &rule, df_format("the clip's last %" PRId64 " are generated", frames - covered).text);
     if (own != frames)
-        df_note(observer, DF_NOTE_INFO, "%s: has %" PRId64 " frames at 24 a second, so %s",
-                df_source_name(source), own,
-                own > frames
-                    ? df_format("its first %" PRId64 " are used", frames).text
-                    : df_format("the clip's last %" PRId64 " %s", frames - own, beyond).text);
+        df_note(observer, DF_NOTE_INFO, "%s: has %" PRId64 " frames at 24 a second: %s",
+                df_source_name(source), own, rule.text);
 }
 
 static void announce_sound(const df_edit *e, int64_t frames, const df_observer *observer)
@@ -138,9 +153,10 @@ df_status df_edit_announce(const df_edit *e, df_pictures clip, const df_observer
                             df_source_name(e->mask), mask->width, mask->height, e->film->info.width,
                             e->film->info.height);
     if (e->film)
-        announce_frames(e->film, clip.count, "are generated", observer);
+        announce_frames(e->film, clip.count,
+                        df_min(end_of_latent(e->film->info.frames), clip.count), observer);
     if (mask && e->mask->kind == DF_REFERENCE_VIDEO)
-        announce_frames(e->mask, clip.count, "have its last one", observer);
+        announce_frames(e->mask, clip.count, clip.count, observer);
     if (df_edit_is_given(e))
         announce_sound(e, clip.count, observer);
     return DF_OK;

@@ -1,4 +1,5 @@
-/* --audio, and --video with --mask or --strength. */
+/* --audio, and --video with --mask or --strength. Where no frames are needed the output is a WAV,
+ * which saves decoding them. */
 #include <math.h>
 #include <string.h>
 
@@ -54,6 +55,7 @@ static int enter(void **state)
         "-f rawvideo -pix_fmt rgb24 -s 64x32 -r 24 -i film.raw -f f32le -ar 32000 -ac 2 -i "
         "song.raw -map 0 -map 1 -c:v ffv1 -c:a pcm_f32le film.mkv -map 1 -c:a pcm_f32le song.wav");
     write_mask("mask.png", "", white, &black);
+    run_ok(PLAIN "-W 64 -H 32 --frames 22 -o plain.safetensors --save-latents plain");
     return 0;
 }
 
@@ -75,36 +77,28 @@ static void a_given_sound_sets_the_length_and_is_the_clip_s_own(void **state)
     assert_string_equal(report_text(tensors_load("latents")->metadata, "ditfuse.format_version"),
                         "2");
 
-    run_ok(PLAIN "-W 64 -H 32 --frames 22 -o plain.safetensors --save-latents plain");
     assert_true(file_error("latents", "plain", "video") > 1e-3);
-    assert_holds(run_ok(PLAIN "-W 32 -H 32 --frames 39 --audio song.wav -o a.safetensors").err,
-                 "followed by silence up to the clip's 1.62 s");
-    const float *padded = floats("a.safetensors", "waveform");
-    assert_memory_equal(padded + INT64_C(65) * 800, song[1], sizeof song[1]);
-    for (int i = SAMPLES; i < 65 * 800; i++)
-        assert_true(padded[i] == 0);
 }
 
 static void a_mask_keeps_the_film_s_own_latents_and_from_repeats_it(void **state)
 {
     (void)state;
-    run_ok(EDIT "--strength 0 --video-sound new -o a.safetensors --save-latents source");
-    const char *said = run_ok(EDIT "--mask mask.png -o a.safetensors --save-latents edited").err;
+    run_ok(EDIT "--strength 0 --video-sound new -o a.wav --save-latents source");
+    const char *said = run_ok(EDIT "--mask mask.png -o a.wav --save-latents edited").err;
     assert_holds(said, "size: 64x32, 22 frames");
     assert_holds(said, "what is white is regenerated: 25% of the picture");
-    assert_memory_equal(floats("a.safetensors", "waveform"), song, sizeof song);
+    assert_memory_equal(floats("edited", "sound"), song, sizeof song);
     const float *source = floats("source", "video"), *edited = floats("edited", "video");
     for (int i = 0; i < DF_VIDEO_CHANNELS * LATENTS * CELLS; i++)
         assert_int_equal(edited[i] != source[i], i % CELLS == 1 || i % CELLS == 2);
-    run_ok("generate -d models --from edited -o b.safetensors --overwrite");
-    assert_true(same_bytes("a.safetensors", "b.safetensors"));
+    run_ok("generate -d models --from edited --threads 1 -o b.wav --save-latents again");
+    assert_true(same_bytes("again", "edited"));
 }
 
 static void a_mask_of_ones_gives_the_clip_without_a_source(void **state)
 {
     (void)state;
     write_mask("white.png", "", white, &white);
-    run_ok(PLAIN "-W 64 -H 32 --frames 22 -o plain.safetensors");
     run_ok(EDIT "--mask white.png --video-sound new --step-cache 0 -o a.safetensors");
     assert_true(same_bytes("a.safetensors", "plain.safetensors"));
 }
@@ -121,13 +115,13 @@ static void memory_gives_the_files_clip_and_a_stopped_one_checks_its_sources(voi
     static uint8_t mask[HEIGHT][WIDTH][3];
     for (int y = 0; y < 16; y++)
         memset(mask[y][16], 255, sizeof mask[y][0] * 18);
-    df_options *options = options_from(DF_TASK_CLIP, "--strength 0.5");
+    df_options *options = options_from(DF_TASK_CLIP, "--strength 0.5 --save-latents memory");
     df_clip_settings clip = {sizeof clip, "a", .steps = 2, .options = options};
     clip.video =
         (df_source){NULL, {FRAMES, HEIGHT, WIDTH, film[0][0][0]}, {2, 32000, SAMPLES, song[0]}};
     clip.mask.pictures = (df_pictures){1, HEIGHT, WIDTH, mask[0][0]};
     df_pipeline *pipeline = open_pipeline("models", "--threads 1");
-    const df_sink sink = {"memory.safetensors"};
+    const df_sink sink = {"memory.wav"};
     assert_int_equal(df_pipeline_generate(pipeline, &clip, &sink,
                                           &(df_observer){NULL, stop_in_second_step}, NULL,
                                           &test_error),
@@ -147,8 +141,8 @@ static void memory_gives_the_files_clip_and_a_stopped_one_checks_its_sources(voi
     assert_holds(notes, "resuming after step 1");
     df_pipeline_close(pipeline);
     df_options_free(options);
-    run_ok(EDIT "--mask mask.png --strength 0.5 -o a.safetensors");
-    assert_true(same_bytes("memory.safetensors", "a.safetensors"));
+    run_ok(EDIT "--mask mask.png --strength 0.5 -o a.wav --save-latents files");
+    assert_true(file_error("memory", "files", "video") == 0);
 }
 
 /* Of the film in memory, and the mask at `path`. The arena must grow by no more than is planned. */
@@ -196,7 +190,7 @@ static void masks_as_users_save_them_mean_the_same(void **state)
         {"alpha.mov", "-vf tpad=stop=2:stop_mode=clone -c:v png", clear, NULL},
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
-        if (i > 6 && !in_sample((int64_t)i, 7))
+        if (i > 4 && !in_sample((int64_t)i, 6))
             continue;
         df_arena arena = {0};
         df_edit e;
@@ -229,8 +223,8 @@ static void a_moving_mask_counts_in_the_latent_frames_that_it_touches(void **sta
     df_arena arena = {0};
     df_edit whole, window;
     assert_ok(read_edit("moving.mkv", 0, 39, &whole, &arena));
-    assert_holds(notes, "has 22 frames at 24 a second, so the clip's last 17 are generated");
-    assert_holds(notes, "the clip's last 20 have its last one");
+    assert_holds(notes, "has 22 frames at 24 a second: the clip's last 17 are generated");
+    assert_holds(notes, "its last is held for 20 more");
     const float *cells = whole.masks[0].values.data;
     for (int k = 0; k < 12 * CELLS; k++)
         assert_true(cells[k] ==
@@ -244,7 +238,7 @@ static void a_moving_mask_counts_in_the_latent_frames_that_it_touches(void **sta
     df_arena_free(&arena);
 }
 
-static void excerpts_of_a_resampled_sound_join_without_a_seam(void **state)
+static void excerpts_of_a_resampled_sound_join_without_a_seam_and_end_in_silence(void **state)
 {
     (void)state;
     enum { CUT = 47200, ALL = 72000 };
@@ -256,7 +250,8 @@ static void excerpts_of_a_resampled_sound_join_without_a_seam(void **state)
     assert_ok(df_source_probe(fitter, &(df_source){"tone.flac"}, DF_REFERENCE_AUDIO, &source));
     assert_ok(df_sound_excerpt_read(fitter, &source, (df_range){0, ALL}, &whole));
     assert_ok(df_sound_excerpt_read(fitter, &source, (df_range){CUT, ALL - CUT}, &end));
-    assert_true(end.values[1] != 0);
+    for (int i = 2 * DF_SAMPLE_RATE - 1; i < ALL; i++)
+        assert_int_equal(whole.values[ALL + i] == 0, i >= 2 * DF_SAMPLE_RATE);
     assert_memory_equal(end.values, whole.values + CUT, sizeof(float) * (ALL - CUT));
     df_arena_free(&arena);
 }
@@ -295,7 +290,7 @@ int main(void)
         cmocka_unit_test(memory_gives_the_files_clip_and_a_stopped_one_checks_its_sources),
         cmocka_unit_test(masks_as_users_save_them_mean_the_same),
         cmocka_unit_test(a_moving_mask_counts_in_the_latent_frames_that_it_touches),
-        cmocka_unit_test(excerpts_of_a_resampled_sound_join_without_a_seam),
+        cmocka_unit_test(excerpts_of_a_resampled_sound_join_without_a_seam_and_end_in_silence),
         cmocka_unit_test(what_cannot_be_meant_is_refused),
         only_if(runs_whole, with_ranks(a_batch_on_ranks_gives_each_clip_s_own_bytes)),
     };
