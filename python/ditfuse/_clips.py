@@ -64,7 +64,11 @@ def generate(
     if options.get("on_preview") is None:
         options.pop("on_preview", None)
     options.update(first_frame=first_frame, last_frame=last_frame)
-    sources = [first_frame, last_frame, *(source for _, *rest in gathered + pinned for source in rest)]
+    sources = [
+        first_frame,
+        last_frame,
+        *(source for _, *rest in gathered + pinned for source in rest),
+    ]
     sources += [options.get(name) for name in ("audio", "video", "mask", "on_preview")]
     if all(source is None or is_path(source) for source in sources) and all(
         len(r) == 2 for r in gathered + pinned

@@ -233,4 +233,6 @@ def gather_guides(guides: Iterable[Guide], options: Mapping[str, object]) -> lis
 def c_guide(name: str, guide: Sequence[Any]) -> CGuide:
     frame, value, *sounds = guide
     is_sound = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], numbers.Number)
-    return CGuide(frame, c_reference(name, ("audio" if is_sound else "video", value, *sounds)).source)
+    return CGuide(
+        frame, c_reference(name, ("audio" if is_sound else "video", value, *sounds)).source
+    )

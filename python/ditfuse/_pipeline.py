@@ -171,7 +171,9 @@ class Pipeline:
         """With `output` it is also written there, and the same call finishes a stopped clip."""
         gathered = gather_references(references, options)
         converted = [c_reference(f"reference {i + 1}", r) for i, r in enumerate(gathered)]
-        pinned = [c_guide(f"guide {i + 1}", g) for i, g in enumerate(gather_guides(guides, options))]
+        pinned = [
+            c_guide(f"guide {i + 1}", g) for i, g in enumerate(gather_guides(guides, options))
+        ]
         settings = _Settings(
             size=ctypes.sizeof(_Settings),
             prompt=prompt_bytes(prompt),

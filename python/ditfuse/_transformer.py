@@ -89,7 +89,7 @@ class _Evaluation(Structure):
 
 @dataclass(frozen=True, eq=False)
 class Condition:
-    """A keyframe, a guide or a reference, as clean latents. `video` needs `noise` of its own shape."""
+    """A keyframe, guide or reference, as clean latents. `video` needs `noise` of its shape."""
 
     kind: Literal["first_frame", "last_frame", "image", "clip", "guide"]
     video: Any = None  # [24, F, H, W]

@@ -243,6 +243,9 @@ df_status df_source_read(const df_probed_source *s, df_arena *arena, const df_ob
         DF_TRY(read_pictures(f, s, fitted));
     if (!gives_sound(s))
         return DF_OK;
-    return given->path ? df_read_sound(f, &s->info, sound_frames(fitted), &fitted->sound)
+    df_media_info info = s->info;
+    if (fitted->is_excerpt)
+        info.samples = df_min(info.samples, most_samples(&info, sound_frames(fitted)));
+    return given->path ? df_read_sound(f, &info, sound_frames(fitted), &fitted->sound)
                        : fit_audio(f, s, fitted);
 }

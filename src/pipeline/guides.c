@@ -52,28 +52,45 @@ df_fitted df_guide_request(const df_scene *s, int index)
     return fitted;
 }
 
-void df_guide_trim(const df_scene *s, int index, df_fitted *fitted)
+static int64_t sound_room(const df_scene *s, int index)
 {
     const df_media target = {.audio_length = df_audio_latents(s->frames)};
-    const int64_t room =
-        df_guide_audio_room(&target, s->guide_frames[index]) * DF_SAMPLES_PER_LATENT;
-    fitted->pictures.count = df_guide_length(fitted->pictures.count);
-    df_sound_cut(&fitted->sound, 0, room);
+    return df_guide_audio_room(&target, s->guide_frames[index]) * DF_SAMPLES_PER_LATENT;
 }
 
-void df_guide_announce(const df_scene *s, int index, int64_t available, const df_observer *observer)
+void df_guide_trim(const df_scene *s, int index, df_fitted *fitted)
 {
+    fitted->pictures.count = df_guide_length(fitted->pictures.count);
+    df_sound_cut(&fitted->sound, 0, sound_room(s, index));
+}
+
+static df_text pictures_text(int64_t count, int64_t available)
+{
+    if (count == available)
+        return count == 1 ? (df_text){"a picture"} : df_format("%" PRId64 " frames", count);
+    return df_format("the first%s of its %" PRId64 " frames (a guide has 17k + 5, or one)",
+                     count > 1 ? df_format(" %" PRId64, count).text : "", available);
+}
+
+static df_text sound_text(int64_t samples, int64_t available)
+{
+    const double seconds = (double)samples / DF_SAMPLE_RATE;
+    if (available < samples + 2 * (int64_t)DF_SAMPLES_PER_LATENT)
+        return df_format("%.2f s of sound", seconds);
+    return df_format("the first %.2f s of its %.2f s of sound (the clip ends there)", seconds,
+                     (double)available / DF_SAMPLE_RATE);
+}
+
+void df_guide_announce(const df_scene *s, int index, int64_t read, const df_observer *observer)
+{
+    const df_probed_source *source = &s->sources[index];
     const int64_t first = s->guide_frames[index], count = s->shown[index].pictures.count;
-    const bool sounds = s->sounds[index].samples > 0;
-    df_text used = df_format("%s", count ? "a picture" : "");
-    if (count > 1)
-        used = df_format("%" PRId64 " frames", count);
-    if (count < available)
-        used = df_format("%s of its %" PRId64 " frames (a guide has 17k + 5, or one)",
-                         count > 1 ? df_format("the first %" PRId64, count).text : "the first",
-                         available);
-    df_note(observer, DF_NOTE_INFO, "guide at frame %" PRId64 " (%.2f s): %s, %s%s%s", first,
-            (double)first / DF_FRAME_RATE, df_source_name(&s->sources[index]), used.text,
-            count && sounds ? ", and " : "",
-            sounds ? "sound, which ends with the clip at the latest" : "");
+    const int64_t samples = s->sounds[index].samples;
+    const int64_t frames = read < s->frames - first ? read : df_max(read, source->info.frames);
+    const bool is_cut = samples == sound_room(s, index);
+    df_text used = count ? pictures_text(count, frames) : (df_text){""};
+    if (samples)
+        df_text_list_add(&used, sound_text(samples, is_cut ? source->info.samples : samples).text);
+    df_note(observer, DF_NOTE_INFO, "guide at frame %" PRId64 " (%.2f s): %s, %s", first,
+            (double)first / DF_FRAME_RATE, df_source_name(source), used.text);
 }

@@ -16,8 +16,7 @@ int64_t df_guide_length(int64_t frames);
 df_fitted df_guide_request(const df_scene *scene, int index);
 /* Cuts that, whether it has been read or not, to what the model takes and the clip has room for. */
 void df_guide_trim(const df_scene *scene, int index, df_fitted *fitted);
-/* Says what is used of a guide that gave `available` frames. */
-void df_guide_announce(const df_scene *scene, int index, int64_t available,
-                       const df_observer *observer);
+/* Says what is used of a guide of which `read` frames were read. */
+void df_guide_announce(const df_scene *scene, int index, int64_t read, const df_observer *observer);
 
 #endif

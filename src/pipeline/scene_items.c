@@ -84,8 +84,7 @@ df_status df_scene_read(df_scene *s, const df_observer *observer, df_error *err)
         if (df_scene_is_for_image_model(s))
             DF_TRY(df_picture_to_edit_read(s, i, observer, err));
         if (s->kinds[i] == DF_CONDITION_GUIDE)
-            df_guide_announce(s, i, df_max(fitted.pictures.count, s->sources[i].info.frames),
-                              observer);
+            df_guide_announce(s, i, fitted.pictures.count, observer);
     }
     DF_TRY(df_edit_read(&s->edit, (df_fitter){"", s->arena, observer, err}));
     df_host_return_memory();

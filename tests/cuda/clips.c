@@ -1,8 +1,10 @@
 /* Whole jobs on a GPU. */
+#include "base/random.h"
 #include "cuda/suite.h"
 #include "support/clip_case.h"
 #include "support/default_set.h"
 #include "support/layouts.h"
+#include "support/resident.h"
 #include "support/tensors.h"
 
 static void clips_match_upstream(void **state)
@@ -28,25 +30,39 @@ static void clips_of_the_default_set_fit_a_small_card(void **state)
     assert_in_range(report_integer(report, "plan/host_bytes"), 1, 4000000000);
 }
 
-static void guides_give_the_cpus_clip(void **state)
+static void clips_with_guides_match_the_cpu(void **state)
 {
     (void)state;
     static const char *const devices[] = {"cpu", "cuda"};
-    for (int i = 0; i < 2; i++)
-        run_ok("generate " ANEW "-d fixtures/pipeline/tiny-h3/FL2VA --diffusion-model "
-               "fixtures/dit/comfy_pruned.safetensors "
-               "-p fox -W 32 -H 32 --frames 5 --steps 2 --precision f32 --like comfyui "
-               "--cond-strength-audio 0.8 "
-               "--guide 3:fixtures/pipeline/e2e_references.png --guide "
-               "1:fixtures/pipeline/e2e_references.wav "
-               "--device %s --save-latents %s -o guided.safetensors",
-               devices[i], devices[i]);
-    require_close_latents("cuda", "cpu", F32_CLIP.error, "guides");
+    uint8_t rgb[32 * 48 * 3];
+    float samples[4000];
+    for (size_t i = 0; i < sizeof rgb; i++)
+        rgb[i] = (uint8_t)(i * 7);
+    df_random_floats(&(df_random){1}, 0, 0.2f, samples, DF_COUNT(samples));
+    const df_guide guide = {
+        2, {NULL, {1, 32, 48, rgb}, {1, DF_SAMPLE_RATE, DF_COUNT(samples), samples}}};
+    for (int i = 0; i < 2; i++) {
+        df_pipeline *pipeline = open_pipeline(
+            "fixtures/pipeline/tiny-h3/FL2VA",
+            scratch_printf("--diffusion-model fixtures/dit/comfy_pruned.safetensors --like comfyui "
+                           "--cond-strength-audio 0.8 --precision f32 --device %s",
+                           devices[i]));
+        df_options *options =
+            options_from(DF_TASK_CLIP, scratch_printf("--overwrite --save-latents %s", devices[i]));
+        const df_clip_settings clip = {
+            sizeof clip,      "fox",           1, 32, 32, 5, .steps = 2, .options = options,
+            .guides = &guide, .guide_count = 1};
+        assert_ok(df_pipeline_generate(pipeline, &clip, &(df_sink){"guided.safetensors"}, NULL,
+                                       NULL, &test_error));
+        df_options_free(options);
+        df_pipeline_close(pipeline);
+    }
+    require_close_latents("cuda", "cpu", 2e-5, "guides");
 }
 
 static const struct CMUnitTest tests[] = {
     with_pictures(clips_match_upstream),
-    with_pictures(guides_give_the_cpus_clip),
+    cmocka_unit_test(clips_with_guides_match_the_cpu),
     only_if(on_simulator, with_pictures(clips_of_the_default_set_fit_a_small_card)),
 };
 const test_list clip_tests = {tests, DF_COUNT(tests)};

@@ -48,6 +48,7 @@ static void clips_and_sounds_are_fitted_by_a_printed_rule(void **state)
                                          "--guide 21:three.gif --ref-image wide.png "
                                          "--ref-size match --cond-strength-audio 0.5");
     assert_holds(result.err, "guide at frame 17 (0.71 s): nine.mkv, the first 5 of its 9 frames");
+    assert_holds(result.err, "tone.wav, the first 0.75 s of its 2.00 s of sound");
     assert_holds(result.err, "three.gif, the first of its 3 frames");
     const tensor_file *trace = tensors_load("trace");
     assert_string_equal(shape_in(trace, "guide.0.video"), "[24, 2, 2, 2]");

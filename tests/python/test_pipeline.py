@@ -275,7 +275,11 @@ def test_guides_in_memory_give_their_files_clip(pipeline, tmp_path):
 
 def test_a_transformer_takes_guides_and_strengths():
     r = load(FIXTURES / "dit/last.request.safetensors")
-    video, audio, last = r["video_noise"], r["audio_noise"], (r["last_frame"], r["last_frame_noise"])
+    video, audio, last = (
+        r["video_noise"],
+        r["audio_noise"],
+        (r["last_frame"], r["last_frame_noise"]),
+    )
     end = video.shape[1] // 5 * 17 + 4
     sound = df.Condition("guide", audio=audio[..., :2], audio_noise=audio[..., 2:4], frame=1)
     with df.Transformer(DIT) as dit:
