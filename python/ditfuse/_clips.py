@@ -69,7 +69,8 @@ def generate(
         last_frame,
         *(source for _, *rest in gathered + pinned for source in rest),
     ]
-    sources += [options.get(name) for name in ("audio", "video", "mask", "on_preview")]
+    others = ("audio", "video", "mask", "extend", "window_prompts", "on_preview")
+    sources += [options.get(name) for name in others]
     if all(source is None or is_path(source) for source in sources) and all(
         len(r) == 2 for r in gathered + pinned
     ):
@@ -90,9 +91,8 @@ def generate(
     if _asks_for_picture(output, options):  # so that the models of clips need not be there
         shared["frames"] = 1
     with Pipeline(models, **shared) as pipeline:
-        return pipeline.generate(
-            prompt, references=gathered, guides=pinned, output=output, progress=progress, **options
-        ).report
+        options.update(references=gathered, guides=pinned, output=output, progress=progress)
+        return pipeline.generate(prompt, arrays=False, **options).report
 
 
 def decode(

@@ -22,10 +22,10 @@ def audio_source(value: Any) -> Source:
     return _source("audio", "audio", value)
 
 
-def video_source(value: Any) -> Source:
+def video_source(value: Any, name: str = "video") -> Source:
     """A path, frames, or (frames, (samples, rate))."""
     has_sound = isinstance(value, tuple) and len(value) == 2 and isinstance(value[1], tuple)
-    return _source("video", "video", *(value if has_sound else (value,)))
+    return _source(name, "video", *(value if has_sound else (value,)))
 
 
 def _mask_pictures(value: Any) -> Array:

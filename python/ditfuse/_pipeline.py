@@ -1,7 +1,7 @@
 """A pipeline that stays loaded, and its clips as arrays."""
 
 import ctypes
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from ctypes import CFUNCTYPE, POINTER, Structure, byref, c_bool, c_char_p, c_int, c_int64, c_void_p
 from dataclasses import dataclass, field
 from typing import Any, ClassVar, Literal
@@ -26,7 +26,7 @@ from ._media import (
     gather_references,
     picture_source,
 )
-from ._options import Path, made_options, optional_path, path_bytes, prompt_bytes, settings_of
+from ._options import Path, is_path, wrong_type, made_options, optional_path, path_bytes, prompt_bytes, settings_of
 from ._previews import CPreviewCallback, PreviewCallback, c_preview_callback
 
 
@@ -79,7 +79,7 @@ class _Sink(Structure):
 
 @dataclass(eq=False)
 class Clip:
-    """The arrays are empty after a dry run, and on every MPI rank but the first."""
+    """The arrays are empty after a dry run, without `arrays`, and on every MPI rank but the first."""
 
     frames: NDArray[np.uint8] = field(repr=False)  # [F, H, W, 3]
     waveform: NDArray[np.float32] = field(repr=False)  # [2, N], left first
@@ -131,6 +131,16 @@ class _Collector(Watcher):
         return not self.raised
 
 
+def _window_prompts(prompts: object) -> list[bytes | None]:
+    if prompts is None:
+        return []
+    if not isinstance(prompts, list | tuple):
+        raise wrong_type("window_prompts", "a path or a list of str", prompts)
+    if not prompts:
+        raise InputError("window_prompts has no prompt")
+    return [prompt_bytes(prompt) for prompt in prompts]
+
+
 class Pipeline:
     """H3's models, opened once. On a GPU their weights stay loaded from clip to clip.
 
@@ -163,12 +173,24 @@ class Pipeline:
         audio: Any = None,
         video: Any = None,
         mask: Any = None,
+        extend: Any = None,
+        window_prompts: Path | Sequence[str] | None = None,
         output: Path | None = None,
+        arrays: bool = True,
         progress: ProgressCallback | None = None,
         on_preview: PreviewCallback | None = None,
         **options: object,
     ) -> Clip:
-        """With `output` it is also written there, and the same call finishes a stopped clip."""
+        """With `output` it is also written there, and the same call finishes a stopped clip.
+
+        Without `arrays` it is only written, in memory that does not grow with its length.
+        """
+        if isinstance(extend, Clip):
+            sound = (extend.waveform, extend.sample_rate)
+            extend = (extend.frames, sound) if extend.waveform.size else extend.frames
+        if is_path(window_prompts):
+            options["window_prompts"], window_prompts = window_prompts, None
+        texts = _window_prompts(window_prompts)
         gathered = gather_references(references, options)
         converted = [c_reference(f"reference {i + 1}", r) for i, r in enumerate(gathered)]
         pinned = [
@@ -186,6 +208,9 @@ class Pipeline:
             mask=mask_source(mask),
             guides=(CGuide * len(pinned))(*pinned),
             guide_count=len(pinned),
+            extend=video_source(extend, "extend"),
+            window_prompts=(c_char_p * len(texts))(*texts),
+            window_prompt_count=len(texts),
         )
         # As options, since ctypes would wrap a number that is too large.
         options.update(
@@ -193,9 +218,9 @@ class Pipeline:
         )
         collector = _Collector(progress)
         settings.preview = c_preview_callback(on_preview, collector)
-        sink = _Sink(
-            optional_path("output", output), None, _Begin(collector.begin), _Frame(collector.frame)
-        )
+        sink = _Sink(optional_path("output", output))
+        if arrays:
+            sink.begin, sink.frame = _Begin(collector.begin), _Frame(collector.frame)
         task = _library.TASK_CLIP
         with made_options(task, settings_of(task, options)) as made, self._handle.use() as pipeline:
             settings.options = made

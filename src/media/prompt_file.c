@@ -99,3 +99,24 @@ df_status df_read_prompt_file(const char *path, df_arena *arena, const char **ou
         df_error_prefix(err, "%s", strcmp(path, "-") == 0 ? "standard input" : path);
     return status;
 }
+
+df_status df_read_prompt_lines(const char *path, df_arena *arena, const char *const **out,
+                               int *count, df_error *err)
+{
+    const char *text = NULL;
+    DF_TRY(df_read_prompt_file(path, arena, &text, err));
+    int64_t most = 1;
+    for (const char *c = text; (c = strchr(c, '\n')) != NULL; c++)
+        most++;
+    const char **lines = df_arena_new(arena, const char *, most);
+    if (!lines)
+        return df_out_of_memory(err);
+    *count = 0;
+    /* The text is the arena's. */
+    for (char *rest = NULL, *line = strtok_r((char *)text, "\n", &rest); line;
+         line = strtok_r(NULL, "\n", &rest))
+        if (line[strspn(line, " \t")])
+            lines[(*count)++] = line;
+    *out = lines;
+    return DF_OK;
+}

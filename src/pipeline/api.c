@@ -105,6 +105,11 @@ static df_status gather_options(const df_pipeline *p, const df_clip_settings *cl
     DF_TRY(take_keyframe(&o->audio, &clip->audio, "audio", err));
     DF_TRY(take_keyframe(&o->video, &clip->video, "video", err));
     DF_TRY(take_keyframe(&o->mask, &clip->mask, "mask", err));
+    DF_TRY(take_keyframe(&o->extend, &clip->extend, "film to extend", err));
+    if (clip->window_prompt_count < 0 || (clip->window_prompt_count > 0 && !clip->window_prompts))
+        return df_bad_input(err, "the clip's window prompts do not match their count");
+    o->window_prompts = clip->window_prompts;
+    o->window_prompt_count = clip->window_prompt_count;
     if (clip->reference_count < 0 || (clip->reference_count > 0 && !clip->references))
         return df_bad_input(err, "the clip's references do not match their count");
     for (int i = 0; i < clip->reference_count; i++)

@@ -3,6 +3,7 @@
 
 #include <stdlib.h>
 
+#include "base/cache.h"
 #include "models/image_model.h"
 #include "options/identity.h"
 #include "pipeline/prompt_embeddings.h"
@@ -26,6 +27,7 @@ void df_clip_free(df_clip *c)
     for (size_t i = 0; i < DF_COUNT(c->outputs); i++)
         df_output_lock_release(&c->outputs[i].lock);
     df_long_waveform_close(&c->long_waveform);
+    df_arena_free(&c->excerpts);
     df_arena_free(&c->arena);
     free(c->label);
     free(c);
@@ -52,6 +54,15 @@ df_status df_clip_add_arithmetic(const df_clip *c, df_digest *digest)
     *digest = df_digest_add_text(*digest, text);
     free(text);
     return DF_OK;
+}
+
+df_status df_clip_room_to_encode_ahead(const df_pipeline *p, int64_t *out)
+{
+    char folder[PATH_MAX];
+    const bool has_cache = df_options_cache_encodings(p->call.options) &&
+                           df_cache_folder(DF_CACHE_ENCODING, folder, NULL) == DF_OK;
+    *out = has_cache ? df_cache_limit(DF_CACHE_ENCODING) / 2 : 0;
+    return df_team_broadcast(p->team, out, sizeof *out, p->call.err);
 }
 
 df_status df_clip_tokenize(df_clip *c, df_arena *arena)
@@ -113,7 +124,7 @@ static int64_t lay_out(df_clip *c, layout l)
 
 int64_t df_clip_bytes(df_clip *c)
 {
-    return lay_out(c, (layout){0}) * (int64_t)sizeof(float);
+    return df_clip_is_film(c) ? 0 : lay_out(c, (layout){0}) * (int64_t)sizeof(float);
 }
 
 df_status df_clip_allocate(df_clip *c)

@@ -3,7 +3,6 @@
 #ifndef DF_PIPELINE_CLIP_H
 #define DF_PIPELINE_CLIP_H
 
-#include "pipeline/film/timeline.h"
 #include "pipeline/long_waveform.h"
 #include "pipeline/plan/estimate.h"
 #include "pipeline/sampling.h"
@@ -35,6 +34,9 @@ typedef struct df_clip {
     const df_opened_dit *dit;
     df_clip_stage first_stage;
     df_sequence sequence;
+    df_digest window_tokens; /* of a film: all its windows' */
+    int64_t most_window_tokens;
+    df_arena excerpts;  /* of a film's part: its scene's arena */
     df_request request; /* to decode, only the target's size */
     df_sampling sampling;
     /* The latents. Where they come from a file, set them before planning; they are copied only if
@@ -62,10 +64,16 @@ typedef struct df_clip {
     double seconds[DF_STAGE_COUNT];
 } df_clip;
 
+/* Whether it is made window by window, as film/film.h has it. */
+static inline bool df_clip_is_film(const df_clip *c)
+{
+    return c->scene.film.timeline.window > 0;
+}
+
 /* Whether it is decoded in memory that does not grow with its length. */
 static inline bool df_clip_is_long(const df_clip *c)
 {
-    return c->scene.frames > DF_LONGEST_TRAINED_FRAMES;
+    return df_clip_is_film(c) || c->scene.frames > DF_LONGEST_TRAINED_FRAMES;
 }
 
 /* NULL without memory. */
@@ -137,6 +145,10 @@ df_status df_refuse_to_replace(const char *path, df_error *err);
 df_options df_clip_options_beside_dit(const df_clip *clip);
 /* Adds those of them that change an encoder's or a decoder's result. */
 df_status df_clip_add_arithmetic(const df_clip *clip, df_digest *digest);
+
+/* The bytes of encoded prompts that the disk cache will surely keep until they are used, on every
+ * rank. It is 0 without the cache. */
+df_status df_clip_room_to_encode_ahead(const df_pipeline *pipeline, int64_t *out);
 
 /* Checks the prompt's tags, tokenizes the scene into `arena`, and sets the request's sizes. */
 df_status df_clip_tokenize(df_clip *clip, df_arena *arena);

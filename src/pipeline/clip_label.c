@@ -21,13 +21,13 @@ static json_t *names_json(const df_clip *c)
     const df_options *o = c->pipeline->call.options;
     const df_model_paths *paths = &c->pipeline->models.paths;
     const df_time_embedding *time = &c->dit->loras.time;
-    return json_pack("{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}",
-                     "diffusion_model", name_of(c->dit->file.path), "llm",
-                     name_of(paths->text_encoder), "mmproj", name_of(paths->mmproj), "first_frame",
-                     name_of(o->first_frame.path), "last_frame", name_of(o->last_frame.path),
-                     "kernel_plugin", name_of(o->kernel_plugin), "time_embedding",
-                     name_of(time->is_named ? time->path : NULL), "video", name_of(o->video.path),
-                     "mask", name_of(o->mask.path), "audio", name_of(o->audio.path));
+    return json_pack(
+        "{s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*, s:o*}", "diffusion_model",
+        name_of(c->dit->file.path), "llm", name_of(paths->text_encoder), "mmproj",
+        name_of(paths->mmproj), "first_frame", name_of(o->first_frame.path), "last_frame",
+        name_of(o->last_frame.path), "kernel_plugin", name_of(o->kernel_plugin), "time_embedding",
+        name_of(time->is_named ? time->path : NULL), "video", name_of(o->video.path), "mask",
+        name_of(o->mask.path), "audio", name_of(o->audio.path), "extend", name_of(o->extend.path));
 }
 
 static json_t *references_json(const df_options *o)
@@ -124,7 +124,7 @@ static df_status add_inputs(const df_clip *c, const char *key, const char *const
         if (!paths[i])
             return DF_OK;
         DF_TRY(df_mapping_open(paths[i], &file, c->pipeline->call.err));
-        digest = df_digest_add(digest, file.data, file.size);
+        digest = df_digest_add_passing(digest, file.data, file.size);
         df_mapping_close(&file);
     }
     if (count)

@@ -4,6 +4,7 @@
 
 #include "graph/ops.h"
 #include "media/clip_writer.h"
+#include "pipeline/film/film.h"
 #include "pipeline/plan/plan.h"
 #include "pipeline/prompt_embeddings.h"
 #include "pipeline/ranks.h"
@@ -49,8 +50,10 @@ df_status df_clip_set_up(df_pipeline *p, const char *folder, const char *prompt,
                             (call->options->reference_count ? DF_WANT_REFERENCES : 0);
     DF_TRY(df_model_sets_choose(&p->model_sets, &p->models, still, call->err));
     df_conventions_order_references(call->options, &p->observer);
+    DF_TRY(df_earlier_open(call->options, &p->observer, &p->earlier, call->err));
     if (!still)
-        DF_TRY(df_scene_load(call->options, prompt, &p->observer, arena, out, call->err));
+        DF_TRY(
+            df_scene_load(call->options, prompt, &p->earlier, &p->observer, arena, out, call->err));
     if (!p->models.dit)
         DF_TRY(df_models_open(&p->models, folder, wanted, call->options, &p->observer, call->err));
     const df_opened_dit *dit = NULL;
@@ -79,7 +82,7 @@ df_status df_clip_begin(df_clip *c)
     DF_TRY(df_pipeline_check_files(p));
     DF_TRY(df_models_protect(&p->models, call->options, call->output, call->err));
     df_models_report(&p->models, c->dit, call->report);
-    DF_TRY(df_previews_prepare(p, c->scene.frames));
+    DF_TRY(df_previews_prepare(p, df_scene_sampled_frames(&c->scene)));
 
     /* What an earlier clip chose would show in this one's settings. */
     df_device_forget_attention(p->device);
@@ -88,6 +91,7 @@ df_status df_clip_begin(df_clip *c)
 
     DF_TRY(df_clip_tokenize(c, &c->arena));
     df_prompt_announce(&c->sequence, call->observer);
+    DF_TRY(df_film_tokenize(c));
     df_json_set(call->report, "text_tokens", json_integer(c->sequence.count));
     return p->team ? df_ranks_compare(p, df_clip_facts(c)) : DF_OK;
 }
@@ -112,7 +116,8 @@ static df_status open_state(df_clip *c)
     DF_TRY(df_choose_seed(p, df_state_seed(state)));
     df_json_set(p->call.report, "seed",
                 json_string(df_format("%" PRIu64, p->call.options->seed).text));
-    if (resumed->step > 0 && resumed->step == resumed->steps)
+    if (resumed->step > 0 && resumed->step == resumed->steps && !resumed->window &&
+        !df_clip_is_film(c))
         c->first_stage = DF_STAGE_AUDIO;
     return DF_OK;
 }
@@ -155,13 +160,14 @@ static df_status settle(df_clip *c)
     if (df_pipeline_leads(c->pipeline))
         DF_TRY(look_at_earlier_work(c));
     DF_TRY(share_verdict(c));
+    if (!c->is_done && state->path && df_latents_are_done(&state->resumed))
+        c->origin.settings = state->resumed.origin.settings; /* with the device that made them */
     if (c->is_done || c->first_stage <= DF_STAGE_DENOISE || !df_pipeline_leads(c->pipeline))
         return DF_OK;
     if (!fits_target(c, &state->resumed.media))
         return df_bad_input(c->pipeline->call.err,
                             "cannot resume: %s does not match its own settings", state->path);
     c->result = state->resumed.media;
-    c->origin.settings = state->resumed.origin.settings; /* with the device that made them */
     return DF_OK;
 }
 
@@ -214,20 +220,34 @@ static df_status make_latents(df_clip *c)
 {
     const df_call *call = &c->pipeline->call;
     const int64_t pixels = c->scene.width * c->scene.height * c->scene.frames;
+    const bool is_film = df_clip_is_film(c);
     DF_TRY(df_state_check_room(
         &c->sampling.state,
-        df_sampling_state_bytes(&c->request.target) + 4 * c->sampling.sound.count,
-        df_clip_file_bytes(call->output, (df_quality)call->options->quality, pixels)));
+        is_film ? df_film_state_bytes(c)
+                : df_sampling_state_bytes(&c->request.target) + 4 * c->sampling.sound.count,
+        df_clip_file_bytes(call->output, (df_quality)call->options->quality, pixels) +
+            (is_film ? df_film_lasting_bytes(c) : 0)));
     if (df_pipeline_leads(c->pipeline))
         DF_TRY(df_clip_identify(c));
-    DF_TRY(df_clip_allocate(c));
-    DF_TRY(df_clip_run(c, DF_STAGE_TEXT, DF_STAGE_AUDIO));
+    if (!is_film)
+        DF_TRY(df_clip_allocate(c));
+    DF_TRY(is_film ? df_film_make(c) : df_clip_run(c, DF_STAGE_TEXT, DF_STAGE_AUDIO));
     return call->options->save_latents ? save_latents(c) : DF_OK;
 }
 
 static void add_option(df_error *command, const char *flag, const char *value)
 {
     df_error_append(command, " %s %s", flag, df_shell_word(value).text);
+}
+
+/* A file that `decode` would make this clip of; NULL if there is none. */
+static const char *finished_latents(const df_clip *c)
+{
+    const df_saved_state *state = &c->sampling.state;
+    const char *saved = c->pipeline->call.options->save_latents;
+    if (df_clip_is_film(c)) /* a reel has no given sound */
+        return state->reel_path && !c->sampling.sound.count ? state->reel_path : saved;
+    return state->path && state->step == state->steps ? state->path : saved;
 }
 
 /* Passes on `status`, with the command that finishes the job. */
@@ -237,10 +257,9 @@ static df_status advise_decode(const df_clip *c, df_status status)
     const df_models *models = &c->pipeline->models;
     const df_options *o = call->options;
     const df_saved_state *state = &c->sampling.state;
-    const char *latents =
-        state->path && state->step == state->steps ? state->path : o->save_latents;
+    const char *latents = finished_latents(c);
     if (!latents || !call->output)
-        return status;
+        return df_clip_is_film(c) ? df_state_advise(state, status) : status;
     df_error command = {"ditfuse decode"};
     const bool named = o->models.video_vae || o->models.audio_vae;
     add_option(&command, named ? "--vae" : "-d", named ? models->paths.video_vae : models->folder);

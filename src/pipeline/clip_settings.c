@@ -17,9 +17,10 @@ static json_t *file_name_json(const char *path)
     return df_json_text(slash && slash[1] ? slash + 1 : path);
 }
 
-static json_t *tokens_json(const df_sequence *sequence)
+static json_t *tokens_json(const df_clip *c)
 {
-    return df_json_digest(df_sequence_digest((df_digest){{0}}, sequence));
+    return df_json_digest(df_clip_is_film(c) ? c->window_tokens
+                                             : df_sequence_digest((df_digest){{0}}, &c->sequence));
 }
 
 static json_t *inputs_json(const df_scene *s)
@@ -33,7 +34,7 @@ static json_t *inputs_json(const df_scene *s)
         if (df_scene_is_for_image_model(s))
             inputs = df_pictures_digest(inputs, s->image_model.encoded[i]);
     }
-    return df_json_digest(df_edit_digest(inputs, &s->edit));
+    return df_json_digest(df_film_digest_inputs(df_edit_digest(inputs, &s->edit), &s->film));
 }
 
 json_t *df_clip_settings_json(const df_clip *c)
@@ -45,7 +46,7 @@ json_t *df_clip_settings_json(const df_clip *c)
         "{s:o, s:s, s:I, s:I, s:I, s:o, s:o, s:{s:o, s:o}}", "prompt", df_json_text(s->prompt),
         "seed", df_format("%" PRIu64, p->call.options->seed).text, "width",
         (json_int_t) final.width, "height", (json_int_t) final.height, "frames",
-        (json_int_t)s->frames, "tokens", tokens_json(&c->sequence), "llm",
+        (json_int_t)s->frames, "tokens", tokens_json(c), "llm",
         fingerprint_json(c, DF_TEXT_ENCODER), DF_SETTINGS_NOTES, "diffusion_model",
         file_name_json(c->dit->file.path), "llm", file_name_json(p->models.paths.text_encoder));
     bool failed = json_object_update_new(all, df_sampling_settings(p, c->dit)) != 0;
@@ -53,6 +54,7 @@ json_t *df_clip_settings_json(const df_clip *c)
         failed |=
             json_object_set_new(all, DF_SETTINGS_IMAGE_CANVAS,
                                 json_pack("[I, I]", (json_int_t)s->width, (json_int_t)s->height));
+    failed |= !df_film_describe(&s->film, p->call.options, s->frames, all);
     /* A VAE matters only as far as it encodes, so a bad decoder can be replaced. */
     if (df_scene_has_sound(s))
         failed |= json_object_set_new(all, "audio_vae", fingerprint_json(c, DF_AUDIO_VAE));
@@ -93,6 +95,9 @@ df_status df_clip_check_expected(const df_clip *c)
 
 json_t *df_clip_facts(const df_clip *c)
 {
-    return json_pack("{s:o, s:o}", "its keyframes or references", inputs_json(&c->scene),
-                     "its prompt or tokenizer", tokens_json(&c->sequence));
+    const df_earlier *earlier = c->scene.film.earlier;
+    return json_pack("{s:o, s:o*, s:o}", "its keyframes or references", inputs_json(&c->scene),
+                     "the film that it extends",
+                     earlier ? df_json_digest(earlier->identity.digest) : NULL,
+                     "its prompt or tokenizer", tokens_json(c));
 }

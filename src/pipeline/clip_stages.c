@@ -184,7 +184,8 @@ static df_status sample(df_clip *c)
         df_image_draw_noise(&c->request, c->scene.image_model.encoded, p->call.options->seed,
                             c->noise);
     else
-        df_request_draw_noise(&c->request, p->call.options->seed, c->noise);
+        df_request_draw_noise(&c->request, df_window_seed(p->call.options->seed, c->scene.window),
+                              c->noise);
     DF_TRY(df_sample(p, &c->sampling, &c->request, &result));
     df_clip_take_latents(c, result);
     return DF_OK;

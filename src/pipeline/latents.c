@@ -8,15 +8,21 @@
 #include "models/identify.h"
 #include "models/media.h"
 
-static const int versions[] = {[false] = DF_LATENTS_VERSION, [true] = DF_STATE_VERSION};
-
 static const char *const history_names[DF_STREAM_COUNT] = {"video_history", "audio_history"};
+
+df_text df_in_window(int window, int windows)
+{
+    return window ? df_format(" in window %d of %d", window, windows) : (df_text){""};
+}
 
 /* A state is read back without a person looking at it, so damage must not pass for values. */
 static df_text checksum(const df_latents *l)
 {
     const df_array arrays[] = {l->media.video, l->media.audio, l->history[0], l->history[1]};
     df_digest digest = df_digest_add_text((df_digest){{0}}, df_format("%d", l->step).text);
+    if (l->window)
+        digest =
+            df_digest_add_text(digest, df_format("%d %d %s", l->window, l->windows, l->reel).text);
     for (size_t i = 0; i < DF_COUNT(arrays); i++)
         digest =
             df_digest_add(digest, arrays[i].data, arrays[i].count * df_dtype_size(arrays[i].dtype));
@@ -31,6 +37,13 @@ static bool has_likeness(df_origin origin)
     const bool has = json_object_get(settings, "like");
     json_decref(settings);
     return has;
+}
+
+int df_latents_version(const df_latents *l)
+{
+    if (l->sound.count || l->window || has_likeness(l->origin))
+        return DF_LATER_LATENTS_VERSION;
+    return l->steps > 0 ? DF_STATE_VERSION : DF_LATENTS_VERSION;
 }
 
 void df_latents_write(const df_latents *latents, df_writer *writer)
@@ -48,9 +61,7 @@ void df_latents_write(const df_latents *latents, df_writer *writer)
     if (latents->sound.count)
         df_writer_add(writer, "sound", DF_F32, DF_SHAPE(2, latents->sound.count / 2),
                       latents->sound.data);
-    const int version = latents->sound.count || has_likeness(latents->origin)
-                            ? DF_LATENTS_WITH_SOUND_VERSION
-                            : versions[state];
+    const int version = df_latents_version(latents);
     df_writer_metadata(writer, "ditfuse.format", state ? "state" : "latents");
     df_writer_metadata(writer, "ditfuse.format_version", df_format("%d", version).text);
     if (latents->origin.settings)
@@ -61,6 +72,11 @@ void df_latents_write(const df_latents *latents, df_writer *writer)
         return;
     df_writer_metadata(writer, "step", df_format("%d", latents->step).text);
     df_writer_metadata(writer, "steps", df_format("%d", latents->steps).text);
+    if (latents->window) {
+        df_writer_metadata(writer, "window", df_format("%d", latents->window).text);
+        df_writer_metadata(writer, "windows", df_format("%d", latents->windows).text);
+        df_writer_metadata(writer, "windows_sha256", latents->reel);
+    }
     if (latents->rounding)
         df_writer_metadata(writer, "rounding", latents->rounding);
     if (latents->trace)
@@ -116,13 +132,16 @@ static df_status read_state(const df_checkpoint *file, df_latents *out, df_error
     out->steps = number(file, "steps");
     out->trace = df_checkpoint_metadata(file, "trace");
     out->rounding = df_checkpoint_metadata(file, "rounding");
+    out->reel = df_checkpoint_metadata(file, "windows_sha256");
+    out->window = out->reel ? number(file, "window") : 0;
+    out->windows = out->reel ? number(file, "windows") : 0;
     for (int s = 0; s < DF_STREAM_COUNT; s++) {
         const df_stored *t = df_checkpoint_find(file, "%s", history_names[s]);
         if (t && t->array.dtype == DF_F32)
             out->history[s] = t->array;
     }
-    if (out->step < 1 || out->step > out->steps || !out->origin.settings || !saved ||
-        strcmp(saved, checksum(out).text) != 0)
+    if (out->step < 1 || out->step > out->steps || out->window < 0 || out->window > out->windows ||
+        !out->origin.settings || !saved || strcmp(saved, checksum(out).text) != 0)
         return df_bad_input(err, "the saved state is damaged: it does not match its checksum");
     return DF_OK;
 }
@@ -131,8 +150,11 @@ static df_status read_all(const df_checkpoint *file, df_latents *out, df_error *
 {
     const char *format = df_checkpoint_metadata(file, "ditfuse.format");
     const bool state = format && strcmp(format, "state") == 0;
-    const int known = DF_LATENTS_WITH_SOUND_VERSION;
+    const int known = DF_LATER_LATENTS_VERSION;
     const int version = format ? number(file, "ditfuse.format_version") : known;
+    if (version == 0 && !state)
+        return df_bad_input(err, "it holds the first windows of a film that is not finished; "
+                                 "finish it by running its command again");
     if (version < 1 || version > known)
         return df_bad_input(err,
                             "its format version is not one that this ditfuse reads (up to %d); "
@@ -153,4 +175,25 @@ df_status df_latents_read(const df_checkpoint *file, df_latents *out, df_error *
 {
     DF_TRY_IN(read_all(file, out, err), err, "%s", file->path);
     return DF_OK;
+}
+
+/* No sampler leaves so many zeros in a row, but an unfinished copy does. */
+static bool has_gap(df_array values)
+{
+    enum { LEAST_BYTES = 256 };
+    static const char zeros[LEAST_BYTES];
+    return values.count && memmem(values.data, (size_t)(values.count * df_dtype_size(values.dtype)),
+                                  zeros, sizeof zeros);
+}
+
+df_status df_latents_check_copy(const df_checkpoint *file, const df_latents *latents,
+                                bool allow_zeros, df_error *err)
+{
+    if (allow_zeros || !df_checkpoint_metadata(file, "ditfuse.format") ||
+        !(has_gap(latents->media.video) || has_gap(latents->media.audio)))
+        return DF_OK;
+    return df_bad_input(err,
+                        "%s has a run of zeros, as an unfinished copy leaves it; copy it again. If "
+                        "the zeros are meant, pass --allow-zeros",
+                        file->path);
 }

@@ -7,9 +7,9 @@
 
 #define DF_LATENTS_VERSION 1
 #define DF_STATE_VERSION 1
-/* Of either with a `sound`, or made with --like, which changes how the sound is decoded. An
- * earlier reader would pass over both. */
-#define DF_LATENTS_WITH_SOUND_VERSION 2
+/* Of either with a `sound` or a `window`, or made with --like, which changes how the sound is
+ * decoded. A reader of version 1 would pass over these. */
+#define DF_LATER_LATENTS_VERSION 2
 
 typedef struct df_latents {
     df_media media;
@@ -22,11 +22,28 @@ typedef struct df_latents {
     df_array history[2];  /* a multistep sampler's, by stream, in packed rows */
     df_array sound;       /* F32 [2, 800 L]: a given sound, which replaces the decoded audio */
     df_array estimate[2]; /* of a state with steps left: see pipeline/unfinished.h */
+    /* Of a film's state, which holds one window: its number from 1, of how many, and the digest of
+     * the reel with all before it. Else zeros. */
+    int window, windows;
+    const char *reel;
 } df_latents;
 
+/* Whether no step is left: of finished latents, or of a state in its last window. */
+static inline bool df_latents_are_done(const df_latents *l)
+{
+    return l->step == l->steps && l->window == l->windows;
+}
+
+/* " in window 2 of 5", to follow a step; empty for 0. */
+df_text df_in_window(int window, int windows);
+
+int df_latents_version(const df_latents *latents);
 /* Adds the tensors and metadata, with the file's format and version. The arrays are F32. */
 void df_latents_write(const df_latents *latents, df_writer *writer);
 /* Checks the version, the shapes and the values. `out` borrows from the file. */
 df_status df_latents_read(const df_checkpoint *file, df_latents *out, df_error *err);
+/* After that: refuses a file of ours that looks like an unfinished copy. */
+df_status df_latents_check_copy(const df_checkpoint *file, const df_latents *latents,
+                                bool allow_zeros, df_error *err);
 
 #endif

@@ -15,6 +15,9 @@
 #define DF_SETTINGS_PLANS "tuned_plans"
 /* The digest of the pixels and samples that the model was given. */
 #define DF_SETTINGS_INPUTS "keyframes_or_references"
+/* Of a film: the frames after those of --extend, and the list of its windows' prompts. */
+#define DF_SETTINGS_ADDED_FRAMES "added_frames"
+#define DF_SETTINGS_WINDOW_PROMPTS "window_prompts"
 /* The key of the sources that has a digest of each model's every byte. */
 #define DF_SOURCES_DIGESTS "sha256"
 /* That of the decoders and of the inputs' files, which only --from compares. */

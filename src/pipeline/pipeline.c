@@ -84,6 +84,7 @@ void df_pipeline_leave(df_pipeline *p)
     /* The ranks' devices lose their connection when a shared call fails. */
     if (p->team && p->team->verdict != DF_OK)
         close_device(p);
+    df_earlier_close(&p->earlier);
     json_decref(p->call.report);
     p->call = (df_call){0};
     p->team = NULL;

@@ -7,6 +7,7 @@
 
 #include "base/lock.h"
 #include "ditfuse/pipeline.h"
+#include "pipeline/film/earlier.h"
 #include "pipeline/model_sets.h"
 #include "pipeline/plan/linear_timing.h"
 #include "stages/denoise/denoiser.h"
@@ -59,6 +60,7 @@ struct df_pipeline {
     df_usage usage;
     df_stage stage; /* the main one: the DiT's, or what the lab measures */
     df_stage_summary summary;
+    df_earlier earlier; /* what --extend names */
 };
 
 void df_pipeline_init(df_pipeline *pipeline);

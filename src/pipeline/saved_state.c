@@ -9,6 +9,7 @@
 #include "pipeline/unfinished.h"
 
 #define SUFFIX ".state.safetensors"
+#define REEL_SUFFIX ".state.windows.safetensors"
 #define SUBFOLDER "states"
 #define RESTART "--restart discards it and starts again"
 
@@ -42,6 +43,28 @@ static void find_places(df_saved_state *state, const char *output)
     free(real);
 }
 
+static df_status place_reels(df_saved_state *state)
+{
+    const df_call *call = &state->pipeline->call;
+    const char *extended = call->options->extend.path;
+    for (place *at = state->places; at < state->places + DF_STATE_IN_CACHE; at++) {
+        if (!at->path)
+            continue;
+        at->reel_path = df_arena_printf(&state->arena, "%.*s" REEL_SUFFIX,
+                                        (int)(strlen(at->path) - strlen(SUFFIX)), at->path);
+        if (!at->reel_path)
+            return df_out_of_memory(call->err);
+        DF_TRY(df_options_protect(call->options, call->output, at->reel_path, call->err));
+        if (extended &&
+            (df_path_same_file(extended, at->path) || df_path_same_file(extended, at->reel_path)))
+            return df_bad_input(call->err,
+                                "--extend %s is where this output keeps its state; name another "
+                                "output",
+                                extended);
+    }
+    return DF_OK;
+}
+
 static df_status load(place *at, const df_observer *observer, df_error *err)
 {
     DF_TRY(df_checkpoint_open(at->path, observer, &at->file, err));
@@ -61,12 +84,15 @@ static df_status load_furthest(df_saved_state *state)
             df_error_append(p->call.err, ". " RESTART);
             return status;
         }
-        if (at->found.step <= state->step)
+        if (at->found.window < state->window ||
+            (at->found.window == state->window && at->found.step <= state->step))
             continue;
         state->resumed = at->found;
         state->path = at->path;
         state->step = at->found.step;
         state->steps = at->found.steps;
+        state->window = at->found.window;
+        state->windows = at->found.windows;
     }
     return DF_OK;
 }
@@ -81,13 +107,16 @@ df_status df_state_open(df_pipeline *p, df_saved_state *out)
         find_places(out, call->output);
         DF_TRY(df_options_protect(call->options, call->output,
                                   out->places[DF_STATE_BESIDE_OUTPUT].path, call->err));
+        DF_TRY(place_reels(out));
     }
     if (!call->options->restart)
         DF_TRY(load_furthest(out));
-    int reached[] = {out->resumed.step, out->resumed.steps};
+    int reached[] = {out->resumed.step, out->resumed.steps, out->window, out->windows};
     DF_TRY(df_team_broadcast(p->team, reached, sizeof reached, call->err));
     out->resumed.step = reached[0];
     out->resumed.steps = reached[1];
+    out->resumed.window = reached[2];
+    out->resumed.windows = reached[3];
     return DF_OK;
 }
 
@@ -142,8 +171,8 @@ static df_status check_place(const df_saved_state *state, const place *at, df_er
     const df_options *o = state->pipeline->call.options;
     const df_latents *found = &at->found;
     /* A finished run plans no denoiser, and a batch checks its clips before it plans them. */
-    const bool is_planned =
-        found->step < found->steps && state->step < state->steps && !df_options_make_batch(o);
+    const bool is_planned = !df_latents_are_done(found) && !df_latents_are_done(&state->resumed) &&
+                            !df_options_make_batch(o);
     const unsigned excused =
         (is_planned ? 0 : DF_EXCUSE_PLANS) | (o->same_inputs ? DF_EXCUSE_INPUTS : 0);
     df_text changes;
@@ -152,14 +181,16 @@ static df_status check_place(const df_saved_state *state, const place *at, df_er
     if (!changes.text[0])
         return DF_OK;
     const bool may_be_decoding = strcmp(changes.text, DF_SETTINGS_INPUTS) == 0;
-    return df_bad_input(
-        err,
-        "%s holds %d of the %d steps of an unfinished run, and the settings have changed: %s. Give "
-        "the same ones to go on, or name another output; " RESTART "%s",
-        at->path, found->step, found->steps, changes.text,
-        may_be_decoding ? ". If the files are the same, another version of ditfuse, libvips or "
-                          "ffmpeg has read them differently, and --same-inputs goes on"
-                        : "");
+    return df_bad_input(err,
+                        "%s holds %d of the %d steps%s of an unfinished run, and the settings have "
+                        "changed: %s. Give "
+                        "the same ones to go on, or name another output; " RESTART "%s",
+                        at->path, found->step, found->steps,
+                        df_in_window(found->window, found->windows).text, changes.text,
+                        may_be_decoding
+                            ? ". If the files are the same, another version of ditfuse, libvips or "
+                              "ffmpeg has read them differently, and --same-inputs goes on"
+                            : "");
 }
 
 df_status df_state_check(const df_saved_state *state, df_error *err)
@@ -186,12 +217,49 @@ void df_state_announce(const df_saved_state *state)
                     "there is no saved state for %s, so this run starts at step 1", p->call.output);
         return;
     }
-    if (state->step < state->steps && !rounds_alike(state))
+    if (!df_latents_are_done(&state->resumed) && !rounds_alike(state))
         df_note(&p->observer, DF_NOTE_WARNING,
                 "the run began with other kernels or on another device, so its result will "
                 "round differently from an unbroken run's");
-    df_note(&p->observer, DF_NOTE_INFO, "resuming after step %d of %d, from %s", state->step,
-            state->steps, state->path);
+    df_note(&p->observer, DF_NOTE_INFO, "resuming after step %d of %d%s, from %s", state->step,
+            state->steps, df_in_window(state->window, state->windows).text, state->path);
+}
+
+static df_status open_reel_at(df_saved_state *state, int index, const df_media *film,
+                              int64_t finished)
+{
+    char folder[PATH_MAX];
+    df_error *err = state->pipeline->call.err;
+    const char *path = state->reel_path = state->places[index].reel_path;
+    df_reel_close(&state->reel);
+    if (finished)
+        return df_reel_reopen(path, film, state->origin, finished, state->resumed.reel,
+                              &state->reel, err);
+    if (index == DF_STATE_IN_OWN_FOLDER)
+        DF_TRY(df_user_folder_make(DF_STATE_FOLDER, SUBFOLDER, folder, err));
+    return df_reel_create(path, film, state->origin, &state->reel, err);
+}
+
+df_status df_state_open_reel(df_saved_state *state, const df_media *film, int64_t finished)
+{
+    const df_call *call = &state->pipeline->call;
+    if (!call->output)
+        return df_reel_create(NULL, film, state->origin, &state->reel, call->err);
+    df_error_set(call->err, "the film's finished windows %s",
+                 finished ? "are no longer beside its state" : "have no folder to go to");
+    for (int i = 0; i < DF_STATE_IN_CACHE; i++) {
+        const char *path = state->places[i].reel_path;
+        if (!path || (finished && !df_path_exists(path)) ||
+            open_reel_at(state, i, film, finished) != DF_OK)
+            continue;
+        df_error_set(call->err, "%s", "");
+        return DF_OK;
+    }
+    if (finished) {
+        df_error_prefix(call->err, "cannot resume");
+        df_error_append(call->err, ". " RESTART);
+    }
+    return DF_BAD_INPUT;
 }
 
 df_status df_state_check_room(const df_saved_state *state, int64_t state_bytes,
@@ -231,6 +299,7 @@ df_status df_state_check_files(const df_saved_state *state, const df_pipeline *p
 {
     for (int i = 0; i < DF_STATE_PLACES; i++)
         DF_TRY(df_checkpoint_check_unchanged(&state->places[i].file, p->call.err));
+    DF_TRY(df_reel_check_unchanged(&state->reel, p->call.err));
     DF_TRY(df_pipeline_check_files(p));
     return df_team_agree(p->team, 0, p->call.err);
 }
@@ -241,6 +310,13 @@ df_status df_state_save(df_saved_state *state, df_latents latents)
     DF_TRY(df_state_check_files(state, p));
     if (!p->call.output)
         return DF_OK;
+    const df_text reel = df_digest_text(&state->reel.digest);
+    if (state->current_window) {
+        DF_TRY(df_output_commit(&state->reel.file, p->call.err));
+        latents.window = state->current_window;
+        latents.windows = state->windows;
+        latents.reel = reel.text;
+    }
     df_writer writer = {0};
     df_error problem = {"there is no folder for it"};
     latents.origin = state->origin;
@@ -264,6 +340,7 @@ df_status df_state_save(df_saved_state *state, df_latents latents)
     state->path = state->places[index].path;
     state->step = latents.step;
     state->steps = latents.steps;
+    state->window = latents.window;
     remove_all_but(state, state->path);
     return DF_OK;
 }
@@ -271,6 +348,9 @@ df_status df_state_save(df_saved_state *state, df_latents latents)
 void df_state_remove(df_saved_state *state)
 {
     remove_all_but(state, NULL);
+    for (const place *at = state->places; at < state->places + DF_STATE_PLACES; at++)
+        if (at->reel_path)
+            (void)df_path_remove(at->reel_path, NULL);
     state->path = NULL;
 }
 
@@ -285,8 +365,9 @@ df_status df_state_advise(const df_saved_state *state, df_status status)
     status = df_pipeline_explain(state->pipeline, status);
     if (status != DF_OK && status != DF_BAD_INPUT && state->path)
         df_error_append(state->pipeline->call.err,
-                        ". The work up to step %d is saved in %s; %s to go on", state->step,
-                        state->path, df_state_way_on(state));
+                        ". The work up to step %d%s is saved in %s; %s to go on", state->step,
+                        df_in_window(state->window, state->windows).text, state->path,
+                        df_state_way_on(state));
     return status;
 }
 
@@ -294,6 +375,7 @@ void df_state_close(df_saved_state *state)
 {
     for (int i = 0; i < DF_STATE_PLACES; i++)
         df_checkpoint_close(&state->places[i].file);
+    df_reel_close(&state->reel);
     free((char *)state->origin.settings);
     free((char *)state->origin.sources);
     free(state->rounding);

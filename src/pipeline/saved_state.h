@@ -3,11 +3,14 @@
  *
  * It is OUTPUT.state.safetensors, or, where that cannot be written, a file in the user's state
  * folder. Whoever opens it must hold the output's lock. Of several ranks only the first has it; the
- * others learn just the step that was resumed. */
+ * others learn just the step that was resumed.
+ *
+ * A film's state is that of one window. The windows before it are in a reel beside it, which is
+ * always written first. */
 #ifndef DF_PIPELINE_SAVED_STATE_H
 #define DF_PIPELINE_SAVED_STATE_H
 
-#include "pipeline/latents.h"
+#include "pipeline/film/reel.h"
 #include "pipeline/pipeline.h"
 
 enum {
@@ -22,7 +25,7 @@ typedef struct df_saved_state {
     df_pipeline *pipeline;
     df_arena arena;
     struct df_state_place {
-        const char *path; /* may be NULL */
+        const char *path, *reel_path; /* may be NULL */
         df_checkpoint file;
         df_latents found; /* its `step` is 0 if nothing was */
     } places[DF_STATE_PLACES];
@@ -32,6 +35,12 @@ typedef struct df_saved_state {
     df_origin origin;   /* this run's */
     char *rounding;     /* see df_latents */
     int warned;         /* the last place that could not be written, from 1 */
+
+    /* Of a film. */
+    df_reel reel;
+    const char *reel_path; /* NULL for a scratch file */
+    int window, windows;   /* of the latest state, from 1 */
+    int current_window;    /* that is being sampled */
 } df_saved_state;
 
 /* Finds the places for the call's output, and loads what they hold. Writes nothing. Close `out`
@@ -48,6 +57,10 @@ df_status df_state_set_sources(df_saved_state *state, json_t *sources);
 df_status df_state_check(const df_saved_state *state, df_error *err);
 /* Once that has passed: says whether the run goes on, and from where. */
 void df_state_announce(const df_saved_state *state);
+
+/* On the first rank, once the settings and sources are set: opens `reel` for a film of that size.
+ * `finished` is 0, or the frames that the resumed run had put there. */
+df_status df_state_open_reel(df_saved_state *state, const df_media *film, int64_t finished);
 
 /* Before step 1: refuses if there is no room for the state and `output_bytes`. */
 df_status df_state_check_room(const df_saved_state *state, int64_t state_bytes,

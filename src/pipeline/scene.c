@@ -9,7 +9,6 @@
 #include "pipeline/guides.h"
 
 #define DEFAULT_FRAMES 124
-#define LONGEST_TRAINED_FRAMES 362
 #define WIDEST_RATIO 4
 #define FIRST_FRAME "the first frame"
 #define LAST_FRAME "the last frame"
@@ -35,6 +34,12 @@ df_status df_scene_load_prompt(const df_options *options, const char *given,
                                df_error *err)
 {
     const char *file = options->prompt_file;
+    if (df_options_have_window_prompts(options)) {
+        *out = "";
+        return given || file ? df_bad_input(err, "--window-prompts takes the place of -p and "
+                                                 "--prompt-file; give only one")
+                             : DF_OK;
+    }
     if (!given == !file)
         return df_bad_input(err, "give the prompt with -p TEXT or with --prompt-file FILE%s",
                             given ? ", not both" : "");
@@ -68,15 +73,20 @@ static df_status check_combination(const loader *l)
     return o->frames ? df_options_refuse(o, "seconds", "with --frames", l->err) : DF_OK;
 }
 
-/* Sides that were not given follow the aspect ratio of the film to edit or of the first keyframe,
- * or 16:9. */
+/* Sides that were not given follow the aspect ratio of the film to extend or to edit, or of the
+ * first keyframe, or 16:9. */
 static df_status choose_canvas(const loader *l, df_scene *scene)
 {
     const df_options *o = l->options;
     double ratio = 16.0 / 9;
-    const df_probed_source *model = scene->edit.film ? scene->edit.film
-                                    : scene->count   ? &l->sources[0]
-                                                     : NULL;
+    const df_earlier *earlier = scene->film.earlier;
+    if (earlier && !df_earlier_is_encoded(earlier)) {
+        scene->width = earlier->width;
+        scene->height = earlier->height;
+        return df_earlier_check_canvas(earlier, o, l->err);
+    }
+    const df_probed_source *film = earlier ? &earlier->source : scene->edit.film;
+    const df_probed_source *model = film ? film : scene->count ? &l->sources[0] : NULL;
     if (model && !(o->width && o->height)) {
         const df_media_info *keyframe = &model->info;
         ratio = (double)keyframe->width / (double)keyframe->height;
@@ -89,7 +99,7 @@ static df_status choose_canvas(const loader *l, df_scene *scene)
     }
     if (!o->width && !o->height) {
         df_conventions_canvas(df_conventions_of(scene->like), ratio, &scene->width, &scene->height);
-        df_edit_choose_canvas(&scene->edit, &scene->width, &scene->height);
+        df_edit_choose_canvas(&(df_edit){film}, &scene->width, &scene->height);
         return DF_OK;
     }
     scene->width = df_round_side(o->width ? o->width : llround((double)o->height * ratio));
@@ -101,13 +111,16 @@ static df_status choose_canvas(const loader *l, df_scene *scene)
     return DF_OK;
 }
 
-static void choose_length(const loader *l, df_scene *scene)
+static df_status choose_length(const loader *l, df_scene *scene)
 {
     const df_options *o = l->options;
-    const int64_t asked = o->seconds > 0 ? df_max(1, llround(o->seconds * DF_FRAME_RATE))
-                          : o->frames    ? o->frames
-                          : df_edit_is_given(&scene->edit) ? df_edit_frames(&scene->edit)
-                                                           : DEFAULT_FRAMES;
+    const int64_t given =
+        o->seconds > 0 ? df_max(1, llround(o->seconds * DF_FRAME_RATE)) : o->frames;
+    const int64_t edited = df_edit_frames(&scene->edit);
+    int64_t asked = 0;
+    DF_TRY(df_film_choose_length(o, &scene->film, given, edited, &asked, l->err));
+    if (!asked)
+        asked = given ? given : df_edit_is_given(&scene->edit) ? edited : DEFAULT_FRAMES;
     scene->frames = o->frames == 1 ? 1 : df_round_frames(asked);
     const bool rounded = scene->frames != asked || (o->width && o->width != scene->width) ||
                          (o->height && o->height != scene->height);
@@ -116,8 +129,12 @@ static void choose_length(const loader *l, df_scene *scene)
             scene->frames == 1 ? "a still by the video model"
                                : df_format("%" PRId64 " frames", scene->frames).text,
             rounded ? " (sides are rounded to multiples of 32, and frames up to 17k + 5)" : "");
-    if (scene->frames > LONGEST_TRAINED_FRAMES)
-        df_note(l->observer, DF_NOTE_WARNING, "H3 is made for clips of up to 15 seconds");
+    const df_earlier *earlier = scene->film.earlier;
+    if (earlier && df_earlier_is_encoded(earlier))
+        df_note_scaling(
+            fitter_for(l, df_source_name(&earlier->source)), earlier->width, earlier->height,
+            (df_scaling){.width = scene->width, .height = scene->height, .cover = true});
+    return DF_OK;
 }
 
 static df_status add_keyframe(const loader *l, const df_source *source, df_condition_kind kind,
@@ -148,8 +165,8 @@ static df_status add_reference(const loader *l, const df_reference *reference, d
     return DF_OK;
 }
 
-df_status df_scene_load(const df_options *o, const char *prompt, const df_observer *observer,
-                        df_arena *arena, df_scene *out, df_error *err)
+df_status df_scene_load(const df_options *o, const char *prompt, const df_earlier *earlier,
+                        const df_observer *observer, df_arena *arena, df_scene *out, df_error *err)
 {
     const loader l = {
         o, observer, df_arena_new(arena, df_probed_source, 2 + o->reference_count + o->guide_count),
@@ -168,10 +185,17 @@ df_status df_scene_load(const df_options *o, const char *prompt, const df_observ
     df_fitter fitter = fitter_for(&l, "");
     fitter.arena = arena;
     DF_TRY(df_edit_probe(o, fitter, &out->edit));
+    out->film.earlier = earlier && earlier->frames ? earlier : NULL;
+    DF_TRY(df_film_load_prompts(o, fitter, &out->film));
+    if (out->film.prompt_count)
+        out->prompt = out->film.prompts[0];
     DF_TRY(choose_canvas(&l, out));
-    choose_length(&l, out);
+    DF_TRY(choose_length(&l, out));
     const df_pictures clip = {out->frames, out->height, out->width};
     DF_TRY(df_edit_announce(&out->edit, clip, observer, err));
+    out->is_unread = df_edit_is_given(&out->edit);
+    if (out->frames > 1)
+        DF_TRY(df_film_lay_out(o, fitter, out->frames, &out->edit, &out->film));
     df_edit_place(&out->edit, 0, clip);
     for (int i = 0; i < o->reference_count; i++)
         DF_TRY(add_reference(&l, &o->references[i], out));
@@ -180,7 +204,7 @@ df_status df_scene_load(const df_options *o, const char *prompt, const df_observ
                             &l.sources[out->count]));
     for (int i = 0; i < out->count; i++)
         df_scene_size_item(out, i);
-    out->is_unread = out->count > 0 || df_edit_is_given(&out->edit);
+    out->is_unread |= out->count > 0;
     return DF_OK;
 }
 
@@ -206,12 +230,13 @@ void df_scene_resize(df_scene *scene, int64_t width, int64_t height, int64_t fra
 
 bool df_scene_has_inputs(const df_scene *s)
 {
-    return s->count || s->edit.pictures.count || s->edit.sound.samples;
+    return s->count || s->edit.pictures.count || s->film.edit.film || df_scene_has_sound(s);
 }
 
 bool df_scene_has_sound(const df_scene *s)
 {
-    bool has_sound = s->edit.sound.samples > 0;
+    bool has_sound = s->edit.sound.samples > 0 || s->film.edit.soundtrack ||
+                     (s->film.earlier && df_earlier_needs_sound(s->film.earlier));
     for (int i = 0; i < s->count; i++)
         has_sound |= s->sounds[i].samples > 0;
     return has_sound;

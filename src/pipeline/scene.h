@@ -7,7 +7,7 @@
 #include "models/dit/request.h"
 #include "models/text/sequence.h"
 #include "pipeline/conventions.h"
-#include "pipeline/edit.h"
+#include "pipeline/film/layout.h"
 
 #define DF_LONGEST_SIDE 16384
 
@@ -25,6 +25,10 @@ typedef struct df_scene {
     df_sound sounds[DF_MAX_CONDITIONS];
     int64_t guide_frames[DF_MAX_CONDITIONS]; /* where each starts; 0 for other items */
     df_edit edit;
+
+    df_film_layout film;   /* its timeline is zeroed unless it is made in windows */
+    df_film_window window; /* zeroed unless it is a part of such a film */
+    int first_own;         /* the items before this are that film's, which reads and holds them */
 
     /* Zeroed unless MiniMax-H3-Image makes it. */
     struct {
@@ -58,13 +62,21 @@ static inline int df_scene_seen(const df_scene *scene)
     return scene->count - scene->guide_count;
 }
 
-/* `given` may be NULL if the options name a file with the prompt. */
+/* The most frames that are sampled at once. */
+static inline int64_t df_scene_sampled_frames(const df_scene *scene)
+{
+    return scene->film.timeline.window ? scene->film.timeline.window : scene->frames;
+}
+
+/* `given` may be NULL if the options name a file with the prompt. With prompts for each window it
+ * is empty, and df_scene_load takes the first of those. */
 df_status df_scene_load_prompt(const df_options *options, const char *given,
                                const df_observer *observer, df_arena *arena, const char **out,
                                df_error *err);
-/* Follows the options, and probes their pictures and sounds. It keeps `arena`. */
-df_status df_scene_load(const df_options *options, const char *prompt, const df_observer *observer,
-                        df_arena *arena, df_scene *out, df_error *err);
+/* Follows the options, and probes their pictures and sounds. It keeps `arena`, and `earlier`,
+ * which may be NULL. */
+df_status df_scene_load(const df_options *options, const char *prompt, const df_earlier *earlier,
+                        const df_observer *observer, df_arena *arena, df_scene *out, df_error *err);
 /* Of the pictures among the references, which start at their full size. After df_scene_read it is
  * for planning alone. */
 void df_scene_size_references(df_scene *scene, df_reference_size size);

@@ -8,7 +8,8 @@ static df_fitted reference_request(const df_scene *s, const df_probed_source *so
     const df_conventions *c = df_conventions_of(s->like);
     const df_media_info *info = &source->info;
     df_fitted fitted;
-    (void)df_source_size_reference(source, s->frames, &fitted, NULL); /* loading has checked it */
+    /* Loading has checked it. */
+    (void)df_source_size_reference(source, df_scene_sampled_frames(s), &fitted, NULL);
     df_pictures *p = &fitted.pictures;
     if (source->kind == DF_REFERENCE_IMAGE)
         *p = df_scale_reference(info->width, info->height, s->reference_size, s->width * s->height);
@@ -75,7 +76,7 @@ void df_scene_size_item(df_scene *s, int index)
 
 df_status df_scene_read(df_scene *s, const df_observer *observer, df_error *err)
 {
-    for (int i = 0; i < s->count; i++) {
+    for (int i = s->first_own; i < s->count; i++) {
         df_fitted fitted = request_for(s, i);
         const df_status status = df_source_read(&s->sources[i], s->arena, observer, &fitted, err);
         df_host_return_memory();
@@ -102,10 +103,10 @@ df_source_memory df_scene_item_memory(const df_scene *s, int index)
 
 int64_t df_scene_bytes(const df_scene *s)
 {
-    int64_t bytes = df_max(df_sources_library_bytes(s->sources, s->count),
+    int64_t bytes = df_max(df_sources_library_bytes(s->sources, s->first_own ? 0 : s->count),
                            df_sources_library_bytes(s->edit.mask, s->edit.mask != NULL));
     bytes += s->is_unread ? df_edit_memory(&s->edit).kept : 0;
-    for (int i = 0; s->is_unread && i < s->count; i++)
+    for (int i = s->first_own; s->is_unread && i < s->count; i++)
         bytes += df_scene_item_memory(s, i).kept;
     return bytes;
 }

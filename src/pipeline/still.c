@@ -166,7 +166,7 @@ df_status df_still_load_scene(const df_pipeline *p, const df_dit *dit, const cha
     if (dit->size.silent)
         return load_for_image_model(p, prompt, arena, out);
     DF_TRY(df_options_refuse(call->options, "min-canvas", "to the video model", call->err));
-    return df_scene_load(call->options, prompt, &p->observer, arena, out, call->err);
+    return df_scene_load(call->options, prompt, NULL, &p->observer, arena, out, call->err);
 }
 
 df_status df_still_recall_scene(const df_latents *latents, df_scene *out, df_error *err)

@@ -7,7 +7,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/cache.h"
 #include "media/frame_files.h"
 #include "media/prompt_file.h"
 #include "options/files.h"
@@ -38,39 +37,25 @@ typedef struct batch {
     df_arena names;                /* of the current clip's files */
 } batch;
 
-static df_status split_lines(batch *b, char *text)
-{
-    df_job *job = b->job;
-    int64_t lines = 1;
-    for (const char *c = text; (c = strchr(c, '\n')) != NULL; c++)
-        lines++;
-    b->prompts = df_arena_new(&job->arena, prompt, lines);
-    if (!b->prompts)
-        return df_out_of_memory(job->err);
-    for (char *rest = NULL, *line = strtok_r(text, "\n", &rest); line;
-         line = strtok_r(NULL, "\n", &rest))
-        if (line[strspn(line, " \t")])
-            b->prompts[b->prompt_count++].text = line;
-    return DF_OK;
-}
-
 static df_status read_prompts(batch *b)
 {
     df_job *job = b->job;
     const df_options *o = &job->options;
-    const char *text = NULL;
-    if (o->prompts && (job->paths[1] || o->prompt_file))
-        return df_bad_input(job->err,
-                            "--prompts takes the place of -p and --prompt-file; give only one");
-    if (o->prompts) {
-        DF_TRY(df_read_prompt_file(o->prompts, &job->arena, &text, job->err));
-        return split_lines(b, (char *)text); /* which is the arena's */
-    }
-    b->prompts = df_arena_new(&job->arena, prompt, b->prompt_count = 1);
+    const char *only = NULL, *const *texts = &only;
+    if (o->prompts && (job->paths[1] || o->prompt_file || df_options_have_window_prompts(o)))
+        return df_bad_input(job->err, "--prompts takes the place of -p, --prompt-file and "
+                                      "--window-prompts; give only one");
+    b->prompt_count = 1;
+    DF_TRY(
+        o->prompts
+            ? df_read_prompt_lines(o->prompts, &job->arena, &texts, &b->prompt_count, job->err)
+            : df_scene_load_prompt(o, job->paths[1], job->observer, &job->arena, &only, job->err));
+    b->prompts = df_arena_new(&job->arena, prompt, b->prompt_count);
     if (!b->prompts)
         return df_out_of_memory(job->err);
-    return df_scene_load_prompt(o, job->paths[1], job->observer, &job->arena, &b->prompts[0].text,
-                                job->err);
+    for (int i = 0; i < b->prompt_count; i++)
+        b->prompts[i].text = texts[i];
+    return DF_OK;
 }
 
 static df_status count_clips(batch *b)
@@ -215,8 +200,8 @@ static df_status plan(batch *b)
 /* Runs `work` with a report of its own, and passes on some of that to the clip's entry. */
 static df_status apart(batch *b, int index, df_status (*work)(batch *b, df_clip *clip, int index))
 {
-    static const char *const kept[] = {"text_tokens", "prompt_cached", "resumed_steps",
-                                       "stage_s",     "density",       "attention_error"};
+    static const char *const kept[] = {"text_tokens", "prompt_cached",   "resumed_steps", "stage_s",
+                                       "density",     "attention_error", "windows"};
     df_call *call = &b->job->pipeline.call;
     call->report = json_object();
     const df_status status = with_clip(b, index, work);
@@ -266,14 +251,11 @@ static df_status encode(batch *b, df_clip *clip, int index)
 static df_status encode_ahead(batch *b, int index)
 {
     df_pipeline *p = &b->job->pipeline;
-    char folder[PATH_MAX];
-    if (index / b->each < b->encoded || b->prompt_count == 1 ||
-        !df_options_cache_encodings(&b->unnumbered))
+    int64_t room = 0;
+    /* A film encodes its own windows' prompts. */
+    if (index / b->each < b->encoded || b->prompt_count == 1 || b->scene.film.timeline.window)
         return DF_OK;
-    int64_t room = df_cache_folder(DF_CACHE_ENCODING, folder, NULL) == DF_OK
-                       ? df_cache_limit(DF_CACHE_ENCODING) / 2
-                       : 0;
-    DF_TRY(df_team_broadcast(p->team, &room, sizeof room, p->call.err));
+    DF_TRY(df_clip_room_to_encode_ahead(p, &room));
     for (int i = index; i < b->total && room > 0; i++) {
         const int number = i / b->each;
         if (b->finished[i] || number < b->encoded)
@@ -336,6 +318,7 @@ static df_status run(batch *b)
     DF_TRY(open_record(b, &seed));
     p->keeps_weights = true;
     DF_TRY(df_clip_set_up(p, job->paths[0], b->prompts[0].text, &job->arena, &b->scene));
+    b->prompts[0].text = b->scene.prompt; /* which may be the first of --window-prompts */
     DF_TRY(df_choose_seed(p, seed));
     b->unnumbered = job->options;
     DF_TRY(plan(b));

@@ -1,6 +1,4 @@
 /* Latents in, a clip out. */
-#include <string.h>
-
 #include "ditfuse/tasks.h"
 #include "pipeline/clip.h"
 #include "pipeline/still.h"
@@ -8,15 +6,6 @@
 #include "tasks/job.h"
 
 enum { FOLDER, LATENTS }; /* among the job's paths */
-
-/* No sampler leaves so many zeros in a row, but an unfinished copy does. */
-static bool has_gap(df_array values)
-{
-    enum { LEAST_BYTES = 256 };
-    static const char zeros[LEAST_BYTES];
-    return values.count && memmem(values.data, (size_t)(values.count * df_dtype_size(values.dtype)),
-                                  zeros, sizeof zeros);
-}
 
 static df_status take_unfinished(df_job *job, df_latents *state)
 {
@@ -35,13 +24,14 @@ static df_status read_latents(df_job *job, df_latents *out)
         return df_bad_input(job->err, "decode was given NULL for the latents");
     DF_TRY(df_job_open(job, LATENTS));
     DF_TRY(df_latents_read(&job->inputs[LATENTS], out, job->err));
-    if (df_checkpoint_metadata(&job->inputs[LATENTS], "ditfuse.format") &&
-        !job->options.allow_zeros && (has_gap(out->media.video) || has_gap(out->media.audio)))
-        return df_bad_input(
-            job->err,
-            "%s has a run of zeros, as an unfinished copy leaves it; copy it again. "
-            "If the zeros are meant, pass --allow-zeros",
-            job->paths[LATENTS]);
+    DF_TRY(df_latents_check_copy(&job->inputs[LATENTS], out, job->options.allow_zeros, job->err));
+    if (out->window) {
+        df_note(job->observer, DF_NOTE_WARNING,
+                "%s is the state of an unfinished film, so this clip is only its window %d of %d",
+                job->paths[LATENTS], out->window, out->windows);
+        df_job_report(job, "unfinished_film",
+                      json_pack("{s:i, s:i}", "window", out->window, "windows", out->windows));
+    }
     return out->step < out->steps ? take_unfinished(job, out) : DF_OK;
 }
 

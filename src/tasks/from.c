@@ -4,11 +4,13 @@
 
 #include "options/identity.h"
 #include "options/table.h"
+#include "pipeline/film/timeline.h"
 #include "pipeline/origin.h"
 #include "pipeline/recipe.h"
 
 #define REFERENCES "ref-image ref-video ref-audio"
-#define SIZES "width height frames seconds min-canvas ref-size first-frame-fit like"
+#define SIZES                                                                                      \
+    "width height frames seconds window overlap extend min-canvas ref-size first-frame-fit like"
 #define EDITS "video mask audio strength video-sound"
 #define INPUTS "first-frame last-frame guide " EDITS " " REFERENCES
 
@@ -111,6 +113,43 @@ static df_status take_values(const taker *t)
     return DF_OK;
 }
 
+static df_status take_windows(const taker *t)
+{
+    const json_t *added = json_object_get(t->settings, DF_SETTINGS_ADDED_FRAMES);
+    const bool has_own_length = gave_any(t, "frames seconds");
+    if (added && !has_own_length)
+        DF_TRY(set(t, "frames", text_of(t, added)));
+    if (json_object_get(t->settings, "window")) {
+        DF_TRY(take_value(t, df_option_named("window"), t->settings));
+        return t->given->window == DF_WINDOW_OFF
+                   ? DF_OK
+                   : take_value(t, df_option_named("overlap"), t->settings);
+    }
+    const bool was_one_long_piece =
+        json_integer_value(json_object_get(t->settings, "frames")) > DF_LONGEST_TRAINED_FRAMES;
+    return was_one_long_piece && !has_own_length && !gave_any(t, "window-prompts extend")
+               ? set(t, "window", "off")
+               : DF_OK;
+}
+
+/* Where the clip has them, they take the place of `*prompt`. */
+static df_status take_window_prompts(const taker *t, const char **prompt)
+{
+    const json_t *list = json_object_get(t->settings, DF_SETTINGS_WINDOW_PROMPTS);
+    const size_t count = json_array_size(list);
+    if (!count)
+        return DF_OK;
+    const char **texts = df_arena_new(t->arena, const char *, (int64_t)count);
+    if (!texts)
+        return df_out_of_memory(t->err);
+    for (size_t i = 0; i < count; i++)
+        texts[i] = json_string_value(json_array_get(list, i));
+    t->options->window_prompts = texts;
+    t->options->window_prompt_count = (int)count;
+    *prompt = NULL;
+    return DF_OK;
+}
+
 /* `*out` is NULL where the file has no name for it. */
 static df_status bare_name(const taker *t, const json_t *holder, const char *key, const char **out)
 {
@@ -209,7 +248,7 @@ static df_status take_inputs(const taker *t)
         DF_TRY(take_input(t, "first-frame", files, "first_frame"));
     if (!gave_any(t, "last-frame"))
         DF_TRY(take_input(t, "last-frame", files, "last_frame"));
-    static const char *const edits[] = {"video", "mask", "audio"};
+    static const char *const edits[] = {"video", "mask", "audio", "extend"};
     for (size_t i = 0; i < DF_COUNT(edits); i++)
         if (!gave_any(t, edits[i]))
             DF_TRY(take_input(t, edits[i], files, edits[i]));
@@ -235,8 +274,8 @@ static json_t *expected_digests(const taker *t, const json_t *record, bool has_o
     static const char *const digests[][2] = {
         {"diffusion_model", "diffusion-model"},
         {"llm", "llm mmproj"},
-        {"vae", "vae"},
-        {"audio_vae", "audio-vae guide " EDITS " " REFERENCES},
+        {"vae", "vae extend"},
+        {"audio_vae", "audio-vae extend guide " EDITS " " REFERENCES},
         {"lora", "lora lora-alpha lora-qkv-layout time-embedding recipe"},
         {"kernel_plugin", "kernel-plugin"},
         {"first_frame", "first-frame"},
@@ -246,7 +285,8 @@ static json_t *expected_digests(const taker *t, const json_t *record, bool has_o
         {"audio", "audio"},
         {"references", REFERENCES " like"},
         {"guides", "guide"},
-        {DF_SETTINGS_INPUTS, INPUTS},
+        {"extend", "extend"},
+        {DF_SETTINGS_INPUTS, INPUTS " extend"},
         {"tokens", "tokenizer " SIZES " " INPUTS},
     };
     json_t *expected = json_array();
@@ -276,7 +316,7 @@ static df_status take_all(const df_options *given, const char *prompt, df_remake
                      &out->options.strings,
                      err};
     const char *saved_prompt = json_string_value(json_object_get(t.settings, "prompt"));
-    const bool has_own_prompt = prompt || gave_any(&t, "prompt-file prompts");
+    const bool has_own_prompt = prompt || gave_any(&t, "prompt-file prompts window-prompts");
     if (!saved_prompt)
         return df_bad_input(
             err, "it holds no settings. A clip has them only if it was made with "
@@ -284,6 +324,9 @@ static df_status take_all(const df_options *given, const char *prompt, df_remake
     out->prompt = has_own_prompt ? prompt : saved_prompt;
     out->options.expected = out->expected = expected_digests(&t, out->record, has_own_prompt);
     DF_TRY(take_values(&t));
+    DF_TRY(take_windows(&t));
+    if (!has_own_prompt)
+        DF_TRY(take_window_prompts(&t, &out->prompt));
     DF_TRY(take_models(&t));
     DF_TRY(take_inputs(&t));
     DF_TRY(take_guides(&t));

@@ -103,7 +103,7 @@ static void references_and_sounds_are_sized_as_there(void **state)
     df_arena arena = {0};
     df_scene s;
     df_conventions_order_references(o, NULL);
-    assert_ok(df_scene_load(o, "fox", NULL, &arena, &s, &test_error));
+    assert_ok(df_scene_load(o, "fox", NULL, NULL, &arena, &s, &test_error));
     for (int is_read = 0; is_read < 2; is_read++) {
         const df_pictures *p = &s.shown[0].pictures;
         if (is_read)

@@ -14,7 +14,7 @@ int64_t df_inputs_peak(const df_clip *c)
 {
     const df_scene *s = &c->scene;
     int64_t kept = 0, peak = 0;
-    for (int i = 0; i <= s->count; i++) {
+    for (int i = s->first_own; i <= s->count; i++) {
         const df_source_memory item = memory_of(s, i);
         kept += item.kept;
         peak = df_max(peak, kept + item.transient);
@@ -33,7 +33,7 @@ df_text df_inputs_describe_largest(const df_scene *s)
 {
     int largest = 0;
     int64_t most = 0;
-    for (int i = 0; i <= s->count; i++) {
+    for (int i = s->first_own; i <= s->count; i++) {
         const df_source_memory item = memory_of(s, i);
         if (item.kept + item.transient > most) {
             most = item.kept + item.transient;
@@ -43,6 +43,8 @@ df_text df_inputs_describe_largest(const df_scene *s)
     const df_probed_source *source = largest < s->count ? &s->sources[largest]
                                      : s->edit.film     ? s->edit.film
                                                         : s->edit.soundtrack;
+    if (!source) /* only its windows read anything */
+        return (df_text){""};
     const df_text size =
         source->kind == DF_REFERENCE_AUDIO
             ? (df_text){""}
@@ -73,7 +75,8 @@ df_status df_inputs_read(df_clip *c, bool *resized)
     const df_observer observer = {c->pipeline, observe_memory, pass_on_note};
     DF_TRY(df_scene_read(s, &observer, c->pipeline->call.err));
     c->held_bytes += s->arena->bytes - before;
-    *resized = df_edit_is_given(&s->edit); /* its masks are known only now */
+    /* The masks of an edit are known only now. */
+    *resized = df_edit_is_given(&s->edit) || df_edit_is_given(&s->film.edit);
     for (int i = 0; i < s->count; i++)
         *resized |= s->shown[i].pictures.count != probed.shown[i].pictures.count ||
                     s->sounds[i].samples != probed.sounds[i].samples;

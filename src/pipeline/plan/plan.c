@@ -4,6 +4,7 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "pipeline/film/film.h"
 #include "pipeline/plan/inputs.h"
 #include "pipeline/ranks.h"
 
@@ -16,7 +17,7 @@ static df_status plan_once(df_clip *c, int64_t least[2])
     for (df_clip_stage stage = 0; stage < DF_STAGE_COUNT; stage++) {
         if (!df_clip_has(c, stage))
             continue;
-        const df_status status = df_clip_plan_stage(c, stage, NULL);
+        const df_status status = df_film_plan_stage(c, stage, NULL);
         least[DF_ON_HOST] = c->costs[stage].least_bytes[DF_ON_HOST];
         least[DF_ON_DEVICE] = c->costs[stage].least_bytes[DF_ON_DEVICE];
         DF_TRY(status);
@@ -75,7 +76,9 @@ static bool trial_fits(df_clip *trial)
 static bool fits(const df_clip *c, df_clip *trial, int64_t width, int64_t height, int64_t frames)
 {
     *trial = *c;
-    df_scene_resize(&trial->scene, width, height, frames);
+    if (df_clip_is_film(c))
+        trial->scene.film.timeline.window = frames;
+    df_scene_resize(&trial->scene, width, height, df_clip_is_film(c) ? c->scene.frames : frames);
     return trial_fits(trial);
 }
 
@@ -93,20 +96,31 @@ static void suggest_smaller_references(const df_clip *c, df_clip *trial, df_text
         offer(advice, "--ref-size match");
 }
 
-/* Size `index` of a rising list of shorter clips, or else of smaller canvases. */
+/* Of a clip, or of a film's window. */
+static int64_t shortest(const df_scene *s)
+{
+    return s->film.timeline.window ? s->film.timeline.overlap + 17 : 5;
+}
+
+/* Size `index` of a rising list of shorter clips or windows, or else of smaller canvases. */
 static void smaller(const df_scene *s, bool shorter, int64_t index, int64_t size[3])
 {
     const int64_t side = df_max(s->width, s->height), to = 32 * (index + 1);
     size[0] = shorter ? s->width : df_round_side(s->width * to / side);
     size[1] = shorter ? s->height : df_round_side(s->height * to / side);
-    size[2] = shorter ? 17 * index + 5 : s->frames;
+    size[2] = shorter ? 17 * index + shortest(s) : df_scene_sampled_frames(s);
 }
 
 static void suggest(const df_clip *c, df_clip *trial, bool shorter, df_text *advice)
 {
     const df_scene *s = &c->scene;
     int64_t size[3], good = -1,
-                     bad = shorter ? s->frames / 17 : df_max(s->width, s->height) / 32 - 1;
+                     bad = shorter ? (df_scene_sampled_frames(s) - shortest(s)) / 17
+                                   : df_max(s->width, s->height) / 32 - 1;
+    /* Its prompts fix a film's windows, and latents to extend its canvas. */
+    if (shorter ? s->film.prompt_count > 1
+                : s->film.earlier && !df_earlier_is_encoded(s->film.earlier))
+        return;
     while (bad - good > 1) {
         const int64_t middle = good < 0 ? 0 : (good + bad) / 2;
         smaller(s, shorter, middle, size);
@@ -115,10 +129,10 @@ static void suggest(const df_clip *c, df_clip *trial, bool shorter, df_text *adv
     if (good < 0)
         return;
     smaller(s, shorter, good, size);
-    offer(advice,
-          df_format("-W %" PRId64 " -H %" PRId64 " --frames %" PRId64 "%s", size[0], size[1],
-                    size[2], df_scene_is_for_image_model(s) ? " --min-canvas 32" : "")
-              .text);
+    offer(advice, df_format("-W %" PRId64 " -H %" PRId64 " --%s %" PRId64 "%s", size[0], size[1],
+                            df_clip_is_film(c) ? "window" : "frames", size[2],
+                            df_scene_is_for_image_model(s) ? " --min-canvas 32" : "")
+                      .text);
 }
 
 static df_text shortage(const char *memory, const char *flag, int64_t budget, int64_t needed)
@@ -166,8 +180,10 @@ df_status df_plan_read_inputs(df_clip *c)
     if (!c->scene.is_unread)
         return DF_OK;
     DF_TRY(df_inputs_read(c, &resized));
+    DF_TRY(df_film_try_edit(c));
     if (resized) {
         DF_TRY(df_clip_tokenize(c, &c->arena));
+        DF_TRY(df_film_tokenize(c));
         df_json_set(p->call.report, "text_tokens", json_integer(c->sequence.count));
         DF_TRY(df_plan_fit(c));
     }

@@ -4,6 +4,7 @@
 
 #include "base/host.h"
 #include "pipeline/fast.h"
+#include "pipeline/film/film.h"
 #include "pipeline/plan/plan.h"
 
 #define UPLOADS 32
@@ -77,7 +78,7 @@ static df_status estimate_stages(df_clip *c, const df_options *fast,
         df_estimate estimate = {peak, linears, &c->openings[stage], denoiser_of(c, stage),
                                 stage == DF_STAGE_DENOISE ? fast : NULL};
         if (df_clip_has(c, stage))
-            DF_TRY(df_clip_plan_stage(c, stage, &estimate));
+            DF_TRY(df_film_plan_stage(c, stage, &estimate));
         loads[stage] = estimate.load;
         /* A simulated device's clock may stand still. */
         if (isfinite(estimate.load.compute_seconds))
@@ -89,11 +90,13 @@ static df_status estimate_stages(df_clip *c, const df_options *fast,
         for (df_clip_stage stage = 0; stage < DF_STAGE_COUNT; stage++) {
             df_estimate again = {peak, linears, .denoiser = denoiser_of(c, stage)};
             if (df_clip_has(c, stage))
-                DF_TRY(df_clip_plan_stage(c, stage, &again));
+                DF_TRY(df_film_plan_stage(c, stage, &again));
             loads[stage].compute_seconds = again.load.compute_seconds;
         }
     const df_latents *resumed = &c->sampling.state.resumed;
-    const double left = resumed->steps ? 1 - (double)resumed->step / resumed->steps : 1;
+    const double done = resumed->steps ? (double)resumed->step / resumed->steps : 0;
+    const double left =
+        1 - (resumed->window ? (resumed->window - 1 + done) / resumed->windows : done);
     loads[DF_STAGE_DENOISE].compute_seconds *= left;
     loads[DF_STAGE_DENOISE].rounds *= left;
     *saved *= left;

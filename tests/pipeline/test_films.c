@@ -1,0 +1,209 @@
+/* Clips that are made window by window. */
+#include <inttypes.h>
+#include <string.h>
+
+#include "models/dit/request.h"
+#include "support/films.h"
+
+#define DRY "generate -d models -W 32 -H 32 --steps 1 --dry-run "
+
+static df_array array_of(const tensor *t)
+{
+    return (df_array){t->data, t->dtype, t->count};
+}
+
+/* The third window has frames 34 to 55, and so one audio latent fewer than a clip of 22 frames. */
+static void a_window_is_a_clip_with_the_films_end_as_its_guide(void **state)
+{
+    (void)state;
+    const tensor_file *film = film_latents("fox", TINY_WINDOWS "--frames 56 --seed 7", "film");
+    const tensor_file *clip = film_latents(
+        "fox", "-W 32 -H 32 --frames 22 --steps 2 --seed 7 --save-trace trace", "clip");
+    assert_true(start_alike(film, clip, 22));
+    assert_int_equal(tensors_get(film, "video")->shape.dims[1], 17);
+    assert_int_equal(tensors_get(film, "audio")->shape.dims[2], 93);
+
+    const tensor_file *trace = tensors_load("trace");
+    const tensor *text = tensors_get(trace, "conditioning");
+    const df_media guide = {{2, 2, 2},
+                            65 - 57,
+                            array_of(latents_excerpt(film, "video", 10, 2)),
+                            array_of(latents_excerpt(film, "audio", 57, 65 - 57))};
+    df_request request = {text->shape.dims[0],
+                          text->shape.dims[1],
+                          array_of(text),
+                          array_of(tensors_get(trace, "text_tags")),
+                          {{7, 2, 2}, 93 - 57},
+                          {{DF_CONDITION_GUIDE, guide}},
+                          1};
+    df_request_draw_noise(&request, 7 + 39 * UINT64_C(0x9E3779B97F4A7C15),
+                          scratch_new(float, df_request_noise_words(&request)));
+    df_writer writer = {0};
+    df_request_write(&request, &writer);
+    assert_ok(df_writer_save_as(&writer, "request", NULL, &test_error));
+    df_writer_free(&writer);
+    run_ok("denoise --diffusion-model " SMALL_DIT " --request request --steps 2 -o third");
+    const tensor_file *third = tensors_load("third");
+    assert_true(tensor_error(latents_excerpt(film, "video", 12, 5),
+                             latents_excerpt(third, "video", 2, 5)) == 0);
+    assert_true(tensor_error(latents_excerpt(film, "audio", 65, 28),
+                             latents_excerpt(third, "audio", 8, 28)) == 0);
+}
+
+/* Each change must leave the frames before its window alone, and reach that window. */
+static void inputs_go_to_their_own_windows(void **state)
+{
+    (void)state;
+    static const struct {
+        const char *prompt, *words;
+        int64_t untouched;
+    } cases[] = {
+        {NULL, "--window-prompts prompts.txt", 39},
+        {"fox", "--frames 56 --last-frame wide.png", 39},
+        {"fox", "--frames 56 --guide 22:wide.png", 22},
+        {"fox", "--frames 56 --guide -1:wide.png", 39},
+        {"fox", "--frames 56 --guide 30:tone.wav", 22},
+    };
+    write_text("prompts.txt", "\xef\xbb\xbf"
+                              "fox\r\n\r\nfox\r\ndog\r\n");
+    ffmpeg("-f lavfi -i sine=d=0.8 tone.wav");
+    const tensor_file *plain = film_latents("fox", TINY_WINDOWS "--frames 56", "plain");
+    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        const tensor_file *film = film_latents(
+            cases[i].prompt, scratch_printf(TINY_WINDOWS "%s", cases[i].words), "film");
+        require(start_alike(film, plain, cases[i].untouched) &&
+                    !start_alike(film, plain, cases[i].untouched + 17),
+                "%s", cases[i].words);
+    }
+}
+
+static void keyframes_are_in_one_window_and_references_in_all(void **state)
+{
+    (void)state;
+    /* The rows that each window has beyond those of the prompt alone. */
+    static const struct {
+        const char *words;
+        bool has_more[3];
+    } cases[] = {
+        {"--first-frame wide.png --last-frame tall.png", {true, false, true}},
+        {"--ref-image wide.png --ref-size match", {true, true, true}},
+    };
+    film_latents("fox", TINY_WINDOWS "--frames 56", "film");
+    const char *plain = notes;
+    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        film_latents("fox", scratch_printf(TINY_WINDOWS "--frames 56 %s", cases[i].words), "film");
+        const char *own = notes, *other = plain;
+        for (int window = 0; window < 3; window++) {
+            own = strstr(own, "request: ") + strlen("request: ");
+            other = strstr(other, "request: ") + strlen("request: ");
+            assert_int_equal(strtol(own, NULL, 10) > strtol(other, NULL, 10),
+                             cases[i].has_more[window]);
+        }
+    }
+}
+
+static void a_given_sound_drives_every_window_and_is_the_films_own(void **state)
+{
+    (void)state;
+    ffmpeg("-f lavfi -i anoisesrc=d=2.3:r=44100:a=0.3:seed=1 song.wav");
+    ffmpeg("-i song.wav -af volume=0.1:enable='gt(t\\,2)' other.wav");
+    run_ok(TINY_FILM "-p fox --audio song.wav --save-latents sung -o film.safetensors");
+    run_ok("generate -d models -W 32 -H 32 --steps 1 -p fox --audio song.wav -o one.safetensors");
+    assert_true(file_error("film.safetensors", "one.safetensors", "waveform") <= 1e-6);
+    run_ok("decode -d models --latents sung -o again.safetensors");
+    assert_true(same_bytes("again.safetensors", "film.safetensors"));
+
+    const tensor_file *other = film_latents("fox", TINY_WINDOWS "--audio other.wav", "other");
+    assert_true(start_alike(other, tensors_load("sung"), 39));
+    assert_false(start_alike(other, tensors_load("sung"), 56));
+}
+
+static void the_rule_for_windows_is_printed(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"-p a --frames 379", "windows: 2 of up to 209 frames, each but the first taking 22"},
+        {"-p a --seconds 60", "windows: 6 of up to 260 frames"},
+        {"-p a --seconds 60", "--window off makes it in one piece"},
+        {"-p a --frames 379 --window off", "H3 is made for clips of up to 15 seconds"},
+        {"-p a --frames 300 --window 120 --overlap 30", "4 of up to 124 frames"},
+        {"--window-prompts three.txt", "787 frames"},
+        {"--window-prompts three.txt --seconds 20", "windows: 3 of up to 175 frames"},
+    };
+    write_text("three.txt", "a\nb\nc\n");
+    for (size_t i = 0; i < DF_COUNT(cases); i++)
+        if (in_sample((int64_t)i, 3))
+            assert_holds(run_ok(DRY "%s", cases[i][0]).err, cases[i][1]);
+    assert_lacks(run_ok(DRY "-p a --frames 362").err, "windows");
+}
+
+static void the_plan_has_one_windows_memory_and_all_windows_work(void **state)
+{
+    (void)state;
+    const json_t *plans[3];
+    for (int i = 0; i < 3; i++)
+        plans[i] = report_at(run_report("generate -d models -W 256 -H 256 --window 124 --steps 1 "
+                                        "--dry-run -p a --frames %d",
+                                        22 + 102 * (2 + 50 * i)),
+                             "plan");
+    assert_in_range(report_integer(plans[2], "host_bytes"), 1,
+                    report_integer(plans[0], "host_bytes") * 101 / 100);
+    assert_string_equal(report_text(plans[0], "stages/1/name"), "denoising");
+    const double work = report_number(plans[2], "stages/1/operations") /
+                        report_number(plans[0], "stages/1/operations");
+    assert_true(work > 51 && work < 60);
+}
+
+static void what_cannot_be_done_is_refused(void **state)
+{
+    (void)state;
+    static const char *const cases[][2] = {
+        {"-p a --window 22", "adds nothing to an overlap of 22"},
+        {"-p a --window some", "auto or off"},
+        {"-p a --overlap 5", "--overlap does not apply"},
+        {"-p a --window-prompts three.txt", "give only one"},
+        {"--prompts three.txt --window-prompts three.txt", "give only one"},
+        {"--window-prompts blank.txt", "is empty"},
+        {"--window-prompts three.txt --window 124 --frames 200", "has 3, but 209 frames make 2"},
+        {"-p a --window 22 --overlap 5 --seconds 8000", "at most 10000"},
+        {"-p a --frames 379 --save-trace trace", "--save-trace does not apply"},
+        {"-p a --frames 379 --guide 200:short.mp4", "ends at frame 208"},
+        {"--window-prompts named.txt --first-frame wide.png", "window 2 of 2: the prompt has"},
+    };
+    write_text("three.txt", "a\nb\nc\n");
+    write_text("blank.txt", "\n \n");
+    write_text("named.txt", "<Picture 1> moves\n<Picture 1> stops\n");
+    ffmpeg("-f lavfi -i testsrc=size=32x32:rate=24 -frames:v 22 short.mp4");
+    for (size_t i = 0; i < DF_COUNT(cases); i++)
+        run_refused(cases[i][1], "generate -d models -W 32 -H 32 -o c.safetensors %s", cases[i][0]);
+}
+
+static void two_ranks_agree_with_one(void **state)
+{
+    (void)state;
+#define JOB TINY_FILM "-p fox --frames 39 --precision f32 --first-frame wide.png "
+    run_ok(JOB "--save-latents alone -o alone.safetensors");
+    use_ranks(2);
+    run_ok(JOB "--save-latents shared -o shared.safetensors");
+    require_close_latents("shared", "alone", 2e-5, "two ranks");
+    const tensor *want = tensors_get(tensors_load("alone.safetensors"), "frames"),
+                 *got = tensors_get(tensors_load("shared.safetensors"), "frames");
+    assert_int_equal(got->count, want->count);
+    for (int64_t i = 0; i < got->count; i++)
+        assert_in_range(abs(((uint8_t *)got->data)[i] - ((uint8_t *)want->data)[i]), 0, 1);
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(a_window_is_a_clip_with_the_films_end_as_its_guide),
+        cmocka_unit_test(inputs_go_to_their_own_windows),
+        cmocka_unit_test(keyframes_are_in_one_window_and_references_in_all),
+        cmocka_unit_test(a_given_sound_drives_every_window_and_is_the_films_own),
+        cmocka_unit_test(the_rule_for_windows_is_printed),
+        cmocka_unit_test(the_plan_has_one_windows_memory_and_all_windows_work),
+        cmocka_unit_test(what_cannot_be_done_is_refused),
+        with_ranks(two_ranks_agree_with_one),
+    };
+    return cmocka_run_group_tests(tests, enter_with_models, scratch_leave);
+}
