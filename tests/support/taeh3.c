@@ -55,7 +55,8 @@ tensor *preview_latents(df_stage_context setting, const char *path, const tensor
     df_stage_open(&setting, "previewing", &stage);
     assert_ok(df_previewer_add(&p, &stage, 1));
     assert_ok(df_stage_start(&stage));
-    assert_ok(df_previewer_run(&p, tensor_floats(latents)));
+    for (int run = 0; run < (setting.device->backend->own_memory ? 1 : 2); run++)
+        assert_ok(df_previewer_run(&p, tensor_floats(latents)));
     tensor *frames = tensors_put(tensors_new(), "frames", raw ? DF_F32 : DF_U8,
                                  DF_SHAPE(p.shape.count, p.shape.height, p.shape.width, 3));
     memcpy(frames->data, p.pixels, (size_t)(frames->count * df_dtype_size(frames->dtype)));

@@ -141,12 +141,10 @@ void df_build_taeh3(df_graph *g, const df_taeh3_problem *p)
     df_value memories[DF_TAEH3_MEMORIES], frames[DF_TAEH3_FRAMES];
     df_graph_stage(g, "taeh3.in");
     df_value x = df_input(g, DF_F32, DF_SHAPE(p->height, p->width, DF_VIDEO_CHANNELS));
-    const df_value zero = df_constant(g, 0), three = df_constant(g, 3);
-    const df_value follows = df_binary(g, DF_OP_GREATER, df_input(g, DF_F32, DF_SHAPE(1)), zero);
     for (int i = 0; i < DF_TAEH3_MEMORIES; i++)
-        memories[i] =
-            df_select(g, follows, df_input(g, DF_F32, memory_shape(g->weights, p, i)), zero);
+        memories[i] = df_input(g, DF_F32, memory_shape(g->weights, p, i));
 
+    const df_value three = df_constant(g, 3);
     x = df_multiply(g, three, df_unary(g, DF_OP_TANH, df_divide(g, x, three)));
     x = relu(g, convolve(g, x, FIRST));
     x = leave_level(g, enter_level(g, x, 0, memories), 0, 0);

@@ -32,9 +32,8 @@ typedef struct df_taeh3_problem {
 /* The values of memory `index`. */
 int64_t df_taeh3_memory_count(const df_taeh3 *model, const df_taeh3_problem *problem, int index);
 
-/* Inputs: a latent frame [H, W, 24]; a number that is 0 for the first frame, whose memories may
- * hold anything; the memories. Outputs: the frames [frames, 16 H / shrink, 16 W / shrink, 3]; the
- * memories for the next frame. */
+/* Inputs: a latent frame [H, W, 24]; the memories, which start as zeros. Outputs: the frames
+ * [frames, 16 H / shrink, 16 W / shrink, 3]; the memories for the next latent frame. */
 void df_build_taeh3(df_graph *graph, const df_taeh3_problem *problem);
 
 #endif

@@ -2,7 +2,10 @@
 
 #include <string.h>
 
+#include "graph/build.h"
 #include "stages/preview/projection.h"
+
+#define MEMORY_ALIGNMENT 64 /* values, as an array of its own would have */
 
 /* The first of every five latent frames stands for one frame, which is the last of taeh3's four. */
 static int64_t frames_of(int64_t latent_frame)
@@ -29,21 +32,34 @@ static int shrink_for(const df_previewer *p)
     return shrink;
 }
 
+static int64_t memory_room(const df_previewer *p, int index)
+{
+    return df_round_up(df_taeh3_memory_count(p->model, &p->problem, index), MEMORY_ALIGNMENT);
+}
+
+static df_status add_memories(df_previewer *p, int64_t runs)
+{
+    int64_t count = 0;
+    for (int i = 0; i < DF_TAEH3_MEMORIES; i++)
+        count += memory_room(p, i);
+    for (size_t i = 0; i < DF_COUNT(p->memories); i++)
+        df_stage_reserve(p->stage, DF_F32, count, &p->memories[i]);
+    df_graph g = df_graph_new(NULL, 0);
+    df_graph_output(&g, df_copy(&g, df_broadcast(&g, df_constant(&g, 0), DF_SHAPE(count)), false));
+    return df_stage_add_graph(p->stage, &g, runs, &p->forget);
+}
+
 static df_status add_taeh3(df_previewer *p, int64_t runs)
 {
     df_stage *stage = p->stage;
     df_graph graph = df_graph_new(p->model->weights, DF_TAEH3_WEIGHTS);
     df_build_taeh3(&graph, &p->problem);
-    DF_TRY(df_stage_add_graph(stage, &graph, runs * p->size.frames, &p->stack));
+    DF_TRY(df_stage_add_graph(stage, &graph, runs * p->size.frames, &p->decode));
     df_stage_reserve(stage, DF_F32, p->size.height * p->size.width * DF_VIDEO_CHANNELS, &p->latent);
     df_stage_reserve_host(stage, p->latent.count, &p->staging);
-    df_stage_reserve(stage, DF_F32, 1, &p->follows);
     df_stage_reserve(stage, p->raw ? DF_F32 : DF_U8, p->problem.frames * frame_values(p),
                      &p->frames);
-    for (int i = 0; i < 2 * DF_TAEH3_MEMORIES; i++)
-        df_stage_reserve(stage, DF_F32, df_taeh3_memory_count(p->model, &p->problem, i / 2),
-                         &p->memories[i % 2][i / 2]);
-    return DF_OK;
+    return add_memories(p, runs);
 }
 
 df_status df_previewer_add(df_previewer *p, df_stage *stage, int64_t runs)
@@ -59,7 +75,6 @@ df_status df_previewer_add(df_previewer *p, df_stage *stage, int64_t runs)
     return p->model ? add_taeh3(p, runs) : DF_OK;
 }
 
-/* The two sets of memories take turns to be read and written. */
 static df_status decode_frame(df_previewer *p, const float *latents, int64_t frame, uint8_t *out)
 {
     df_stage *stage = p->stage;
@@ -69,13 +84,19 @@ static df_status decode_frame(df_previewer *p, const float *latents, int64_t fra
             p->staging[i * DF_VIDEO_CHANNELS + c] =
                 latents[(c * p->size.frames + frame) * cells + i];
     DF_TRY(df_stage_upload(stage, p->latent, p->staging));
-    DF_TRY(df_stage_upload(stage, p->follows, &(float){frame > 0}));
+    if (frame == 0)
+        DF_TRY(
+            df_stage_run(stage, (df_block_call){&p->forget, NULL, p->memories, &df_no_hooks}, 0));
 
-    df_device_array inputs[2 + DF_TAEH3_MEMORIES] = {p->latent, p->follows};
+    df_device_array inputs[1 + DF_TAEH3_MEMORIES] = {p->latent};
     df_device_array outputs[1 + DF_TAEH3_MEMORIES] = {p->frames};
-    memcpy(inputs + 2, p->memories[frame % 2], sizeof p->memories[0]);
-    memcpy(outputs + 1, p->memories[1 - frame % 2], sizeof p->memories[0]);
-    DF_TRY(df_stage_run(stage, (df_block_call){&p->stack, inputs, outputs, &df_no_hooks}, 0));
+    for (int64_t i = 0, at = 0; i < DF_TAEH3_MEMORIES; i++) {
+        const int64_t room = memory_room(p, (int)i);
+        inputs[1 + i] = df_device_slice(p->memories[frame % 2], at, room);
+        outputs[1 + i] = df_device_slice(p->memories[1 - frame % 2], at, room);
+        at += room;
+    }
+    DF_TRY(df_stage_run(stage, (df_block_call){&p->decode, inputs, outputs, &df_no_hooks}, 0));
     DF_TRY(df_stage_download(stage, out, df_device_slice(p->frames, p->frames.count - kept, kept)));
     /* The stage's progress stands still, but its observer can cancel. */
     return df_report_progress(stage->context.observer, stage->progress, stage->context.err);

@@ -22,8 +22,9 @@ typedef struct df_previewer {
     uint8_t *pixels;   /* [frames, height, width, 3] */
 
     df_taeh3_problem problem;
-    df_stack stack;
-    df_device_array latent, follows, frames, memories[2][DF_TAEH3_MEMORIES];
+    df_stack decode, forget;
+    df_device_array latent, frames;
+    df_device_array memories[2]; /* all of them in each; one is read while the other is written */
     float *staging;
 } df_previewer;
 
