@@ -23,16 +23,18 @@
 
 /* Makes a clip with sound from `prompt`, which is UTF-8, or NULL if the "prompt-file" option is
  * set. `models` is a folder that holds H3's parts; it may be NULL if options name them all.
- * `output` ends in .mp4, or in .safetensors for the raw frames and waveform; with "dry-run" it may
- * be NULL. A run that stops leaves OUTPUT.state.safetensors, from which the same call goes on;
- * one with other settings is refused without "restart". If `output` is this clip already, the
- * report has `finished_before`; another clip is replaced only with "overwrite". "count" and
- * "prompts" make a batch of numbered outputs. This is the one-call form of ditfuse/pipeline.h. */
+ * The extension of `output` picks its format, such as .mp4, or .safetensors for the raw frames and
+ * waveform; with "dry-run" it may be NULL. A run that stops leaves OUTPUT.state.safetensors, from
+ * which the same call goes on; one with other settings is refused without "restart". If `output` is
+ * this clip already, the report has `finished_before`; another clip is replaced only with
+ * "overwrite". "count" and "prompts" make a batch of numbered outputs. This is the one-call form of
+ * ditfuse/pipeline.h. */
 DF_API df_status df_generate(const char *models, const char *prompt, const char *output,
                              const df_options *options, const df_observer *observer, char **report,
                              df_error *err);
 
-/* Makes such a clip from the file `latents`, or from the state of a run that finished sampling. */
+/* Makes such a clip from the file `latents`, or from a run's state. If that has steps left, the
+ * clip is its estimate, with a warning. */
 DF_API df_status df_decode(const char *models, const char *latents, const char *output,
                            const df_options *options, const df_observer *observer, char **report,
                            df_error *err);

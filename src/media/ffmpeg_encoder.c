@@ -13,7 +13,7 @@
 /* Each one's output depends on its number of threads, so that is fixed. OpenH264 has no mode of
  * constant quality, so its quantiser is held still. */
 #define X264_OPTIONS                                                                               \
-    "-c:v libx264 -profile:v high -preset medium -crf %d -threads 4 -x264-params "                 \
+    "-c:v libx264 -profile:v high -preset %s -crf %d -threads 4 -x264-params "                     \
     "cpu-independent=1"
 #define OPENH264_OPTIONS                                                                           \
     "-c:v libopenh264 -profile:v high -coder cabac -qmin %d -qmax %d -g 250 -threads 1"
@@ -63,12 +63,14 @@ static bool lacks_x264(void)
     return lacks;
 }
 
-static df_text h264_options(int quantiser)
+static df_text h264_options(int quantiser, df_quality quality)
 {
     if (!quantiser)
         return (df_text){""};
-    return lacks_x264() ? df_format(OPENH264_OPTIONS, quantiser, quantiser)
-                        : df_format(X264_OPTIONS, quantiser);
+    return lacks_x264()
+               ? df_format(OPENH264_OPTIONS, quantiser, quantiser)
+               : df_format(X264_OPTIONS, quality == DF_QUALITY_DRAFT ? "ultrafast" : "medium",
+                           quantiser);
 }
 
 /* Its inputs are the metadata, then any frames, then any sound. */
@@ -91,7 +93,8 @@ static df_status launch(const df_output_format *kind, const df_clip_format *form
     snprintf(arguments, sizeof arguments,
              "-nostdin -xerror -y -f ffmetadata -i %s %s %s %s %s %s " FILE_OPTIONS " %s %s",
              DF_FFMPEG_FILE(4), frames.text, samples.text, video.text,
-             h264_options(e->h264_quantiser).text, sound.text, kind->muxer, DF_FFMPEG_FILE(3));
+             h264_options(e->h264_quantiser, format->quality).text, sound.text, kind->muxer,
+             DF_FFMPEG_FILE(3));
     return df_ffmpeg_start("ffmpeg", arguments, files, 3, out, err);
 }
 

@@ -24,6 +24,11 @@
 #define GIF(colours, dither)                                                                       \
     "-vf split[a][b];[a]palettegen=stats_mode=single:reserve_transparent=0:max_colors=" #colours   \
     "[p];[b][p]paletteuse=new=1:dither=" dither " -c:v gif -gifflags 0"
+/* One palette, from a sample, and few enough colours that the search for each is soon cached. */
+#define QUICK_GIF                                                                                  \
+    "-vf "                                                                                         \
+    "split[a][b];[a]scale=48:48:flags=neighbor,palettegen=reserve_transparent=0[p];[b]format="     \
+    "rgb565,format=bgra[c];[c][p]paletteuse=dither=none -c:v gif -gifflags 0"
 
 #define AAC "-c:a aac -b:a 192k"
 #define OPUS "-c:a libopus -b:a 160k -ar 48000"
@@ -41,23 +46,24 @@
 static const df_output_format formats[] = {
     {".mp4", "MP4", DF_WRITES_BY_FFMPEG, true, true, true,
      "-movflags +faststart+write_colr -f mp4", "mp4", "aac and " EITHER_H264,
-     {H264_UP_TO_HIGH(AAC), H264(10, AAC)}},
+     {H264_UP_TO_HIGH(AAC), H264(10, AAC), H264(23, AAC)}},
     /* QuickTime's own comment holds only 64 KiB. */
     {".mov", "MOV", DF_WRITES_BY_FFMPEG, true, true, true,
      "-movflags +faststart+write_colr+use_metadata_tags -f mov", "mov",
      "aac, prores_ks and " EITHER_H264,
-     {H264_UP_TO_HIGH(AAC), {PRORES, "-c:a pcm_s24le", .pixels_per_byte = 1}}},
+     {H264_UP_TO_HIGH(AAC), {PRORES, "-c:a pcm_s24le", .pixels_per_byte = 1}, H264(23, AAC)}},
     {".mkv", "MKV", DF_WRITES_BY_FFMPEG, true, true, true,
      "-f matroska", "matroska", "flac, ffv1 and " EITHER_H264,
-     {H264_UP_TO_HIGH(FLAC), {FFV1, FLOATS}}},
+     {H264_UP_TO_HIGH(FLAC), {FFV1, FLOATS}, H264(23, FLAC)}},
     {".webm", "WebM", DF_WRITES_BY_FFMPEG, true, true, true,
      "-f webm", "matroska", "libvpx-vp9 and libopus",
      {[DF_QUALITY_LOW] = {VP9(40), OPUS, 0, 16}, {VP9(32), OPUS, 0, 16}, {VP9(22), OPUS, 0, 16},
-      {VP9(10), OPUS, 0, 4}}},
+      {VP9(10), OPUS, 0, 4}, {VP9(32) " -deadline realtime -cpu-used 8", OPUS}}},
     {".gif", "GIF", DF_WRITES_GIF, true, true, false,
      "-loop 0 -f gif", "gif", "gif",
      {[DF_QUALITY_LOW] = {GIF(64, "none"), NULL, 0, 1}, {GIF(128, "bayer:bayer_scale=4"), NULL, 0, 1},
-      {GIF(256, "bayer:bayer_scale=4"), NULL, 0, 1}, {GIF(256, "sierra2_4a"), NULL, 0, 1}}},
+      {GIF(256, "bayer:bayer_scale=4"), NULL, 0, 1}, {GIF(256, "sierra2_4a"), NULL, 0, 1},
+      {QUICK_GIF}}},
     {".wav", "WAV", DF_WRITES_BY_FFMPEG, false, false, false,
      "-rf64 auto -f wav", "wav", "pcm_f32le",
      {[DF_QUALITY_HIGH] = {NULL, FLOATS, 0, 64}}},

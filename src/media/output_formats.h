@@ -11,6 +11,7 @@ typedef enum df_quality {
     DF_QUALITY_MEDIUM,
     DF_QUALITY_HIGH,
     DF_QUALITY_BEST,
+    DF_QUALITY_DRAFT, /* has no word: the quickest to encode, for small previews */
     DF_QUALITIES
 } df_quality;
 #define DF_QUALITY_WORDS "auto|low|medium|high|best"

@@ -131,7 +131,7 @@ json_t *df_origin_section(const json_t *described, const char *name)
 df_quality df_label_quality(const json_t *label)
 {
     const char *word = json_string_value(json_object_get(label, "quality"));
-    for (df_quality quality = DF_QUALITY_LOW; quality < DF_QUALITIES && word; quality++)
+    for (df_quality quality = DF_QUALITY_LOW; quality <= DF_QUALITY_BEST && word; quality++)
         if (strcmp(word, df_word_at(DF_QUALITY_WORDS, (int)quality).text) == 0)
             return quality;
     return DF_QUALITY_HIGH;

@@ -6,7 +6,6 @@
 #include "options/files.h"
 #include "pipeline/origin.h"
 
-#define QUALITY DF_QUALITY_MEDIUM
 #define WRITER_BYTES (DF_WORKER_BYTES + DF_MIB) /* with zlib's, for PNGs */
 
 static bool are_wanted(const df_pipeline *p)
@@ -26,7 +25,7 @@ df_status df_previews_check_format(const df_pipeline *p)
     if (!kind->has_pictures || df_path_is_stream(o->preview))
         return df_bad_input(err, "--preview needs a file that holds pictures, and %s is none",
                             o->preview);
-    DF_TRY_IN(df_clip_file_check(o->preview, QUALITY, err), err, "--preview");
+    DF_TRY_IN(df_clip_file_check(o->preview, DF_QUALITY_DRAFT, err), err, "--preview");
     return DF_OK;
 }
 
@@ -89,7 +88,8 @@ static df_status write_file(void *user, int64_t item, df_error *err)
     const df_text label = df_format(
         "{\"ditfuse\":\"%s\",\"format_version\":%d,\"preview\":{\"step\":%d,\"steps\":%d}}",
         df_version(), DF_LABEL_VERSION, v->latest.step, v->latest.steps);
-    const df_clip_format format = {p->width, p->height, p->count, .label = label.text, QUALITY};
+    const df_clip_format format = {p->width, p->height, p->count, .label = label.text,
+                                   DF_QUALITY_DRAFT};
     if (check_place(o, &v->problem) != DF_OK ||
         df_clip_file_write(o->preview, format, p->rgb, &v->problem) != DF_OK)
         return DF_OK;

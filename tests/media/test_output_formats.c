@@ -77,13 +77,23 @@ static void each_format_holds_the_frames_the_sound_and_the_label(void **state)
         df_quality quality;
         int colour_error;  /* -1 without pictures */
         float sound_error; /* -1 without sound */
+        bool only_whole;   /* another quality of a format above */
     } cases[] = {
-        {"a.mov", DF_QUALITY_AUTO, 4, 0.03f},   {"best.mov", DF_QUALITY_BEST, 2, 1e-6f},
-        {"a.mkv", DF_QUALITY_AUTO, 4, 1e-6f},   {"best.mkv", DF_QUALITY_BEST, 0, 0},
-        {"a.webm", DF_QUALITY_AUTO, 4, 0.05f},  {"a.gif", DF_QUALITY_AUTO, 4, -1},
-        {"a-%03d.png", DF_QUALITY_AUTO, 0, -1}, {"a.wav", DF_QUALITY_AUTO, -1, 0},
+        {"a.mov", DF_QUALITY_AUTO, 4, 0.03f},
+        {"a.mkv", DF_QUALITY_AUTO, 4, 1e-6f},
+        {"a.webm", DF_QUALITY_AUTO, 4, 0.05f},
+        {"a.gif", DF_QUALITY_AUTO, 4, -1},
+        {"a-%03d.png", DF_QUALITY_AUTO, 0, -1},
+        {"a.wav", DF_QUALITY_AUTO, -1, 0},
+        {"best.mov", DF_QUALITY_BEST, 2, 1e-6f, true},
+        {"best.mkv", DF_QUALITY_BEST, 0, 0, true},
+        {"best.mp4", DF_QUALITY_BEST, 4, 0.03f, true},
+        {"best.gif", DF_QUALITY_BEST, 4, -1, true},
+        {"draft.gif", DF_QUALITY_DRAFT, 12, -1, true},
+        {"draft.webm", DF_QUALITY_DRAFT, 12, 0.05f, true},
+        {"draft.mp4", DF_QUALITY_DRAFT, 12, 0.03f, true},
     };
-    for (size_t i = 0; i < DF_COUNT(cases); i++) {
+    for (size_t i = 0; i < DF_COUNT(cases) && (!cases[i].only_whole || runs_whole()); i++) {
         const char *path = cases[i].path;
         df_clip_format f = format;
         f.quality = cases[i].quality;

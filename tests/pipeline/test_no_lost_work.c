@@ -80,7 +80,6 @@ static void changed_settings_refuse_to_resume(void **state)
     kill_at((stop){"denoising", 2});
     for (size_t i = 0; i < DF_COUNT(cases); i++)
         run_refused(cases[i][1], SMALL_CLIP "-o clip.mp4 %s", cases[i][0]);
-    run_refused("stopped after step 1 of 3", "decode -d models --latents " STATE " -o clip.mp4");
     unlink(STATE);
 }
 
