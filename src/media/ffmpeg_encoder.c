@@ -17,6 +17,8 @@
     "cpu-independent=1"
 #define OPENH264_OPTIONS                                                                           \
     "-c:v libopenh264 -profile:v high -coder cabac -qmin %d -qmax %d -g 250 -threads 1"
+#define NO_FRAMES "-f rawvideo -video_size 32x32 -i pipe:0"
+#define NO_SAMPLES "-f f32le -i pipe:0"
 /* Without a limit on interleaving, the order of packets cannot depend on timing. */
 #define FILE_OPTIONS "-map_metadata 0 -flags +bitexact -fflags +bitexact -max_interleave_delta 0"
 
@@ -50,27 +52,35 @@ static df_status write_sound(df_sound sound, const char *near, df_output *out, d
     return df_spool_flush(out, err);
 }
 
-/* As in builds under the LGPL. Any other trouble is left for the encoding itself to report. */
-static bool lacks_x264(void)
+/* `encoding` asks for it on an empty input. Any other trouble is left for the real encoding to
+ * report. */
+static bool lacks_encoder(const char *encoding)
 {
-    const char *no_frames =
-        "-nostdin -f rawvideo -video_size 32x32 -i pipe:0 -c:v libx264 -f null -";
+    const df_text trial = df_format("-nostdin %s -f null -", encoding);
     df_child child = {0};
-    const bool lacks = df_ffmpeg_start("ffmpeg", no_frames, NULL, 0, &child, NULL) == DF_OK &&
+    const bool lacks = df_ffmpeg_start("ffmpeg", trial.text, NULL, 0, &child, NULL) == DF_OK &&
                        df_ffmpeg_wait(&child, NULL) != DF_OK &&
                        strstr(df_ffmpeg_complaints(&child).text, "Unknown encoder");
     df_child_close(&child);
     return lacks;
 }
 
+/* Builds under the LGPL lack x264. */
 static df_text h264_options(int quantiser, df_quality quality)
 {
     if (!quantiser)
         return (df_text){""};
-    return lacks_x264()
+    return lacks_encoder(NO_FRAMES " -c:v libx264")
                ? df_format(OPENH264_OPTIONS, quantiser, quantiser)
                : df_format(X264_OPTIONS, quality == DF_QUALITY_DRAFT ? "ultrafast" : "medium",
                            quantiser);
+}
+
+static const char *sound_options(const df_encoding *e)
+{
+    return e->spare_sound && lacks_encoder(df_format(NO_SAMPLES " %s", e->sound).text)
+               ? e->spare_sound
+               : e->sound;
 }
 
 /* Its inputs are the metadata, then any frames, then any sound. */
@@ -87,7 +97,7 @@ static df_status launch(const df_output_format *kind, const df_clip_format *form
     }
     if (e->sound && format->sound.samples > 0) {
         samples = df_format("-f f32le -ar %d -ac 2 -i " DF_FFMPEG_FILE(5), DF_SAMPLE_RATE);
-        sound = df_format("-map %d:a %s", e->video ? 2 : 1, e->sound);
+        sound = df_format("-map %d:a %s", e->video ? 2 : 1, sound_options(e));
     }
     char arguments[4096];
     snprintf(arguments, sizeof arguments,

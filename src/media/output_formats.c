@@ -31,7 +31,7 @@
     "rgb565,format=bgra[c];[c][p]paletteuse=dither=none -c:v gif -gifflags 0"
 
 #define AAC "-c:a aac -b:a 192k"
-#define OPUS "-c:a libopus -b:a 160k -ar 48000"
+#define OPUS(encoder) "-c:a " encoder " -b:a 160k -ar 48000"
 #define FLAC "-c:a flac" /* in Matroska, AAC's lead-in would delay the start */
 #define FLOATS "-c:a pcm_f32le"
 
@@ -40,6 +40,12 @@
         BT709("yuv420p"), sound, quantiser, (quantiser) < 17 ? 4 : 16                              \
     }
 #define H264_UP_TO_HIGH(sound) [DF_QUALITY_LOW] = H264(28, sound), H264(23, sound), H264(17, sound)
+/* ffmpeg's own Opus encoder drops the last 80 samples. */
+#define WEBM(video, pixels_per_byte)                                                               \
+    {                                                                                              \
+        video, OPUS("libopus"), 0, pixels_per_byte,                                                \
+            OPUS("opus -strict experimental -af apad=pad_len=80")                                  \
+    }
 #define EITHER_H264 "libx264 or libopenh264"
 
 /* clang-format off */
@@ -56,9 +62,9 @@ static const df_output_format formats[] = {
      "-f matroska", "matroska", "flac, ffv1 and " EITHER_H264,
      {H264_UP_TO_HIGH(FLAC), {FFV1, FLOATS}, H264(23, FLAC)}},
     {".webm", "WebM", DF_WRITES_BY_FFMPEG, true, true, true,
-     "-f webm", "matroska", "libvpx-vp9 and libopus",
-     {[DF_QUALITY_LOW] = {VP9(40), OPUS, 0, 16}, {VP9(32), OPUS, 0, 16}, {VP9(22), OPUS, 0, 16},
-      {VP9(10), OPUS, 0, 4}, {VP9(32) " -deadline realtime -cpu-used 8", OPUS}}},
+     "-f webm", "matroska", "libvpx-vp9 and libopus or opus",
+     {[DF_QUALITY_LOW] = WEBM(VP9(40), 16), WEBM(VP9(32), 16), WEBM(VP9(22), 16), WEBM(VP9(10), 4),
+      WEBM(VP9(32) " -deadline realtime -cpu-used 8", 16)}},
     {".gif", "GIF", DF_WRITES_GIF, true, true, false,
      "-loop 0 -f gif", "gif", "gif",
      {[DF_QUALITY_LOW] = {GIF(64, "none"), NULL, 0, 1}, {GIF(128, "bayer:bayer_scale=4"), NULL, 0, 1},

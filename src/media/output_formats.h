@@ -21,6 +21,7 @@ typedef struct df_encoding {
     const char *video, *sound; /* NULL if the format has no such stream */
     int h264_quantiser;        /* if set, `video` lacks the encoder, which depends on the build */
     int pixels_per_byte;       /* generous, for the check that the disk has room; 0 if lossless */
+    const char *spare_sound;   /* for a build without the encoder of `sound`; may be NULL */
 } df_encoding;
 
 typedef enum df_output_writer {
