@@ -40,7 +40,7 @@ static void the_default_canvas_has_the_templates_area(void **state)
         if (i > 0)
             o->first_frame.pictures = (df_pictures){1, sizes[i][1], sizes[i][0],
                                                     scratch_new(uint8_t, INT64_C(160) * 90 * 3)};
-        assert_ok(df_scene_load(o, "fox", NULL, &arena, &s, &test_error));
+        assert_ok(df_scene_load(o, "fox", NULL, NULL, &arena, &s, &test_error));
         assert_true(s.width == sizes[i][2] && s.height == sizes[i][3]);
     }
     df_arena_free(&arena);
