@@ -60,6 +60,9 @@ json_t *df_clip_settings_json(const df_clip *c)
         failed |= json_object_set_new(all, "audio_vae", fingerprint_json(c, DF_AUDIO_VAE));
     if (s->edit.pictures.count && s->edit.strength < 1)
         failed |= json_object_set_new(all, "strength", json_real(p->call.options->strength));
+    if (s->edit.pictures.count && s->edit.mask) /* by name, and beyond --same-inputs */
+        failed |=
+            json_object_set_new(all, "mask_cells", df_json_digest(df_edit_mask_digest(&s->edit)));
     if (df_scene_has_inputs(s))
         failed |= json_object_set_new(all, DF_SETTINGS_INPUTS, inputs_json(s)) ||
                   json_object_set_new(all, "vae", fingerprint_json(c, DF_VIDEO_VAE));

@@ -314,12 +314,19 @@ df_status df_edit_read(df_edit *e, df_fitter f)
     return e->soundtrack ? read_sound(e, f) : DF_OK;
 }
 
-df_digest df_edit_digest(df_digest digest, const df_edit *e)
+df_digest df_edit_mask_digest(const df_edit *e)
 {
     const df_array cells = e->masks[DF_STREAM_VIDEO].values;
-    if (e->pictures.count)
+    return df_digest_add((df_digest){{0}}, cells.data, cells.count * (int64_t)sizeof(float));
+}
+
+df_digest df_edit_digest(df_digest digest, const df_edit *e)
+{
+    if (e->pictures.count) {
+        const df_digest mask = df_edit_mask_digest(e);
         digest = df_digest_add(df_pictures_digest(df_digest_add_text(digest, "video"), e->pictures),
-                               cells.data, cells.count * (int64_t)sizeof(float));
+                               &mask, sizeof mask);
+    }
     return e->sound.samples ? df_sound_digest(df_digest_add_text(digest, "audio"), e->sound)
                             : digest;
 }

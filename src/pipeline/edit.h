@@ -45,6 +45,7 @@ df_source_memory df_edit_memory(const df_edit *edit);
 /* Into the fitter's arena. The masks' levels may change. */
 df_status df_edit_read(df_edit *edit, df_fitter fitter);
 
+df_digest df_edit_mask_digest(const df_edit *edit);
 /* Adds what was read to a digest of inputs. Nothing is added if nothing is kept. */
 df_digest df_edit_digest(df_digest digest, const df_edit *edit);
 

@@ -134,7 +134,7 @@ static void memory_gives_the_files_clip_and_a_stopped_one_checks_its_sources(voi
             if (!undo)
                 assert_refused(
                     df_pipeline_generate(pipeline, &clip, &sink, NULL, NULL, &test_error),
-                    "the settings have changed");
+                    i == 1 ? "changed: mask_cells" : "the settings have changed");
         }
     }
     assert_ok(df_pipeline_generate(pipeline, &clip, &sink, listen_for_notes(), NULL, &test_error));
