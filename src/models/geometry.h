@@ -18,7 +18,7 @@ enum {
 /* A row's modality, which picks its third of the modulation. */
 enum { DF_TAG_VIDEO, DF_TAG_TEXT, DF_TAG_AUDIO, DF_TAG_COUNT };
 
-#define DF_LARGEST_CANVAS_AREA (768 * 1344) /* of a default canvas, in pixels */
+#define DF_LARGEST_CANVAS_AREA (INT64_C(768) * 1344) /* of a default canvas, in pixels */
 #define DF_NORM_EPSILON 1e-5f
 
 /* All zero where there is no video. */

@@ -5,7 +5,6 @@
 
 #include "media/excerpt.h"
 #include "media/mask.h"
-#include "pipeline/scene.h"
 
 /* That rounding a canvas's sides can change an aspect ratio by. */
 #define ASPECT_TOLERANCE 0.03

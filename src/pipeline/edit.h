@@ -2,6 +2,7 @@
 #ifndef DF_PIPELINE_EDIT_H
 #define DF_PIPELINE_EDIT_H
 
+#include "media/digests.h"
 #include "media/source.h"
 #include "models/dit/request.h"
 #include "options/options.h"

@@ -2,7 +2,7 @@
 #ifndef DF_PIPELINE_SCENE_H
 #define DF_PIPELINE_SCENE_H
 
-#include "base/hash.h"
+#include "media/digests.h"
 #include "media/source.h"
 #include "models/dit/request.h"
 #include "models/text/sequence.h"
@@ -100,9 +100,5 @@ df_pictures df_scene_encoded_pictures(const df_scene *scene, int index);
 /* The sizes and the tags, without any values. */
 void df_scene_request(const df_scene *scene, const df_sequence *sequence, int64_t text_dim,
                       df_request *out);
-
-/* Of what is not read yet, these take only the size. */
-df_digest df_pictures_digest(df_digest digest, df_pictures pictures);
-df_digest df_sound_digest(df_digest digest, df_sound sound);
 
 #endif
