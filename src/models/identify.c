@@ -134,7 +134,8 @@ df_purpose df_purpose_of(const df_checkpoint *c)
     if (part != DF_PART_VIDEO_VAE)
         return DF_PURPOSE_FILMS;
     /* By the bias, since a quantised weight may be packed. */
-    if (has_extent(c, "decoder.proj_out.bias", 0, 3 * DF_PIXELS_PER_LATENT * DF_PIXELS_PER_LATENT))
+    if (has_extent(c, "decoder.proj_out.bias", 0,
+                   INT64_C(3) * DF_PIXELS_PER_LATENT * DF_PIXELS_PER_LATENT))
         return DF_PURPOSE_IMAGE_MODEL;
     const char *direct = df_checkpoint_metadata(c, "h3_t1_direct");
     return direct && (strcasecmp(direct, "true") == 0 || strcmp(direct, "1") == 0)

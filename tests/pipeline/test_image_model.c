@@ -29,7 +29,7 @@ static int enter(void **state)
 static void pictures_match_diffusers_in_both_layouts(void **state)
 {
     (void)state;
-    static const char *const names[] = {"prompt", "scaled", "edit"};
+    static const char *const names[] = {"prompt", "edit"};
     for (size_t i = 0; i < DF_COUNT(names); i++) {
         check_picture_case(names[i], "--precision f32 -d " IMAGE_REPOSITORY, LIMITS);
         check_picture_case(names[i], "--precision f32 -d " IMAGE_COMFYUI, LIMITS);
@@ -150,7 +150,7 @@ static void a_folder_with_both_models_serves_both(void **state)
                 both);
 
     df_pipeline *pipeline = open_pipeline(both, "");
-    for (int round = 0; round < 2; round++) {
+    for (int round = 0; round <= runs_whole(); round++) {
         assert_ok(generate_file(pipeline, "fox", ANEW "--width 45 --height 31 --min-canvas 64",
                                 "kept.png", NULL));
         assert_true(same_bytes("kept.png", "chosen.png"));
@@ -227,6 +227,7 @@ static void synth_makes_its_parts_and_convert_keeps_its_heads(void **state)
             EDITS(DROP("latents_*"), METADATA("minimax_h3_video_vae", NULL)));
     assert_holds(run_ok("generate -d random --vae bare -p a " SIZE "-o random.png").err,
                  "H3's published ones are used");
+    /* This case is also the one whose canvas is scaled. */
     run_ok("convert " IMAGE_REPOSITORY "/transformer_diffusers --format bf16 -o converted");
     check_picture_case("scaled", "--precision f32 --diffusion-model converted -d " IMAGE_COMFYUI,
                        LIMITS);

@@ -20,7 +20,7 @@
 /* The 1,797 rows of one tile leave some of a large GPU's multiprocessors without work. */
 #define GPU_BATCH 4
 /* Tiles of one latent frame are batched so as to have as many rows. */
-#define MAX_BATCH (GPU_BATCH * DF_CHUNK_LATENTS)
+#define MAX_BATCH ((int64_t)GPU_BATCH * DF_CHUNK_LATENTS)
 
 typedef struct decoding {
     const df_stage_context *context;

@@ -31,7 +31,7 @@ df_latent_size df_encoded_size(df_pictures pictures)
                             pictures.height / SIDE, pictures.width / SIDE};
 }
 
-static df_status check(const df_video_vae *vae, df_pictures p, df_error *err)
+static df_status check(const df_video_vae *vae, df_pictures p, int64_t multiple, df_error *err)
 {
     const int64_t pixels = df_shape_count(&DF_SHAPE(p.count, p.height, p.width));
     if (!vae->encoder)
@@ -39,7 +39,6 @@ static df_status check(const df_video_vae *vae, df_pictures p, df_error *err)
                             "%s: %s; keyframes and visual references need the VAE's encoder, so "
                             "use a file that has all of it",
                             vae->checkpoint->path, vae->encoder_problem.message);
-    const int64_t multiple = p.count == 1 ? SIDE : 32;
     if (pixels <= 0 || pixels > MAX_PIXELS || p.height % multiple || p.width % multiple ||
         df_min(p.height, p.width) < 32 ||
         (p.count != 1 && p.count % DF_CLIP_FRAMES != DF_FADE_FRAMES))
@@ -164,7 +163,7 @@ df_status df_encode_moments(const df_stage_context *context, const df_video_vae 
                             df_pictures pictures, float *moments)
 {
     const int64_t whole = pictures.count / DF_CLIP_FRAMES, rest = pictures.count % DF_CLIP_FRAMES;
-    DF_TRY(check(vae, pictures, context->err));
+    DF_TRY(check(vae, pictures, pictures.count == 1 ? SIDE : 32, context->err));
     if (whole > 0)
         DF_TRY(
             encode_clips(&(encoding){context, vae, pictures, moments, 0, whole, DF_CLIP_FRAMES}));
@@ -192,7 +191,7 @@ df_status df_encode_pictures(const df_stage_context *context, const df_video_vae
 df_status df_encode_pictures_as(const df_stage_context *context, const df_video_vae *vae,
                                 df_pictures pictures, bool means, float *latents)
 {
-    DF_TRY(check(vae, pictures, context->err));
+    DF_TRY(check(vae, pictures, 32, context->err));
     const df_latent_size size = df_encoded_size(pictures);
     const int64_t count = size.frames * size.height * size.width,
                   bytes = count * 4 * DF_VAE_MOMENTS;
