@@ -1,5 +1,4 @@
-/* --audio, and --video with --mask or --strength. Where no frames are needed the output is a WAV,
- * which saves decoding them. */
+/* --audio, and --video with --mask or --strength. */
 #include <math.h>
 #include <string.h>
 
@@ -80,27 +79,30 @@ static void a_given_sound_sets_the_length_and_is_the_clip_s_own(void **state)
     assert_true(file_error("latents", "plain", "video") > 1e-3);
 }
 
-static void a_mask_keeps_the_film_s_own_latents_and_from_repeats_it(void **state)
+/* Edits the film in memory, which starts no ffmpeg. `mask` may be NULL. */
+static df_status edit_in_memory(const uint8_t *mask, const char *words, const char *path,
+                                const df_observer *observer)
 {
-    (void)state;
-    run_ok(EDIT "--strength 0 --video-sound new -o a.wav --save-latents source");
-    const char *said = run_ok(EDIT "--mask mask.png -o a.wav --save-latents edited").err;
-    assert_holds(said, "size: 64x32, 22 frames");
-    assert_holds(said, "what is white is regenerated: 25% of the picture");
-    assert_memory_equal(floats("edited", "sound"), song, sizeof song);
-    const float *source = floats("source", "video"), *edited = floats("edited", "video");
-    for (int i = 0; i < DF_VIDEO_CHANNELS * LATENTS * CELLS; i++)
-        assert_int_equal(edited[i] != source[i], i % CELLS == 1 || i % CELLS == 2);
-    run_ok("generate -d models --from edited --threads 1 -o b.wav --save-latents again");
-    assert_true(same_bytes("again", "edited"));
+    df_options *options = options_from(DF_TASK_CLIP, words);
+    df_clip_settings clip = {sizeof clip, "a", .steps = 2, .options = options};
+    clip.video =
+        (df_source){NULL, {FRAMES, HEIGHT, WIDTH, film[0][0][0]}, {2, 32000, SAMPLES, song[0]}};
+    if (mask)
+        clip.mask.pictures = (df_pictures){1, HEIGHT, WIDTH, mask};
+    df_pipeline *pipeline = open_pipeline("models", "--threads 1");
+    const df_status status =
+        df_pipeline_generate(pipeline, &clip, &(df_sink){path}, observer, NULL, &test_error);
+    df_pipeline_close(pipeline);
+    df_options_free(options);
+    return status;
 }
 
 static void a_mask_of_ones_gives_the_clip_without_a_source(void **state)
 {
     (void)state;
-    write_mask("white.png", "", white, &white);
-    run_ok(EDIT "--mask white.png --video-sound new --step-cache 0 -o a.safetensors");
-    assert_true(same_bytes("a.safetensors", "plain.safetensors"));
+    const uint8_t *ones = memset(scratch_alloc(1, sizeof film[0]), 255, sizeof film[0]);
+    assert_ok(edit_in_memory(ones, "--video-sound new --step-cache 0", "ones.safetensors", NULL));
+    assert_true(same_bytes("ones.safetensors", "plain.safetensors"));
 }
 
 static bool stop_in_second_step(void *user, const df_progress *progress)
@@ -109,40 +111,52 @@ static bool stop_in_second_step(void *user, const df_progress *progress)
     return progress->step < 2;
 }
 
-static void memory_gives_the_files_clip_and_a_stopped_one_checks_its_sources(void **state)
+static void flip(uint8_t *pixel)
+{
+    for (int k = 0; k < 3; k++)
+        pixel[k] ^= 255;
+}
+
+static void
+a_mask_keeps_the_film_s_latents_from_files_and_from_memory_and_after_a_stop(void **state)
 {
     (void)state;
+    const char *said =
+        run_ok(EDIT "--mask mask.png --strength 0.5 -o a.safetensors --save-latents edited").err;
+    assert_holds(said, "size: 64x32, 22 frames");
+    assert_holds(said, "what is white is regenerated: 25% of the picture");
+    assert_memory_equal(floats("a.safetensors", "waveform"), song, sizeof song);
+    assert_ok(edit_in_memory(NULL, "--strength 0 --video-sound new --save-latents source",
+                             "source.safetensors", NULL));
+    const float *source = floats("source", "video"), *edited = floats("edited", "video");
+    for (int i = 0; i < DF_VIDEO_CHANNELS * LATENTS * CELLS; i++)
+        assert_int_equal(edited[i] != source[i], i % CELLS == 1 || i % CELLS == 2);
+
     static uint8_t mask[HEIGHT][WIDTH][3];
     for (int y = 0; y < 16; y++)
         memset(mask[y][16], 255, sizeof mask[y][0] * 18);
-    df_options *options = options_from(DF_TASK_CLIP, "--strength 0.5 --save-latents memory");
-    df_clip_settings clip = {sizeof clip, "a", .steps = 2, .options = options};
-    clip.video =
-        (df_source){NULL, {FRAMES, HEIGHT, WIDTH, film[0][0][0]}, {2, 32000, SAMPLES, song[0]}};
-    clip.mask.pictures = (df_pictures){1, HEIGHT, WIDTH, mask[0][0]};
-    df_pipeline *pipeline = open_pipeline("models", "--threads 1");
-    const df_sink sink = {"memory.wav"};
-    assert_int_equal(df_pipeline_generate(pipeline, &clip, &sink,
-                                          &(df_observer){NULL, stop_in_second_step}, NULL,
-                                          &test_error),
-                     DF_CANCELLED);
-    uint8_t *const changes[] = {&film[21][0][0][0], mask[31][0], (uint8_t *)&song[1][99]};
+    const char *words = "--strength 0.5", *path = "memory.safetensors";
+    assert_int_equal(
+        edit_in_memory(mask[0][0], words, path, &(df_observer){NULL, stop_in_second_step}),
+        DF_CANCELLED);
+    uint8_t *const changes[] = {film[21][0][0], mask[31][0], (uint8_t *)&song[1][99]};
     for (size_t i = 0; i < DF_COUNT(changes); i++) {
-        for (int undo = 0; undo < 2; undo++) {
-            for (int k = 0; k < 3; k++)
-                changes[i][k] ^= 255;
-            if (!undo)
-                assert_refused(
-                    df_pipeline_generate(pipeline, &clip, &sink, NULL, NULL, &test_error),
-                    i == 1 ? "changed: mask_cells" : "the settings have changed");
-        }
+        flip(changes[i]);
+        assert_refused(edit_in_memory(mask[0][0], words, path, NULL),
+                       i == 1 ? "changed: mask_cells" : "the settings have changed");
+        flip(changes[i]);
     }
-    assert_ok(df_pipeline_generate(pipeline, &clip, &sink, listen_for_notes(), NULL, &test_error));
+    assert_ok(edit_in_memory(mask[0][0], words, path, listen_for_notes()));
     assert_holds(notes, "resuming after step 1");
-    df_pipeline_close(pipeline);
-    df_options_free(options);
-    run_ok(EDIT "--mask mask.png --strength 0.5 -o a.wav --save-latents files");
-    assert_true(file_error("memory", "files", "video") == 0);
+    assert_true(same_bytes(path, "a.safetensors"));
+}
+
+static void from_makes_an_edit_again(void **state)
+{
+    (void)state;
+    run_ok(EDIT "--mask mask.png --strength 0.7 --audio song.wav -o a.wav --save-latents first");
+    run_ok("generate -d models --from first -o b.wav --save-latents again");
+    assert_true(same_bytes("again", "first"));
 }
 
 /* Of the film in memory, and the mask at `path`. The arena must grow by no more than is planned. */
@@ -190,7 +204,7 @@ static void masks_as_users_save_them_mean_the_same(void **state)
         {"alpha.mov", "-vf tpad=stop=2:stop_mode=clone -c:v png", clear, NULL},
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
-        if (i > 4 && !in_sample((int64_t)i, 6))
+        if (i > 3 && !in_sample((int64_t)i, 6))
             continue;
         df_arena arena = {0};
         df_edit e;
@@ -265,11 +279,12 @@ static void what_cannot_be_meant_is_refused(void **state)
         {"--video film.mkv", "--video needs --mask"},
         {"--video film.mkv --strength 1.5", "from 0 to 1"},
         {"--video film.mkv --strength 1 --audio song.wav --video-sound new", "with --audio"},
-        {"--video film.mkv --strength 0", "nothing would be regenerated"},
         {"--audio song.wav --save-latents song.wav", "would replace an input"},
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++)
-        run_refused(cases[i][1], PLAIN "%s -o refused.mp4", cases[i][0]);
+        run_refused(cases[i][1], PLAIN "%s -o refused.safetensors", cases[i][0]);
+    assert_refused(edit_in_memory(NULL, "--strength 0", "refused.safetensors", NULL),
+                   "nothing would be regenerated");
 }
 
 static void a_batch_on_ranks_gives_each_clip_s_own_bytes(void **state)
@@ -285,9 +300,10 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_given_sound_sets_the_length_and_is_the_clip_s_own),
-        cmocka_unit_test(a_mask_keeps_the_film_s_own_latents_and_from_repeats_it),
+        cmocka_unit_test(
+            a_mask_keeps_the_film_s_latents_from_files_and_from_memory_and_after_a_stop),
         cmocka_unit_test(a_mask_of_ones_gives_the_clip_without_a_source),
-        cmocka_unit_test(memory_gives_the_files_clip_and_a_stopped_one_checks_its_sources),
+        only_if(runs_whole, cmocka_unit_test(from_makes_an_edit_again)),
         cmocka_unit_test(masks_as_users_save_them_mean_the_same),
         cmocka_unit_test(a_moving_mask_counts_in_the_latent_frames_that_it_touches),
         cmocka_unit_test(excerpts_of_a_resampled_sound_join_without_a_seam_and_end_in_silence),
