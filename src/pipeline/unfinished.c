@@ -70,8 +70,7 @@ static df_status mark_settings(df_arena *arena, df_latents *state, df_error *err
 df_status df_unfinished_read(const df_checkpoint *file, df_arena *arena, df_latents *state,
                              df_error *err)
 {
-    if (state->step < state->steps)
-        DF_TRY(take_estimate(file, state, err));
+    DF_TRY(take_estimate(file, state, err));
     DF_TRY_IN(mark_settings(arena, state, err), err, "the settings in %s", file->path);
     return DF_OK;
 }

@@ -200,8 +200,9 @@ static df_status plan(batch *b)
 /* Runs `work` with a report of its own, and passes on some of that to the clip's entry. */
 static df_status apart(batch *b, int index, df_status (*work)(batch *b, df_clip *clip, int index))
 {
-    static const char *const kept[] = {"text_tokens", "prompt_cached",   "resumed_steps", "stage_s",
-                                       "density",     "attention_error", "windows"};
+    static const char *const kept[] = {"text_tokens", "prompt_cached", "resumed_steps",
+                                       "stage_s",     "density",       "attention_error",
+                                       "windows",     "preview"};
     df_call *call = &b->job->pipeline.call;
     call->report = json_object();
     const df_status status = with_clip(b, index, work);

@@ -18,17 +18,12 @@ static uint8_t frames[FRAMES][HEIGHT][WIDTH][3];
 static float waveform[2][SAMPLES];
 static df_clip_format format = {WIDTH, HEIGHT, FRAMES, {SAMPLES, waveform[0]}};
 
-/* Bars of red, green, blue and a grey that counts the frames; a tone on the left only. */
+/* The tone is on the left only. */
 static int make_clip(void **state)
 {
     scratch_enter(state);
-    for (int f = 0; f < FRAMES; f++)
-        for (int y = 0; y < HEIGHT; y++)
-            for (int x = 0; x < WIDTH; x++)
-                for (int c = 0; c < 3; c++)
-                    frames[f][y][x][c] = (uint8_t)(x / 32 == 3 ? 12 * f : x / 32 == c ? 230 : 20);
-    for (int i = 0; i < SAMPLES; i++)
-        waveform[0][i] = (float)(0.5 * sin(2 * M_PI * 440 * i / DF_SAMPLE_RATE));
+    paint_bars((df_pictures){FRAMES, HEIGHT, WIDTH}, 12, frames[0][0][0]);
+    play_tone(SAMPLES, waveform[0]);
     /* Longer than an argument may be. */
     format.settings = "{\"prompt\": \"private\"}";
     format.label = scratch_printf(

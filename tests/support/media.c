@@ -1,5 +1,6 @@
 #include "support/media.h"
 
+#include <math.h>
 #include <string.h>
 #include <sys/stat.h>
 
@@ -101,4 +102,19 @@ const df_observer *listen_for_notes(void)
     static const df_observer observer = {.note = add_note};
     notes = "";
     return &observer;
+}
+
+void paint_bars(df_pictures shape, int step, uint8_t *rgb)
+{
+    const int64_t pixels = shape.height * shape.width;
+    for (int64_t i = 0; i < 3 * shape.count * pixels; i++) {
+        const int64_t bar = i / 3 % shape.width / 32, frame = i / 3 / pixels;
+        rgb[i] = (uint8_t)(bar == 3 ? step * frame : bar == i % 3 ? 230 : 20);
+    }
+}
+
+void play_tone(int64_t samples, float *values)
+{
+    for (int64_t i = 0; i < samples; i++)
+        values[i] = (float)(0.5 * sin(2 * M_PI * 440 * (double)i / DF_SAMPLE_RATE));
 }

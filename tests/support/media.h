@@ -10,6 +10,11 @@ file_bytes ffmpeg(const char *format, ...) DF_PRINTF(1, 2);
 /* The `streams` and `format` of a file, with its frames counted as `nb_read_frames`. */
 json_t *ffprobe(const char *path);
 
+/* Bars, 32 wide, of red, green, blue and a grey that rises by `step` with each frame. */
+void paint_bars(df_pictures shape, int step, uint8_t *rgb);
+/* One channel of 440 Hz, at half of full scale. */
+void play_tone(int64_t samples, float *values);
+
 /* Makes `bin`, with a shell script named `ffmpeg`, the start of the PATH; NULL undoes that. */
 void fake_ffmpeg(const char *script);
 

@@ -131,8 +131,8 @@ static df_status sample(df_clip *film, df_clip *window, int index)
 /* Moves what the stages have reported of the window to its own entry. */
 static void report_window(const df_clip *window, json_t *report)
 {
-    static const char *const moved[] = {"rows",    "prompt_cached", "resumed_steps",  "sampling_s",
-                                        "density", "step_cache",    "attention_error"};
+    static const char *const moved[] = {"rows",    "prompt_cached", "resumed_steps",   "sampling_s",
+                                        "density", "step_cache",    "attention_error", "preview"};
     const df_film_window w = window->scene.window;
     const uint64_t seed = df_window_seed(window->pipeline->call.options->seed, w);
     json_t *entry = json_pack(
