@@ -1,5 +1,6 @@
 #include "media/clip_writer.h"
 
+#include <assert.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -31,6 +32,7 @@ struct df_clip_file {
 static df_status choose_kind(const char *path, const df_output_format **out, df_error *err)
 {
     DF_TRY(df_output_format_of(path, out, err));
+    assert(*out);
     df_file_info info;
     if ((*out)->writer != DF_WRITES_RAW && df_file_info_read(path, &info, NULL) == DF_OK &&
         info.is_pipe)

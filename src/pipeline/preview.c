@@ -68,83 +68,84 @@ df_status df_previews_prepare(df_pipeline *p, int64_t frames)
     return DF_OK;
 }
 
-df_status df_previews_add(df_previews *v, const df_denoiser *d)
+df_status df_previews_add(df_previews *previews, const df_denoiser *d)
 {
-    if (!are_wanted(v->pipeline))
+    if (!are_wanted(previews->pipeline))
         return DF_OK;
-    v->previewer =
-        (df_previewer){v->pipeline->models.preview_vae.model, d->packing.request->target.size};
+    previews->previewer = (df_previewer){previews->pipeline->models.preview_vae.model,
+                                         d->packing.request->target.size};
     df_stage_count(d->stage, WRITER_BYTES);
-    return df_previewer_add(&v->previewer, d->stage, d->sigmas.steps);
+    return df_previewer_add(&previews->previewer, d->stage, d->sigmas.steps);
 }
 
 /* On the writer's thread. A failure is kept, so that it tries again after the next step. */
 static df_status write_file(void *user, int64_t item, df_error *err)
 {
     (void)item, (void)err;
-    df_previews *v = user;
-    const df_options *o = v->pipeline->call.options;
-    const df_pictures *p = &v->latest.pictures;
+    df_previews *previews = user;
+    const df_options *o = previews->pipeline->call.options;
+    const df_pictures *p = &previews->latest.pictures;
     const df_text label = df_format(
         "{\"ditfuse\":\"%s\",\"format_version\":%d,\"preview\":{\"step\":%d,\"steps\":%d}}",
-        df_version(), DF_LABEL_VERSION, v->latest.step, v->latest.steps);
+        df_version(), DF_LABEL_VERSION, previews->latest.step, previews->latest.steps);
     const df_clip_format format = {p->width, p->height, p->count, .label = label.text,
                                    DF_QUALITY_DRAFT};
-    if (check_place(o, &v->problem) != DF_OK ||
-        df_clip_file_write(o->preview, format, p->rgb, &v->problem) != DF_OK)
+    if (check_place(o, &previews->problem) != DF_OK ||
+        df_clip_file_write(o->preview, format, p->rgb, &previews->problem) != DF_OK)
         return DF_OK;
-    v->problem.message[0] = '\0';
-    v->written++;
+    previews->problem.message[0] = '\0';
+    previews->written++;
     return DF_OK;
 }
 
-static void await_file(df_previews *v)
+static void await_file(df_previews *previews)
 {
-    if (v->writer)
-        (void)df_worker_await(v->writer, v->offered, NULL);
-    if (v->problem.message[0] && !v->warned)
-        df_note(&v->pipeline->observer, DF_NOTE_WARNING,
-                "the preview of step %d was not written, and the run goes on: %s", v->latest.step,
-                v->problem.message);
-    v->warned |= v->problem.message[0] != '\0';
+    if (previews->writer)
+        (void)df_worker_await(previews->writer, previews->offered, NULL);
+    if (previews->problem.message[0] && !previews->warned)
+        df_note(&previews->pipeline->observer, DF_NOTE_WARNING,
+                "the preview of step %d was not written, and the run goes on: %s",
+                previews->latest.step, previews->problem.message);
+    previews->warned |= previews->problem.message[0] != '\0';
 }
 
-df_status df_previews_show(df_previews *v, const df_denoiser *d, int step)
+df_status df_previews_show(df_previews *previews, const df_denoiser *d, int step)
 {
-    const df_call *call = &v->pipeline->call;
+    const df_call *call = &previews->pipeline->call;
     const df_preview_callback callback = call->options->on_preview;
-    if (!are_wanted(v->pipeline))
+    if (!are_wanted(previews->pipeline))
         return DF_OK;
     const double start = df_host_seconds();
-    await_file(v);
-    DF_TRY(df_previewer_run(&v->previewer, df_denoiser_estimate(d, DF_STREAM_VIDEO)));
-    v->latest = (df_preview){step + 1, d->sigmas.steps, v->previewer.shape};
-    v->latest.pictures.rgb = v->previewer.pixels;
-    v->shown++;
+    await_file(previews);
+    DF_TRY(df_previewer_run(&previews->previewer, df_denoiser_estimate(d, DF_STREAM_VIDEO)));
+    previews->latest = (df_preview){step + 1, d->sigmas.steps, previews->previewer.shape};
+    previews->latest.pictures.rgb = previews->previewer.pixels;
+    previews->shown++;
     if (call->options->preview &&
-        (v->writer || df_worker_new(write_file, v, &v->writer, &v->problem) == DF_OK))
-        df_worker_offer(v->writer, ++v->offered);
-    const bool goes_on = !callback.show || callback.show(callback.user, &v->latest);
-    v->seconds += df_host_seconds() - start;
+        (previews->writer ||
+         df_worker_new(write_file, previews, &previews->writer, &previews->problem) == DF_OK))
+        df_worker_offer(previews->writer, ++previews->offered);
+    const bool goes_on = !callback.show || callback.show(callback.user, &previews->latest);
+    previews->seconds += df_host_seconds() - start;
     if (goes_on)
         return DF_OK;
     df_error_set(call->err, "interrupted");
     return DF_CANCELLED;
 }
 
-void df_previews_finish(df_previews *v)
+void df_previews_finish(df_previews *previews)
 {
-    if (!v->shown)
+    if (!previews->shown)
         return;
     const double start = df_host_seconds();
-    await_file(v);
-    df_worker_free(v->writer);
-    v->writer = NULL;
-    const df_pictures *p = &v->latest.pictures;
-    df_json_set(v->pipeline->call.report, "preview",
+    await_file(previews);
+    df_worker_free(previews->writer);
+    previews->writer = NULL;
+    const df_pictures *p = &previews->latest.pictures;
+    df_json_set(previews->pipeline->call.report, "preview",
                 json_pack("{s:s, s:I, s:I, s:i, s:i, s:f}", "by",
-                          v->previewer.model ? "taeh3" : "projection", "width",
-                          (json_int_t)p->width, "height", (json_int_t)p->height, "shown", v->shown,
-                          "written", v->written, "seconds",
-                          v->seconds + df_host_seconds() - start));
+                          previews->previewer.model ? "taeh3" : "projection", "width",
+                          (json_int_t)p->width, "height", (json_int_t)p->height, "shown",
+                          previews->shown, "written", previews->written, "seconds",
+                          previews->seconds + df_host_seconds() - start));
 }

@@ -181,7 +181,7 @@ static void bad_latents_are_refused(void **state)
         {"[2, 32, L]", {PUT("audio", DF_F32, 1, 32, 37)}},
         {"NaN", {SET("audio", NAN)}},
         {"latents have the tensors", {DROP("video")}},
-        {"format version", {METADATA("ditfuse.format_version", "2")}},
+        {"format version", {METADATA("ditfuse.format_version", "3")}},
     };
     run_ok(SMALL_CLIP ANEW "-p fox -o whole.safetensors --save-latents latents");
     for (size_t i = 0; i < DF_COUNT(cases); i++) {

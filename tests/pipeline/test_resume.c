@@ -127,7 +127,7 @@ static void a_damaged_or_newer_state_is_refused(void **state)
         {"checksum", {METADATA("settings", NULL)}},
         {"the settings in", {METADATA("settings", "{")}},
         {"does not match its own settings", {METADATA("steps", "7")}},
-        {"format version", {METADATA("ditfuse.format_version", "2")}},
+        {"format version", {METADATA("ditfuse.format_version", "3")}},
         {"is no saved state", {METADATA("ditfuse.format", "latents")}},
     };
     kill_after(2, "euler");

@@ -27,7 +27,8 @@ static void the_projection_gives_each_cell_a_colour_for_its_frames(void **state)
     (void)state;
     tensor *latents = tensors_put(tensors_new(), "z", DF_F32, DF_SHAPE(24, 7, 1, 2));
     tensor_set(latents, (2 * 7 + 5) * 2 + 1, 1); /* channel 2 of latent frame 5, on the right */
-    tensor_set(latents, (3 * 7 + 1) * 2, -100);  /* channel 3 of latent frame 1, on the left */
+    tensor_set(latents, (3 * 7 + 1) * INT64_C(2),
+               -100); /* channel 3 of latent frame 1, on the left */
     const tensor *got = preview_latents(video_setting(cpu), NULL, latents, false);
     const uint8_t(*frames)[2][3] = got->data;
     const uint8_t grey[] = {137, 125, 119}, orange[] = {198, 173, 145}, white[] = {255, 255, 255};
