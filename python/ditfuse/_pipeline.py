@@ -26,7 +26,16 @@ from ._media import (
     gather_references,
     picture_source,
 )
-from ._options import Path, is_path, wrong_type, made_options, optional_path, path_bytes, prompt_bytes, settings_of
+from ._options import (
+    Path,
+    is_path,
+    made_options,
+    optional_path,
+    path_bytes,
+    prompt_bytes,
+    settings_of,
+    wrong_type,
+)
 from ._previews import CPreviewCallback, PreviewCallback, c_preview_callback
 
 
@@ -79,7 +88,7 @@ class _Sink(Structure):
 
 @dataclass(eq=False)
 class Clip:
-    """The arrays are empty after a dry run, without `arrays`, and on every MPI rank but the first."""
+    """The arrays are empty in a dry run, without `arrays`, and on MPI ranks but the first."""
 
     frames: NDArray[np.uint8] = field(repr=False)  # [F, H, W, 3]
     waveform: NDArray[np.float32] = field(repr=False)  # [2, N], left first

@@ -6,6 +6,7 @@
 #include <string.h>
 
 #include "base/folder.h"
+#include "base/spool.h"
 
 #define INDEX_SUFFIX ".safetensors.index.json"
 #define SPLIT_SUFFIX "-%05" PRId64 "-of-%05" PRId64 ".gguf"
@@ -347,6 +348,21 @@ const char *df_checkpoint_metadata(const df_checkpoint *checkpoint, const char *
     return value;
 }
 
+/* A long film's latents are larger than the memory that decoding them takes. */
+static int64_t find_non_finite(df_array all)
+{
+    const int64_t size = df_dtype_size(all.dtype), most = DF_MIB / size;
+    for (int64_t first = 0; first < all.count; first += most) {
+        const df_array piece = {(const char *)all.data + first * size, all.dtype,
+                                df_min(most, all.count - first)};
+        const int64_t bad = df_array_find_non_finite(piece);
+        df_mapping_pass(piece.data, piece.count * size);
+        if (bad >= 0)
+            return first + bad;
+    }
+    return -1;
+}
+
 df_status df_checkpoint_input(const df_checkpoint *checkpoint, const char *name, int rank,
                               const char *meaning, const df_stored **out, df_error *err)
 {
@@ -357,7 +373,7 @@ df_status df_checkpoint_input(const df_checkpoint *checkpoint, const char *name,
         (rank && tensor->shape.rank != rank))
         return df_bad_input(err, "%s is %s, but must be a non-empty F32, F16 or BF16 %s", name,
                             df_stored_text(tensor).text, meaning);
-    const int64_t bad = df_array_find_non_finite(tensor->array);
+    const int64_t bad = find_non_finite(tensor->array);
     if (bad >= 0)
         return df_bad_input(
             err, "%s holds a non-finite value (NaN or infinity) at element %" PRId64, name, bad);

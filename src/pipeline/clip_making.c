@@ -68,6 +68,7 @@ df_status df_clip_set_up(df_pipeline *p, const char *folder, const char *prompt,
         call->options->first_frame_fit = DF_FIT_AUTO;
     df_recipe_check_task(dit, out->count, call->options->reference_count > 0, &p->observer);
     df_scene_size_references(out, (df_reference_size)call->options->reference_size);
+    p->keeps_weights |= out->film.timeline.window > 0; /* from one window to the next */
     return df_pipeline_use_device(p, NULL);
 }
 

@@ -237,7 +237,7 @@ static df_status read_mask(const df_edit *e, df_fitter f, float *cells, df_mask_
     return DF_OK;
 }
 
-static df_status fill_cells(const df_edit *e, df_fitter f, float *cells)
+static df_status fill_cells(df_edit *e, df_fitter f, float *cells)
 {
     const int64_t count = mask_values(e, DF_STREAM_VIDEO);
     df_mask_reading reading = {0};
@@ -253,6 +253,8 @@ static df_status fill_cells(const df_edit *e, df_fitter f, float *cells)
         cells[i] = e->mask ? cells[i] * e->strength : e->strength;
         changed += cells[i] > 0;
     }
+    e->by_holes = e->mask && changed && reading.by_holes;
+    e->by_white = e->mask && changed && !reading.by_holes;
     if (e->mask)
         df_note(f.observer, DF_NOTE_INFO, "%s: what is %s is regenerated: %.3g%% of the picture%s",
                 df_source_name(e->mask), reading.by_holes ? "transparent" : "white",

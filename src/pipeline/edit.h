@@ -20,6 +20,7 @@ typedef struct df_edit {
     df_pictures pictures;
     df_sound sound;
     df_mask masks[DF_STREAM_COUNT];
+    bool by_holes, by_white; /* what the mask regenerates by, if it regenerates anything */
 } df_edit;
 
 static inline bool df_edit_is_given(const df_edit *edit)

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/hash.h"
+#include "base/spool.h"
 #include "models/dit/sampler.h"
 #include "models/identify.h"
 #include "models/media.h"
@@ -182,8 +182,15 @@ static bool has_gap(df_array values)
 {
     enum { LEAST_BYTES = 256 };
     static const char zeros[LEAST_BYTES];
-    return values.count && memmem(values.data, (size_t)(values.count * df_dtype_size(values.dtype)),
-                                  zeros, sizeof zeros);
+    const int64_t bytes = values.count * df_dtype_size(values.dtype);
+    for (int64_t first = 0; first < bytes; first += DF_MIB) {
+        const char *piece = (const char *)values.data + first;
+        const int64_t size = df_min(DF_MIB + LEAST_BYTES, bytes - first);
+        if (memmem(piece, (size_t)size, zeros, sizeof zeros))
+            return true;
+        df_mapping_pass(piece, size);
+    }
+    return false;
 }
 
 df_status df_latents_check_copy(const df_checkpoint *file, const df_latents *latents,

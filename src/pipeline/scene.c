@@ -129,11 +129,6 @@ static df_status choose_length(const loader *l, df_scene *scene)
             scene->frames == 1 ? "a still by the video model"
                                : df_format("%" PRId64 " frames", scene->frames).text,
             rounded ? " (sides are rounded to multiples of 32, and frames up to 17k + 5)" : "");
-    const df_earlier *earlier = scene->film.earlier;
-    if (earlier && df_earlier_is_encoded(earlier))
-        df_note_scaling(
-            fitter_for(l, df_source_name(&earlier->source)), earlier->width, earlier->height,
-            (df_scaling){.width = scene->width, .height = scene->height, .cover = true});
     return DF_OK;
 }
 

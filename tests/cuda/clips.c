@@ -60,9 +60,28 @@ static void clips_with_guides_match_the_cpu(void **state)
     require_close_latents("cuda", "cpu", 2e-5, "guides");
 }
 
+/* The decoder takes the tiles of both chunks in one batch there. */
+static void clips_made_in_windows_match_the_cpu(void **state)
+{
+    (void)state;
+    const char *job = scratch_printf("generate -d %s -p fox -W 32 -H 32 --frames 39 --window 22 "
+                                     "--overlap 5 --steps 1 " ANEW,
+                                     lay_out_comfyui("fixtures"));
+    run_ok("%s --device cuda --save-latents gpu -o gpu.safetensors", job);
+    run_ok("%s --device cpu --precision f32 --save-latents cpu -o cpu.safetensors", job);
+    require_close_latents("gpu", "cpu", 2 * BF16_CLIP.error, "a film");
+    const tensor *got = tensors_get(tensors_load("gpu.safetensors"), "frames"),
+                 *want = tensors_get(tensors_load("cpu.safetensors"), "frames");
+    assert_int_equal(got->count, want->count);
+    for (int64_t i = 0; i < got->count; i++)
+        assert_in_range(abs(((uint8_t *)got->data)[i] - ((uint8_t *)want->data)[i]), 0,
+                        2 * BF16_CLIP.levels);
+}
+
 static const struct CMUnitTest tests[] = {
     with_pictures(clips_match_upstream),
     cmocka_unit_test(clips_with_guides_match_the_cpu),
+    cmocka_unit_test(clips_made_in_windows_match_the_cpu),
     only_if(on_simulator, with_pictures(clips_of_the_default_set_fit_a_small_card)),
 };
 const test_list clip_tests = {tests, DF_COUNT(tests)};

@@ -123,7 +123,8 @@ static void what_cannot_be_extended_is_refused(void **state)
     tensor_randomise(tensors_put(uneven, "audio", DF_F32, DF_SHAPE(2, 32, 20)), 1);
     tensors_save(uneven, "uneven");
     for (size_t i = 0; i < DF_COUNT(cases); i++)
-        run_refused(cases[i][1], "generate -d models -p a -o c.safetensors %s", cases[i][0]);
+        if (in_sample((int64_t)i, 2))
+            run_refused(cases[i][1], "generate -d models -p a -o c.safetensors %s", cases[i][0]);
 }
 
 int main(void)

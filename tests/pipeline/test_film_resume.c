@@ -10,8 +10,9 @@
 
 #define WORDS TINY_WINDOWS "--sampler res_multistep --frames 56 "
 #define JOB "generate -d models -p fox " WORDS
-#define STATE "film.mp4.state.safetensors"
-#define REEL "film.mp4.state.windows.safetensors"
+#define OUT "film.safetensors"
+#define STATE OUT ".state.safetensors"
+#define REEL OUT ".state.windows.safetensors"
 
 /* With no stage, it is the moment at which that window is announced. */
 typedef struct stop {
@@ -45,7 +46,7 @@ static void kill_at(const char *words, stop where)
     df_options *options = options_from(DF_TASK_GENERATE, words);
     const pid_t child = fork();
     if (child == 0)
-        _exit((int)df_generate("models", "fox", "film.mp4", options,
+        _exit((int)df_generate("models", "fox", OUT, options,
                                &(df_observer){&where, die_there, count_windows}, NULL, NULL));
     df_options_free(options);
     assert_int_equal(wait_for_program(child), -SIGKILL);
@@ -61,9 +62,9 @@ static void require_state(int window, int step)
 static void a_kill_in_any_window_loses_at_most_a_step(void **state)
 {
     (void)state;
-    const int windows = runs_whole() ? 10 : 3, frames = 5 + 17 * windows;
+    const int windows = runs_whole() ? 10 : 2, frames = 5 + 17 * windows;
     const char *words = scratch_printf(WORDS "--frames %d", frames);
-    run_ok("generate -d models -p fox %s -o whole.mp4", words);
+    run_ok("generate -d models -p fox %s -o whole.safetensors", words);
     for (int window = 1; window <= windows; window++) {
         kill_at(words, (stop){window, "denoising", 2});
         require_state(window, 1);
@@ -72,34 +73,36 @@ static void a_kill_in_any_window_loses_at_most_a_step(void **state)
     }
     if (runs_whole())
         kill_at(words, (stop){0, "decoding video"});
-    assert_holds(run_ok("generate -d models -p fox %s -o film.mp4", words).err,
+    assert_holds(run_ok("generate -d models -p fox %s -o " OUT, words).err,
                  scratch_printf("after step 2 of 2 in window %d of %d", windows, windows));
-    assert_true(same_bytes("film.mp4", "whole.mp4"));
-    assert_null(find_files("film.mp4.*")[0]);
+    assert_true(same_bytes(OUT, "whole.safetensors"));
+    assert_null(find_files(OUT ".*")[0]);
 
-    const json_t *probed = ffprobe("film.mp4");
-    assert_int_equal(strtol(report_text(probed, "streams/0/nb_read_frames"), NULL, 10), frames);
-    assert_true(fabs(strtod(report_text(probed, "streams/1/duration"), NULL) * 24 - frames) <= 1);
-    unlink("film.mp4");
+    const tensor_file *film = tensors_load(OUT);
+    const int64_t samples = tensors_get(film, "waveform")->shape.dims[1];
+    assert_int_equal(tensors_get(film, "frames")->shape.dims[0], frames);
+    assert_true(fabs((double)samples * 24 / DF_SAMPLE_RATE - frames) <= 0.5);
+    unlink(OUT);
 }
 
 static void unfinished_or_damaged_work_is_never_taken_for_a_film(void **state)
 {
     (void)state;
     kill_at(WORDS, (stop){3});
-    run_refused("window (was 22, is 39)", JOB "--window 39 -o film.mp4");
-    run_refused("not finished", "decode -d models --allow-zeros --latents " REEL " -o x.mp4");
-    run_refused("not finished", "generate -d models -p a --extend " STATE " -o x.mp4");
+    run_refused("window (was 22, is 39)", JOB "--window 39 -o " OUT);
+    run_refused("not finished",
+                "decode -d models --allow-zeros --latents " REEL " -o x.safetensors");
+    run_refused("not finished", "generate -d models -p a --extend " STATE " -o x.safetensors");
 
     tensor_file *reel = tensors_load(REEL);
     const file_bytes intact = read_file(REEL), damaged = read_file(REEL);
     damaged.data[damaged.size - 4 * tensors_get(reel, "audio")->count] ^= 1;
     write_file(REEL, damaged.data, damaged.size);
-    run_refused("does not match its checksum", JOB "-o film.mp4");
+    run_refused("does not match its checksum", JOB "-o " OUT);
     write_file(REEL, intact.data, intact.size - 4);
-    run_refused("does not have the film's size", JOB "-o film.mp4");
+    run_refused("does not have the film's size", JOB "-o " OUT);
     unlink(REEL);
-    run_refused("no longer beside its state", JOB "-o film.mp4");
+    run_refused("no longer beside its state", JOB "-o " OUT);
     unlink(STATE);
 }
 
@@ -107,9 +110,9 @@ static void unfinished_or_damaged_work_is_never_taken_for_a_film(void **state)
 static int64_t peak_of(int windows)
 {
     df_options *options = options_from(
-        DF_TASK_GENERATE, scratch_printf(ANEW "-W 512 -H 512 --window 22 --overlap 5 --steps 1 "
+        DF_TASK_GENERATE, scratch_printf(ANEW "-W 256 -H 256 --window 124 --overlap 5 --steps 1 "
                                               "--save-latents long --frames %d",
-                                         5 + 17 * windows));
+                                         5 + 119 * windows));
     const pid_t child = fork();
     if (child == 0) {
         const df_status status =
@@ -130,8 +133,12 @@ static void ten_windows_peak_within_a_tenth_of_two(void **state)
     const int64_t two = peak_of(2), ten = peak_of(10);
     print_message("peaks: %s and %s\n", df_format_bytes(two).text, df_format_bytes(ten).text);
     assert_in_range(ten, 1, two + two / 10);
-    /* Holding the latents and the sound would have shown. */
-    assert_true(read_file("long").size * 3 / 4 + 136 * 8 * DF_SAMPLE_RATE / 24 > two / 10);
+    const json_t *probed = ffprobe("long.mp4");
+    assert_string_equal(report_text(probed, "streams/0/nb_read_frames"), "1195");
+    assert_true(fabs(strtod(report_text(probed, "streams/1/duration"), NULL) * 24 - 1195) <= 1);
+    /* Holding the eight more windows' latents and sound would have shown. */
+    const int64_t latents = read_file("long").size * 8 / 10;
+    assert_true(latents + (int64_t)8 * 119 * 8 * DF_SAMPLE_RATE / 24 > two / 5);
 }
 
 static bool measures_memory(void)

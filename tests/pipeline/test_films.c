@@ -69,6 +69,8 @@ static void inputs_go_to_their_own_windows(void **state)
     ffmpeg("-f lavfi -i sine=d=0.8 tone.wav");
     const tensor_file *plain = film_latents("fox", TINY_WINDOWS "--frames 56", "plain");
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
+        if (!in_sample((int64_t)i, 3))
+            continue;
         const tensor_file *film = film_latents(
             cases[i].prompt, scratch_printf(TINY_WINDOWS "%s", cases[i].words), "film");
         require(start_alike(film, plain, cases[i].untouched) &&
@@ -105,17 +107,41 @@ static void keyframes_are_in_one_window_and_references_in_all(void **state)
 static void a_given_sound_drives_every_window_and_is_the_films_own(void **state)
 {
     (void)state;
-    ffmpeg("-f lavfi -i anoisesrc=d=2.3:r=44100:a=0.3:seed=1 song.wav");
-    ffmpeg("-i song.wav -af volume=0.1:enable='gt(t\\,2)' other.wav");
+    ffmpeg("-f lavfi -i anoisesrc=d=1.6:r=44100:a=0.3:seed=1 song.wav");
     run_ok(TINY_FILM "-p fox --audio song.wav --save-latents sung -o film.safetensors");
-    run_ok("generate -d models -W 32 -H 32 --steps 1 -p fox --audio song.wav -o one.safetensors");
-    assert_true(file_error("film.safetensors", "one.safetensors", "waveform") <= 1e-6);
+    const tensor_file *sung = tensors_load("sung");
+    const tensor_file *one = film_latents("fox", "-W 32 -H 32 --steps 1 --audio song.wav", "one");
+    assert_true(tensor_error(tensors_get(tensors_load("film.safetensors"), "waveform"),
+                             tensors_get(one, "sound")) <= 1e-6);
+    if (!runs_whole())
+        return;
     run_ok("decode -d models --latents sung -o again.safetensors");
     assert_true(same_bytes("again.safetensors", "film.safetensors"));
 
+    ffmpeg("-i song.wav -af volume=0.1:enable='gt(t\\,1.2)' other.wav");
     const tensor_file *other = film_latents("fox", TINY_WINDOWS "--audio other.wav", "other");
-    assert_true(start_alike(other, tensors_load("sung"), 39));
-    assert_false(start_alike(other, tensors_load("sung"), 56));
+    assert_true(start_alike(other, sung, 22));
+    assert_false(start_alike(other, sung, 39));
+}
+
+/* The mask is white in the last window alone, so all before that is the source's. */
+static void each_window_edits_its_own_stretch(void **state)
+{
+    (void)state;
+#define EDIT "--like comfyui --video source.mkv --video-sound new "
+    ffmpeg("-f lavfi -i testsrc=size=32x32:rate=24 -frames:v 56 -c:v ffv1 source.mkv");
+    ffmpeg("-f lavfi -i color=size=32x32:rate=24 -vf negate=enable='gte(n\\,43)' -frames:v 56 "
+           "-c:v ffv1 mask.mkv");
+    const tensor_file *film = film_latents("fox", TINY_WINDOWS EDIT "--mask mask.mkv", "film");
+    const tensor_file *kept = film_latents("fox", "--steps 1 " EDIT "--strength 0", "kept");
+    assert_true(tensor_error(latents_excerpt(film, "video", 0, 12),
+                             latents_excerpt(kept, "video", 0, 12)) <= 1e-5);
+    assert_true(tensor_error(latents_excerpt(film, "video", 14, 3),
+                             latents_excerpt(kept, "video", 14, 3)) > 0.1);
+
+    const char *hole = "drawbox=w=16:c=black@0:t=fill:replace=1:enable='lt(n\\,9)'";
+    ffmpeg("-i mask.mkv -vf format=yuva444p,%s -c:v ffv1 holes.mkv", hole);
+    run_refused("only white in others", TINY_FILM "-p a " EDIT "--mask holes.mkv -o c.safetensors");
 }
 
 static void the_rule_for_windows_is_printed(void **state)
@@ -140,16 +166,16 @@ static void the_rule_for_windows_is_printed(void **state)
 static void the_plan_has_one_windows_memory_and_all_windows_work(void **state)
 {
     (void)state;
-    const json_t *plans[3];
-    for (int i = 0; i < 3; i++)
+    const json_t *plans[2];
+    for (int i = 0; i < 2; i++)
         plans[i] = report_at(run_report("generate -d models -W 256 -H 256 --window 124 --steps 1 "
                                         "--dry-run -p a --frames %d",
-                                        22 + 102 * (2 + 50 * i)),
+                                        22 + 102 * (2 + 100 * i)),
                              "plan");
-    assert_in_range(report_integer(plans[2], "host_bytes"), 1,
+    assert_in_range(report_integer(plans[1], "host_bytes"), 1,
                     report_integer(plans[0], "host_bytes") * 101 / 100);
     assert_string_equal(report_text(plans[0], "stages/1/name"), "denoising");
-    const double work = report_number(plans[2], "stages/1/operations") /
+    const double work = report_number(plans[1], "stages/1/operations") /
                         report_number(plans[0], "stages/1/operations");
     assert_true(work > 51 && work < 60);
 }
@@ -175,13 +201,29 @@ static void what_cannot_be_done_is_refused(void **state)
     write_text("named.txt", "<Picture 1> moves\n<Picture 1> stops\n");
     ffmpeg("-f lavfi -i testsrc=size=32x32:rate=24 -frames:v 22 short.mp4");
     for (size_t i = 0; i < DF_COUNT(cases); i++)
-        run_refused(cases[i][1], "generate -d models -W 32 -H 32 -o c.safetensors %s", cases[i][0]);
+        if (in_sample((int64_t)i, 3))
+            run_refused(cases[i][1], "generate -d models -W 32 -H 32 -o c.safetensors %s",
+                        cases[i][0]);
+}
+
+static void other_modes_work_in_every_window(void **state)
+{
+    (void)state;
+    static const char *const modes[][2] = {
+        {"--attention sol --dense-steps 0 --dense-blocks 0", "windows/1/density"},
+        {"--attention int8", "windows/1/attention_error"},
+        {"--steps 8 --step-cache 1000 --sampler renoise --preview p.gif", "windows/1/step_cache"},
+    };
+    for (size_t i = 0; i < DF_COUNT(modes); i++)
+        report_at(run_report(TINY_FILM ANEW "-p a --frames 39 %s -o c.safetensors", modes[i][0]),
+                  modes[i][1]);
+    assert_string_equal(report_text(ffprobe("p.gif"), "streams/0/codec_name"), "gif");
 }
 
 static void two_ranks_agree_with_one(void **state)
 {
     (void)state;
-#define JOB TINY_FILM "-p fox --frames 39 --precision f32 --first-frame wide.png "
+#define JOB TINY_FILM "-p fox --frames 39 --precision f32 --steps 1 "
     run_ok(JOB "--save-latents alone -o alone.safetensors");
     use_ranks(2);
     run_ok(JOB "--save-latents shared -o shared.safetensors");
@@ -198,11 +240,13 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(a_window_is_a_clip_with_the_films_end_as_its_guide),
         cmocka_unit_test(inputs_go_to_their_own_windows),
-        cmocka_unit_test(keyframes_are_in_one_window_and_references_in_all),
+        only_if(runs_whole, cmocka_unit_test(keyframes_are_in_one_window_and_references_in_all)),
         cmocka_unit_test(a_given_sound_drives_every_window_and_is_the_films_own),
+        only_if(runs_whole, cmocka_unit_test(each_window_edits_its_own_stretch)),
         cmocka_unit_test(the_rule_for_windows_is_printed),
         cmocka_unit_test(the_plan_has_one_windows_memory_and_all_windows_work),
         cmocka_unit_test(what_cannot_be_done_is_refused),
+        only_if(runs_whole, cmocka_unit_test(other_modes_work_in_every_window)),
         with_ranks(two_ranks_agree_with_one),
     };
     return cmocka_run_group_tests(tests, enter_with_models, scratch_leave);

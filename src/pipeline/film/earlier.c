@@ -96,6 +96,9 @@ static df_status count_frames(const df_probed_source *source, df_fitter f, int64
     df_arena scratch = {0};
     df_pictures unused;
     int64_t own = 0;
+    /* What it would say of the scaling is not about the clip. */
+    const df_observer quiet = {f.observer->user, f.observer->progress};
+    f.observer = &quiet;
     f.arena = &scratch;
     const df_status status = df_film_excerpt_read(f, end, &unused, &own);
     df_arena_free(&scratch);

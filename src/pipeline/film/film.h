@@ -26,8 +26,9 @@ df_digest df_film_part_kind(const df_clip *film, int index);
 /* After df_clip_tokenize: checks each window's prompt. Does nothing to a single clip. */
 df_status df_film_tokenize(df_clip *clip);
 
-/* Once the scene is read: reads the last window's stretch of what is edited. That decodes all
- * before it, so a damaged file is refused before any work, and shows the levels of a mask. */
+/* Once the scene is read: reads the last window's stretch of what is edited, which decodes all
+ * before it, and with a mask that moves every window's. So a damaged file is refused before any
+ * work, and the plan knows the mask's levels. */
 df_status df_film_try_edit(df_clip *clip);
 
 /* planning.c */

@@ -131,8 +131,9 @@ static df_status sample(df_clip *film, df_clip *window, int index)
 /* Moves what the stages have reported of the window to its own entry. */
 static void report_window(const df_clip *window, json_t *report)
 {
-    static const char *const moved[] = {"rows",    "prompt_cached", "resumed_steps",   "sampling_s",
-                                        "density", "step_cache",    "attention_error", "preview"};
+    static const char *const moved[] = {"rows",          "steps",           "prompt_cached",
+                                        "resumed_steps", "sampling_s",      "density",
+                                        "step_cache",    "attention_error", "preview"};
     const df_film_window w = window->scene.window;
     const uint64_t seed = df_window_seed(window->pipeline->call.options->seed, w);
     json_t *entry = json_pack(
@@ -212,6 +213,20 @@ int64_t df_film_lasting_bytes(const df_clip *film)
            16 * whole->audio_length * DF_SAMPLES_PER_LATENT;
 }
 
+/* The report's own figures are those of all its windows. */
+static void report_totals(json_t *report)
+{
+    const json_t *windows = json_object_get(report, "windows");
+    json_int_t steps = 0;
+    double seconds = 0;
+    for (size_t i = 0; i < json_array_size(windows); i++) {
+        steps += json_integer_value(json_object_get(json_array_get(windows, i), "steps"));
+        seconds += json_real_value(json_object_get(json_array_get(windows, i), "sampling_s"));
+    }
+    df_json_set(report, "steps", json_integer(steps));
+    df_json_set(report, "sampling_s", json_real(seconds));
+}
+
 df_status df_film_make(df_clip *film)
 {
     int next = 0;
@@ -224,6 +239,7 @@ df_status df_film_make(df_clip *film)
             DF_TRY(encode_ahead(film, next, &encoded));
         DF_TRY(with_part(film, next, true, make_window));
     }
+    report_totals(film->pipeline->call.report);
     if (df_pipeline_leads(film->pipeline))
         film->result = film->sampling.state.reel.film;
     return DF_OK;

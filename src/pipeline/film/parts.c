@@ -99,16 +99,35 @@ df_status df_film_tokenize(df_clip *c)
     return DF_OK;
 }
 
+/* Adds to the film's edit what that window's has shown. */
+static df_status try_window(df_clip *film, int index)
+{
+    df_edit *whole = &film->scene.film.edit;
+    df_mask *levels = &whole->masks[DF_STREAM_VIDEO];
+    df_clip *window = NULL;
+    const df_status status = df_film_open_part(film, index, true, &window);
+    if (status == DF_OK) {
+        const df_edit *own = &window->scene.edit;
+        for (size_t i = 0; i < DF_COUNT(levels->levels); i++)
+            levels->levels[i] |= own->masks[DF_STREAM_VIDEO].levels[i];
+        whole->by_holes |= own->by_holes;
+        whole->by_white |= own->by_white;
+    }
+    df_clip_free(window);
+    return status;
+}
+
 df_status df_film_try_edit(df_clip *c)
 {
-    df_edit *whole = &c->scene.film.edit;
-    if (!df_edit_is_given(whole))
+    const df_edit *whole = &c->scene.film.edit;
+    const bool mask_moves = whole->mask && whole->mask->kind == DF_REFERENCE_VIDEO;
+    const int count = df_edit_is_given(whole) ? df_film_windows(c) : 0;
+    for (int i = mask_moves ? 0 : (int)df_max(count - 1, 0); i < count; i++)
+        DF_TRY(try_window(c, i));
+    if (!whole->by_holes || !whole->by_white)
         return DF_OK;
-    df_clip *last = NULL;
-    const df_status status = df_film_open_part(c, df_film_windows(c) - 1, true, &last);
-    if (status == DF_OK)
-        memcpy(whole->masks[DF_STREAM_VIDEO].levels, last->scene.edit.masks[DF_STREAM_VIDEO].levels,
-               sizeof whole->masks->levels);
-    df_clip_free(last);
-    return status;
+    return df_bad_input(c->pipeline->call.err,
+                        "%s: is transparent in some windows, and only white in others, so what it "
+                        "regenerates is in doubt; save it as white on black",
+                        df_source_name(whole->mask));
 }
