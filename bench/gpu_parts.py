@@ -24,6 +24,9 @@ EXIT_SKIPPED = 77
 # On Gaussian q and k, this tau routes about as many blocks as 1.0 does with real weights.
 SPARSE = "--sparse-tau 0.85"
 MODES = {"sol-int8": SPARSE, "int8": "", "sage2": "", "sol": SPARSE, "exact": ""}
+# These tile a video, so they take a clip's size. They do not stand for exact attention, so only
+# their phases are compared.
+TILED_MODES = ("vsa-int8", "vsa")
 MOST_ERROR = {"sol-int8": 0.025, "int8": 0.025, "sage2": 0.05, "sol": 0.005, "exact": 0.005}
 INT8_LINEARS = "--format int8-convrot --precision native"
 SPARSE_BLOCK = f"{INT8_LINEARS} --attention sol-int8 {SPARSE}"
@@ -58,6 +61,8 @@ def judge_attention(mode: str) -> Judge:
         unequal = [name for name, found in report["differences"].items() if not found["equal"]]
         if unequal:
             raise ValueError(f"not equal: {', '.join(unequal)}")
+        if mode in TILED_MODES:
+            return
         # Sol is far from exact on random input, except in the prefix.
         error = report["error"]["prefix"] if MODES[mode] else report["error"]
         if not error["rel_l2"] <= MOST_ERROR[mode]:
@@ -138,17 +143,23 @@ class Parts:
 
     # Timings. Nothing runs beside them.
 
-    def size(self, rows: int) -> str:
+    def repeats(self) -> str:
         runs = "--warmup 0 --iterations 1" if self.small else "--warmup 2 --iterations 7"
-        return f"--rows {rows} --preset {self.preset} {runs}"
+        return f"--preset {self.preset} {runs}"
+
+    def size(self, rows: int) -> str:
+        return f"--rows {rows} {self.repeats()}"
 
     def time_attention(self, mode: str) -> None:
         rows = SMALL_ATTENTION_ROWS if self.small else MARK_ROWS
-        words = f"profile attention --device cuda --json - --skip-tail-study {self.size(rows)}"
-        name = f"{mode} attention at {rows:,} rows"
-        run = self.report.calls[mode] = self.command(
-            name, f"{words} --attention {mode} {MODES[mode]}"
-        )
+        if mode in TILED_MODES:
+            size = f"{SMALL_CLIP if self.small else CLIP} --text-tokens 100 {self.repeats()}"
+            name = f"{mode} attention on a clip"
+        else:
+            size = f"{self.size(rows)} --skip-tail-study {MODES[mode]}"
+            name = f"{mode} attention at {rows:,} rows"
+        words = f"profile attention --device cuda --json - --attention {mode} {size}"
+        run = self.report.calls[mode] = self.command(name, words)
         self.run(run, judge_attention(mode), share=0.5)
 
     def time_block(self, rows: int, variant: str) -> None:
@@ -175,7 +186,7 @@ class Parts:
         self.time_attention(MARK_MODE)
 
     def profiles(self) -> None:
-        for mode in MODES:
+        for mode in (*MODES, *TILED_MODES):
             if mode != MARK_MODE:
                 self.time_attention(mode)
         for rows in self.rows():

@@ -59,6 +59,7 @@ set(configuration_of_pipeline_comfyui_cases cases)
 set(configuration_of_gpusim_libraries_real whole_matrix) # the real cuDNN takes a minute to plan
 set(configuration_of_pipeline_references references)
 set(configuration_of_pipeline_wild_cases cases)
+set(configuration_of_pipeline_default_set_cases cases) # its plan times linears of the real widths
 
 set(test_names)
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
