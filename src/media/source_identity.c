@@ -30,12 +30,12 @@ df_status df_source_identify(const df_probed_source *source, df_source_identity 
     return DF_OK;
 }
 
-df_status df_source_check_unchanged(const df_source_identity *s, df_error *err)
+df_status df_source_check_unchanged(const df_source_identity *source, df_error *err)
 {
     df_file_info now;
-    if (!s->path ||
-        (df_file_info_read(s->path, &now, NULL) == DF_OK && df_file_id_equal(now.id, s->file.id) &&
-         df_file_info_same_contents(&now, &s->file)))
+    if (!source->path || (df_file_info_read(source->path, &now, NULL) == DF_OK &&
+                          df_file_id_equal(now.id, source->file.id) &&
+                          df_file_info_same_contents(&now, &source->file)))
         return DF_OK;
-    return df_failed(err, "%s has changed during the run", s->path);
+    return df_failed(err, "%s has changed during the run", source->path);
 }

@@ -18,6 +18,6 @@ typedef struct df_source_identity {
 df_status df_source_identify(const df_probed_source *source, df_source_identity *out,
                              df_error *err);
 /* Fails if its path no longer leads to those bytes. */
-df_status df_source_check_unchanged(const df_source_identity *identity, df_error *err);
+df_status df_source_check_unchanged(const df_source_identity *source, df_error *err);
 
 #endif

@@ -43,7 +43,7 @@ int df_latents_version(const df_latents *l)
 {
     if (l->sound.count || l->window || has_likeness(l->origin))
         return DF_LATER_LATENTS_VERSION;
-    return l->steps > 0 ? DF_STATE_VERSION : DF_LATENTS_VERSION;
+    return DF_LATENTS_VERSION;
 }
 
 void df_latents_write(const df_latents *latents, df_writer *writer)

@@ -6,7 +6,6 @@
 #include "pipeline/origin.h"
 
 #define DF_LATENTS_VERSION 1
-#define DF_STATE_VERSION 1
 /* Of either with a `sound` or a `window`, or made with --like, which changes how the sound is
  * decoded. A reader of version 1 would pass over these. */
 #define DF_LATER_LATENTS_VERSION 2

@@ -15,12 +15,16 @@ static void extending_latents_gives_the_film_of_more_windows(void **state)
     const tensor_file *third = film_latents("fox", MORE "--extend second", "third");
     assert_int_equal(tensors_get(third, "video")->count, tensors_get(film, "video")->count);
     assert_true(start_alike(third, film, 56));
+}
 
+static void latents_without_sound_get_silence(void **state)
+{
+    (void)state;
     rewrite("first", "mute", EDITS(DROP("audio")));
     const tensor_file *heard = film_latents("fox", MORE "--extend mute", "heard");
     assert_holds(notes, "has no sound");
     assert_true(tensor_error(latents_excerpt(heard, "video", 0, 7),
-                             latents_excerpt(film, "video", 0, 7)) == 0);
+                             latents_excerpt(tensors_load("first"), "video", 0, 7)) == 0);
     assert_int_equal(tensors_get(heard, "audio")->shape.dims[2], 65);
 }
 
@@ -28,14 +32,17 @@ static void extending_latents_gives_the_film_of_more_windows(void **state)
 static void a_film_is_encoded_without_its_first_frames(void **state)
 {
     (void)state;
-    ffmpeg("-f lavfi -i testsrc=size=70x30:rate=30:d=1.25 -f lavfi -i sine=d=0.7:r=44100 "
+    ffmpeg("-f lavfi -i testsrc=size=38x30:rate=30:d=1.25 -f lavfi -i sine=d=0.7:r=44100 "
            "-c:v ffv1 -c:a pcm_s16le any.mkv");
     const tensor_file *film = film_latents("fox", MORE "--extend any.mkv", "film");
     assert_holds(notes, "30 frames at 24 a second, without its first 8");
-    assert_holds(notes, "size: 64x32, 39 frames");
+    assert_holds(notes, "size: 32x32, 39 frames");
+    assert_int_equal(tensors_get(film, "audio")->shape.dims[2], 65);
+    if (!runs_whole())
+        return;
     ffmpeg("-i any.mkv -vf fps=24,trim=start_frame=8 -an -c:v ffv1 cut.mkv");
     const tensor_file *kept = film_latents(
-        "fox", "-W 64 -H 32 --steps 1 --frames 22 --video cut.mkv --strength 0", "kept");
+        "fox", "-W 32 -H 32 --steps 1 --frames 22 --video cut.mkv --strength 0", "kept");
     assert_true(tensor_error(latents_excerpt(film, "video", 0, 7), tensors_get(kept, "video")) <=
                 1e-6);
 }
@@ -80,11 +87,13 @@ static void memory_and_callbacks_give_what_files_do(void **state)
     run_ok("generate -d models -W 32 -H 32 --frames 5 --steps 1 -p fox -o clip.safetensors");
     run_ok("generate -d models -p dog --steps 1 --frames 17 --extend clip.safetensors "
            "--embed-settings -o longer.safetensors");
-    copy_file("longer.safetensors", "copy.safetensors");
-    assert_holds(run_ok("generate -d models --from copy.safetensors --embed-settings "
-                        "-o longer.safetensors")
-                     .err,
-                 "is this clip already");
+    if (runs_whole()) {
+        copy_file("longer.safetensors", "copy.safetensors");
+        assert_holds(run_ok("generate -d models --from copy.safetensors --embed-settings "
+                            "-o longer.safetensors")
+                         .err,
+                     "is this clip already");
+    }
 
     const tensor_file *clip = tensors_load("clip.safetensors");
     const tensor *sound = tensors_get(clip, "waveform");
@@ -123,7 +132,7 @@ static void what_cannot_be_extended_is_refused(void **state)
     tensor_randomise(tensors_put(uneven, "audio", DF_F32, DF_SHAPE(2, 32, 20)), 1);
     tensors_save(uneven, "uneven");
     for (size_t i = 0; i < DF_COUNT(cases); i++)
-        if (in_sample((int64_t)i, 2))
+        if (in_sample((int64_t)i, 4))
             run_refused(cases[i][1], "generate -d models -p a -o c.safetensors %s", cases[i][0]);
 }
 
@@ -131,6 +140,7 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(extending_latents_gives_the_film_of_more_windows),
+        only_if(runs_whole, cmocka_unit_test(latents_without_sound_get_silence)),
         cmocka_unit_test(a_film_is_encoded_without_its_first_frames),
         only_if(runs_whole, cmocka_unit_test(a_long_film_is_encoded_in_pieces_that_join)),
         cmocka_unit_test(memory_and_callbacks_give_what_files_do),

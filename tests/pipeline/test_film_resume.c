@@ -136,9 +136,11 @@ static void ten_windows_peak_within_a_tenth_of_two(void **state)
     const json_t *probed = ffprobe("long.mp4");
     assert_string_equal(report_text(probed, "streams/0/nb_read_frames"), "1195");
     assert_true(fabs(strtod(report_text(probed, "streams/1/duration"), NULL) * 24 - 1195) <= 1);
-    /* Holding the eight more windows' latents and sound would have shown. */
+    /* Holding the eight more windows' latents and sound would have shown, and so would the latents
+     * alone. */
     const int64_t latents = read_file("long").size * 8 / 10;
-    assert_true(latents + (int64_t)8 * 119 * 8 * DF_SAMPLE_RATE / 24 > two / 5);
+    assert_true(latents + (int64_t)8 * 119 * 8 * DF_SAMPLE_RATE / 24 > two / 10);
+    assert_true(ten - two < latents * 3 / 4);
 }
 
 static bool measures_memory(void)

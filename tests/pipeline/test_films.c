@@ -69,7 +69,7 @@ static void inputs_go_to_their_own_windows(void **state)
     ffmpeg("-f lavfi -i sine=d=0.8 tone.wav");
     const tensor_file *plain = film_latents("fox", TINY_WINDOWS "--frames 56", "plain");
     for (size_t i = 0; i < DF_COUNT(cases); i++) {
-        if (!in_sample((int64_t)i, 3))
+        if (!in_sample((int64_t)i, 5))
             continue;
         const tensor_file *film = film_latents(
             cases[i].prompt, scratch_printf(TINY_WINDOWS "%s", cases[i].words), "film");
@@ -104,17 +104,28 @@ static void keyframes_are_in_one_window_and_references_in_all(void **state)
     }
 }
 
-static void a_given_sound_drives_every_window_and_is_the_films_own(void **state)
+static void a_given_sound_is_the_films_own(void **state)
+{
+    (void)state;
+    ffmpeg("-f lavfi -i anoisesrc=d=1.625:r=32000:a=0.3:seed=1 -c:a pcm_f32le exact.wav");
+    const file_bytes samples = ffmpeg("-i exact.wav -f f32le -");
+    const tensor *kept = tensors_get(
+        film_latents("fox", TINY_WINDOWS "--steps 1 --audio exact.wav", "sung"), "sound");
+    assert_int_equal(4 * kept->count, 2 * samples.size);
+    for (int64_t side = 0; side < 2; side++)
+        assert_memory_equal((char *)kept->data + side * samples.size, samples.data,
+                            (size_t)samples.size);
+}
+
+static void a_song_drives_every_window(void **state)
 {
     (void)state;
     ffmpeg("-f lavfi -i anoisesrc=d=1.6:r=44100:a=0.3:seed=1 song.wav");
-    run_ok(TINY_FILM "-p fox --audio song.wav --save-latents sung -o film.safetensors");
+    run_ok(TINY_FILM ANEW "-p fox --audio song.wav --save-latents sung -o film.safetensors");
     const tensor_file *sung = tensors_load("sung");
     const tensor_file *one = film_latents("fox", "-W 32 -H 32 --steps 1 --audio song.wav", "one");
     assert_true(tensor_error(tensors_get(tensors_load("film.safetensors"), "waveform"),
                              tensors_get(one, "sound")) <= 1e-6);
-    if (!runs_whole())
-        return;
     run_ok("decode -d models --latents sung -o again.safetensors");
     assert_true(same_bytes("again.safetensors", "film.safetensors"));
 
@@ -158,7 +169,7 @@ static void the_rule_for_windows_is_printed(void **state)
     };
     write_text("three.txt", "a\nb\nc\n");
     for (size_t i = 0; i < DF_COUNT(cases); i++)
-        if (in_sample((int64_t)i, 3))
+        if (in_sample((int64_t)i, 7))
             assert_holds(run_ok(DRY "%s", cases[i][0]).err, cases[i][1]);
     assert_lacks(run_ok(DRY "-p a --frames 362").err, "windows");
 }
@@ -201,7 +212,7 @@ static void what_cannot_be_done_is_refused(void **state)
     write_text("named.txt", "<Picture 1> moves\n<Picture 1> stops\n");
     ffmpeg("-f lavfi -i testsrc=size=32x32:rate=24 -frames:v 22 short.mp4");
     for (size_t i = 0; i < DF_COUNT(cases); i++)
-        if (in_sample((int64_t)i, 3))
+        if (in_sample((int64_t)i, 4))
             run_refused(cases[i][1], "generate -d models -W 32 -H 32 -o c.safetensors %s",
                         cases[i][0]);
 }
@@ -223,10 +234,12 @@ static void other_modes_work_in_every_window(void **state)
 static void two_ranks_agree_with_one(void **state)
 {
     (void)state;
-#define JOB TINY_FILM "-p fox --frames 39 --precision f32 --steps 1 "
-    run_ok(JOB "--save-latents alone -o alone.safetensors");
+    film_latents("fox", "-W 32 -H 32 --frames 5 --steps 1", "start");
+    const char *job = scratch_printf(TINY_FILM "-p fox --precision f32 --steps 1 %s",
+                                     runs_whole() ? "--frames 56" : "--extend start --frames 17");
+    run_ok("%s --save-latents alone -o alone.safetensors", job);
     use_ranks(2);
-    run_ok(JOB "--save-latents shared -o shared.safetensors");
+    run_ok("%s --save-latents shared -o shared.safetensors", job);
     require_close_latents("shared", "alone", 2e-5, "two ranks");
     const tensor *want = tensors_get(tensors_load("alone.safetensors"), "frames"),
                  *got = tensors_get(tensors_load("shared.safetensors"), "frames");
@@ -241,7 +254,8 @@ int main(void)
         cmocka_unit_test(a_window_is_a_clip_with_the_films_end_as_its_guide),
         cmocka_unit_test(inputs_go_to_their_own_windows),
         only_if(runs_whole, cmocka_unit_test(keyframes_are_in_one_window_and_references_in_all)),
-        cmocka_unit_test(a_given_sound_drives_every_window_and_is_the_films_own),
+        cmocka_unit_test(a_given_sound_is_the_films_own),
+        only_if(runs_whole, cmocka_unit_test(a_song_drives_every_window)),
         only_if(runs_whole, cmocka_unit_test(each_window_edits_its_own_stretch)),
         cmocka_unit_test(the_rule_for_windows_is_printed),
         cmocka_unit_test(the_plan_has_one_windows_memory_and_all_windows_work),

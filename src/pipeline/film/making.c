@@ -62,7 +62,9 @@ static df_status take_earlier(df_clip *film)
 {
     const df_earlier *earlier = film->scene.film.earlier;
     const int first = df_film_first_part(film);
-    if (earlier && first == 0)
+    if (!earlier)
+        return DF_OK;
+    if (first == 0)
         return append(film, &(df_film_piece){earlier->latents}, earlier->frames);
     for (int i = first; i < 0; i++) {
         if (first < -1)
