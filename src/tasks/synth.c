@@ -35,6 +35,11 @@ df_status df_synth_request_size(const df_job *job, int64_t text_dim, df_request 
     const df_options *o = &job->options;
     if (o->still)
         DF_TRY(df_options_refuse(o, "frames", "with --still", job->err));
+    if (o->frames > DF_MAX_WINDOW_FRAMES)
+        return df_bad_input(job->err,
+                            "--frames %" PRId64 ": a request has at most %d; only generate makes "
+                            "longer clips, in windows",
+                            o->frames, DF_MAX_WINDOW_FRAMES);
     const int64_t width = df_round_side(o->width ? o->width : defaults[o->preset].width);
     const int64_t height = df_round_side(o->height ? o->height : defaults[o->preset].height);
     const int64_t frames = df_round_frames(o->frames ? o->frames : defaults[o->preset].frames);

@@ -110,6 +110,8 @@ static void bad_usage_is_refused(void **state)
         {"synth --request -o out -W 0", "--width 0"},
         {"synth --request -o out -H -32", "--height -32"},
         {"synth --request -o out --frames 10000000", "--frames 10000000"},
+        {"synth --request -o out --frames 10001", "a request has at most 10000"},
+        {"profile attention --frames 1000000", "a request has at most 10000"},
         {"synth --request -o out -W 16384 -H 16384 --frames 10000", "rows; the limit is"},
 
         {INPUTS "-o m", "is never replaced"},

@@ -197,6 +197,7 @@ static void what_cannot_be_done_is_refused(void **state)
     static const char *const cases[][2] = {
         {"-p a --window 22", "adds nothing to an overlap of 22"},
         {"-p a --window some", "auto or off"},
+        {"-p a --seconds 500 --window off", "at once, and the limit is 10000"},
         {"-p a --overlap 5", "--overlap does not apply"},
         {"-p a --window-prompts three.txt", "give only one"},
         {"--prompts three.txt --window-prompts three.txt", "give only one"},

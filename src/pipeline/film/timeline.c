@@ -106,6 +106,11 @@ df_status df_timeline_choose(const df_options *o, int64_t earlier, int64_t frame
                             "; raise --window, or lower --overlap",
                             df_round_frames(o->window), t.overlap);
     t.window = choose_window(o, t, frames, prompts);
+    if (o->window == DF_WINDOW_OFF && t.window > df_round_frames(DF_MAX_WINDOW_FRAMES))
+        return df_bad_input(err,
+                            "--window off would sample %" PRId64
+                            " frames at once, and the limit is %d; leave it out",
+                            t.window, DF_MAX_WINDOW_FRAMES);
     const bool is_film = earlier || t.window < frames;
     const int count = is_film ? df_timeline_count(t, frames) : 1;
     DF_TRY(check_count(frames, t.window, count, prompts, err));
