@@ -104,6 +104,12 @@ int64_t df_source_samples(const df_probed_source *s, int64_t max_frames)
                           : 0;
 }
 
+/* A second more, since a file's probed length may be slightly off. */
+int64_t df_source_sound_frames(const df_probed_source *s)
+{
+    return df_max(s->info.samples, 0) * DF_FRAME_RATE / DF_SAMPLE_RATE + DF_FRAME_RATE;
+}
+
 static int64_t sound_frames(const df_fitted *fitted)
 {
     return fitted->sound_frames ? fitted->sound_frames : fitted->max_frames;

@@ -43,6 +43,8 @@ typedef struct df_fitted {
 
 /* About how many samples it gives when it is cut to so many frames; 0 without sound. */
 int64_t df_source_samples(const df_probed_source *source, int64_t max_frames);
+/* So many frames outlast all of its sound. */
+int64_t df_source_sound_frames(const df_probed_source *source);
 
 /* The sizes that it has as a reference. */
 df_status df_source_size_reference(const df_probed_source *source, int64_t max_frames,

@@ -3,6 +3,7 @@
 #pragma GCC diagnostic ignored "-Wunused-parameter"
 
 #include <ctype.h>
+#include <float.h>
 #include <inttypes.h>
 #include <math.h>
 #include <stdlib.h>
@@ -272,7 +273,8 @@ static df_status parse_positive(const df_option *option, const char *text, df_op
 {
     char *end = NULL;
     const double value = df_read_number(text, &end);
-    if (*end || !(value > 0 && value <= (double)option->most))
+    /* Some are used as floats, where 0 stands for the default. */
+    if (*end || !(value >= FLT_MIN && value <= (double)option->most))
         return df_bad_input(err, "it must be a number above 0 and at most %" PRId64, option->most);
     *(double *)field = value;
     return DF_OK;

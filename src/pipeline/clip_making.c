@@ -5,6 +5,7 @@
 #include "graph/ops.h"
 #include "media/clip_writer.h"
 #include "pipeline/film/film.h"
+#include "pipeline/idle_options.h"
 #include "pipeline/plan/plan.h"
 #include "pipeline/prompt_embeddings.h"
 #include "pipeline/ranks.h"
@@ -63,9 +64,7 @@ df_status df_clip_set_up(df_pipeline *p, const char *folder, const char *prompt,
     DF_TRY(df_recipe_follow(dit, call->options, &p->observer, call->report, call->err));
     df_conventions_follow(call->options, dit->few_step.recipe.title || dit->dit.heads.count,
                           &p->observer);
-    /* A pipeline's default is not recorded where it has no keyframe to fit. */
-    if (df_scene_seen(out) == call->options->reference_count)
-        call->options->first_frame_fit = DF_FIT_AUTO;
+    DF_TRY(df_drop_idle_options(out, call->options, call->err));
     df_recipe_check_task(dit, out->count, call->options->reference_count > 0, &p->observer);
     df_scene_size_references(out, (df_reference_size)call->options->reference_size);
     p->keeps_weights |= out->film.timeline.window > 0; /* from one window to the next */

@@ -12,6 +12,19 @@ static int64_t frames_of(const df_probed_source *source)
     return source->kind == DF_REFERENCE_AUDIO ? 0 : source->info.frames;
 }
 
+/* A guide that counts from the end gains nothing from a longer clip. */
+static df_text advice(const df_scene *s, int64_t given_frame, int64_t length)
+{
+    const int64_t earlier = s->film.timeline.earlier, latest = s->frames - length;
+    df_text ways = {"cut it"};
+    if (latest >= earlier)
+        ways = df_format("start it by frame %" PRId64 ", %scut it",
+                         given_frame < 0 ? -length : latest, given_frame < 0 ? "or " : "");
+    return given_frame < 0 ? ways
+                           : df_format("%.100s, or give --frames %" PRId64, ways.text,
+                                       df_round_frames(given_frame + length) - earlier);
+}
+
 df_status df_guide_add(df_scene *s, df_fitter f, const df_guide *guide, df_probed_source *source)
 {
     const int64_t frame = guide->frame < 0 ? s->frames + guide->frame : guide->frame;
@@ -26,12 +39,8 @@ df_status df_guide_add(df_scene *s, df_fitter f, const df_guide *guide, df_probe
         return df_bad_input(
             f.err,
             "%s: is a guide of %" PRId64 " frames from frame %" PRId64
-            ", which would end after the clip's %" PRId64 "; %scut it, or give --frames %" PRId64,
-            df_source_name(source), length, frame, s->frames,
-            length <= s->frames
-                ? df_format("start it by frame %" PRId64 ", ", s->frames - length).text
-                : "",
-            df_round_frames(frame + length));
+            ", which would end after the clip's %" PRId64 "; %s",
+            df_source_name(source), length, frame, s->frames, advice(s, guide->frame, length).text);
     s->kinds[s->count] = DF_CONDITION_GUIDE;
     s->guide_frames[s->count++] = frame;
     s->guide_count++;
@@ -44,8 +53,9 @@ df_fitted df_guide_request(const df_scene *s, int index)
     const int64_t left = df_max(1, s->frames - s->guide_frames[index]);
     const int64_t count = df_min(frames_of(source), left);
     /* The clip's audio may outlast its frames by part of a latent. */
+    const int64_t sound_frames = df_min(left + 1, df_source_sound_frames(source));
     df_fitted fitted = {
-        .cover = true, .max_frames = left, .sound_frames = left + 1, .is_excerpt = true};
+        .cover = true, .max_frames = left, .sound_frames = sound_frames, .is_excerpt = true};
     if (count)
         fitted.pictures = (df_pictures){count, s->height, s->width};
     fitted.sound.samples = df_source_samples(source, fitted.sound_frames);

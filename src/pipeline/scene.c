@@ -65,9 +65,6 @@ static df_status check_combination(const loader *l)
         return df_bad_input(l->err, "H3 cannot mix keyframes (--first-frame, --last-frame) with "
                                     "references (--ref-image, --ref-video, --ref-audio); give them "
                                     "as --guide 0:FILE and --guide -1:FILE");
-    if (!df_source_is_given(&o->first_frame) && !df_source_is_given(&o->last_frame))
-        DF_TRY(df_options_refuse(o, "first-frame-fit", "without --first-frame or --last-frame",
-                                 l->err));
     if (o->reference_count && !seen)
         return df_bad_input(l->err, "--ref-audio needs a --ref-image or --ref-video beside it");
     return o->frames ? df_options_refuse(o, "seconds", "with --frames", l->err) : DF_OK;

@@ -16,9 +16,7 @@ static df_fitted reference_request(const df_scene *s, const df_probed_source *so
     else if (c->keeps_small_films && info->width * info->height < p->width * p->height)
         *p = (df_pictures){p->count, df_round_side(info->height), df_round_side(info->width)};
     if (c->keeps_whole_sounds) {
-        /* A second more, since a file's probed length may be slightly off. */
-        fitted.sound_frames =
-            df_max(info->samples, 0) * DF_FRAME_RATE / DF_SAMPLE_RATE + DF_FRAME_RATE;
+        fitted.sound_frames = df_source_sound_frames(source);
         fitted.sound.samples = df_source_samples(source, fitted.sound_frames);
     }
     return fitted;

@@ -55,9 +55,7 @@ static df_status refuse_inputs_of_clips(const df_options *o, df_error *err)
                 "--%s does not apply to one picture, whose only inputs are those of "
                 "--ref-image; a clip has --frames 5 or more",
                 inputs[i].name);
-    return df_options_refuse(o,
-                             "seconds window overlap window-prompts first-frame-fit strength "
-                             "video-sound cond-strength-audio step-cache-audio",
+    return df_options_refuse(o, "seconds window overlap window-prompts strength video-sound",
                              "to one picture", err);
 }
 

@@ -266,6 +266,14 @@ static df_status take_inputs(const taker *t)
     return DF_OK;
 }
 
+/* A still is made without an audio VAE, and a clip with one. */
+static bool changes_kind(const taker *t)
+{
+    return gave_any(t, "frames seconds") &&
+           (t->given->frames == 1) !=
+               (json_integer_value(json_object_get(t->settings, "frames")) == 1);
+}
+
 /* The digests that must come out as they were, since the user has not asked for a change. */
 static json_t *expected_digests(const taker *t, const json_t *record, bool has_own_prompt)
 {
@@ -292,7 +300,8 @@ static json_t *expected_digests(const taker *t, const json_t *record, bool has_o
     json_t *expected = json_array();
     for (size_t i = 0; i < DF_COUNT(digests); i++) {
         const char *key = digests[i][0];
-        if (gave_any(t, digests[i][1]) || (has_own_prompt && strcmp(key, "tokens") == 0))
+        if (gave_any(t, digests[i][1]) || (has_own_prompt && strcmp(key, "tokens") == 0) ||
+            (changes_kind(t) && strcmp(key, "audio_vae") == 0))
             continue;
         /* Pixels that are fitted to another size have another digest, but must still be there. */
         const bool only_present = strcmp(key, DF_SETTINGS_INPUTS) == 0 && gave_any(t, SIZES);

@@ -1,4 +1,5 @@
 /* --guide and --first-frame-fit. A trace shows what the DiT was given. */
+#include "pipeline/guides.h"
 #include "support/resident.h"
 #include "support/small_models.h"
 #include "support/tensors.h"
@@ -39,6 +40,7 @@ static void a_picture_is_encoded_as_a_cropped_keyframe_and_is_not_seen(void **st
     run_refused("0 pictures were given",
                 "generate -d models -p <Picture_1> --guide 0:tall.png --dry-run");
     run_refused("--first-frame-fit does not apply", CLIP "--first-frame-fit crop --dry-run");
+    run_refused("--cond-strength-video does not apply", CLIP "--cond-strength-video .5 --dry-run");
 }
 
 static void clips_and_sounds_are_fitted_by_a_printed_rule(void **state)
@@ -86,6 +88,9 @@ static void bad_guides_are_refused_before_any_work(void **state)
         {"22:wide.png", "the clip's frames are 0 to 21"},
         {"-23:wide.png", "the clip's frames are 0 to 21"},
         {"18:nine.mkv", "start it by frame 17, cut it, or give --frames 39"},
+        {"-2:nine.mkv", "start it by frame -5, or cut it\n"},
+        {"3:wide.png --cond-strength-audio 0.5", "without a reference or a guide that has sound"},
+        {"3:wide.png --cond-strength-video 1e-60", "above 0"},
         {"wide.png", "a frame's number, a colon and a file"},
         {"1.5:wide.png", "a frame's number, a colon and a file"},
         {"99999999999:wide.png", "no clip has"},
@@ -98,6 +103,17 @@ static void bad_guides_are_refused_before_any_work(void **state)
                                  cases[i][0])
                          .err,
                      "encoding");
+}
+
+static void a_short_sound_takes_little_memory_in_a_long_film(void **state)
+{
+    (void)state;
+    df_probed_source source;
+    df_scene film = {.frames = 86400, .sources = &source};
+    assert_ok(df_guide_add(&film, (df_fitter){"it", .err = &test_error},
+                           &(df_guide){0, {.audio = {1, 32000, 1, &(float){0}}}}, &source));
+    const df_source_memory memory = df_scene_item_memory(&film, 0);
+    assert_in_range(memory.kept + memory.transient, 1, DF_MIB);
 }
 
 static bool stop_at_second_step(void *user, const df_progress *progress)
@@ -124,6 +140,19 @@ static void a_guided_clip_is_resumed_and_remade(void **state)
     assert_true(same_bytes("again-001.safetensors", "whole.safetensors"));
 }
 
+static void ranks_give_the_same_bytes(void **state)
+{
+    (void)state;
+    static const char command[] = CLIP GUIDED "--guide 0:nine.mkv --cond-strength-audio 0.5 "
+                                              "--ref-image tall.png -o ";
+    run_ok("%salone.safetensors", command);
+    use_ranks(2);
+    run_ok("%sshared.safetensors --encoding-cache off", command);
+    assert_true(same_bytes("alone.safetensors", "shared.safetensors"));
+    vary_last_rank("2:wide.png", "3:wide.png");
+    run_refused("differs from rank 0 in its keyframes", CLIP GUIDED "-o other.safetensors");
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -131,7 +160,9 @@ int main(void)
         cmocka_unit_test(clips_and_sounds_are_fitted_by_a_printed_rule),
         cmocka_unit_test(a_clip_with_wide_pixels_is_cropped_as_it_is_shown),
         cmocka_unit_test(bad_guides_are_refused_before_any_work),
+        cmocka_unit_test(a_short_sound_takes_little_memory_in_a_long_film),
         cmocka_unit_test(a_guided_clip_is_resumed_and_remade),
+        with_ranks(ranks_give_the_same_bytes),
     };
     return cmocka_run_group_tests(tests, enter, scratch_leave);
 }

@@ -35,7 +35,11 @@ static void a_still_is_one_latent_frame_without_sound(void **state)
 
     run_ok("decode -d official --latents latents -o decoded.png");
     assert_true(same_bytes("fox.png", "decoded.png"));
-    df_pipeline *pipeline = open_pipeline("official", "");
+    run_ok("generate -d official --from latents --frames 5 --dry-run");
+    /* Defaults that a still has no use for leave no mark on it. */
+    df_pipeline *pipeline = open_pipeline(
+        "official", "--first-frame-fit crop --cond-strength-video 0.5 --cond-strength-audio 0.5 "
+                    "--step-cache-audio 0.1");
     assert_ok(generate_file(pipeline, "fox", OPTIONS "--frames 1", "kept.png", NULL));
     df_pipeline_close(pipeline);
     assert_true(same_bytes("fox.png", "kept.png"));
