@@ -51,11 +51,10 @@ pkg_check_modules(JANSSON REQUIRED IMPORTED_TARGET jansson>=2.13)
 pkg_check_modules(CRYPTO REQUIRED IMPORTED_TARGET libcrypto)
 pkg_check_modules(UNICODE REQUIRED IMPORTED_TARGET libutf8proc)
 pkg_check_modules(YAML REQUIRED IMPORTED_TARGET yaml-0.1)
-pkg_check_modules(ZLIB REQUIRED IMPORTED_TARGET zlib)
 
 add_library(ditfuse_base INTERFACE)
 target_include_directories(ditfuse_base INTERFACE include src)
-set(dependencies PkgConfig::CRYPTO PkgConfig::UNICODE PkgConfig::YAML PkgConfig::ZLIB Threads::Threads m ${CMAKE_DL_LIBS})
+set(dependencies PkgConfig::CRYPTO PkgConfig::UNICODE PkgConfig::YAML Threads::Threads m ${CMAKE_DL_LIBS})
 target_link_libraries(ditfuse_base INTERFACE PkgConfig::JANSSON ${dependencies})
 
 # Only the kernel tables are compiled for more than the baseline CPU; one is picked at run time.

@@ -172,7 +172,7 @@ def _load() -> ctypes.CDLL:
     except OSError as error:
         raise ImportError(
             f"ditfuse cannot load its library: {error}. Install the package with pip; it needs "
-            "the system's jansson, OpenSSL, utf8proc, libyaml and zlib libraries."
+            "the system's jansson, OpenSSL, utf8proc and libyaml libraries."
         ) from error
     for name, (result, *arguments) in _SIGNATURES.items():
         function = getattr(library, f"df_{name}")

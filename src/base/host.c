@@ -99,6 +99,11 @@ int64_t df_host_available_memory(void)
     return df_min(bytes, df_cgroup_memory_room(""));
 }
 
+int df_host_process(void)
+{
+    return getpid();
+}
+
 int64_t df_host_resident_memory(void)
 {
     return read_number("/proc/self/status", "RssAnon") * DF_KIB;

@@ -24,6 +24,8 @@ bool df_host_shares_cores(int threads);
 int64_t df_host_available_memory(void);
 /* The process's own resident memory (RssAnon), which leaves out mapped files; 0 if unknown. */
 int64_t df_host_resident_memory(void);
+/* A number that is never 0, and that a forked child does not share. */
+int df_host_process(void);
 /* What the page cache can have once that has grown to `planned_bytes`. */
 int64_t df_host_cache_room(int64_t planned_bytes);
 /* Memory on a multiple of `alignment`, a power of two; in huge pages, if it is large. The error

@@ -15,6 +15,7 @@
 #include "media/frame_writer.h"
 #include "media/gif_label.h"
 #include "media/png_file.h"
+#include "media/vips.h"
 
 #define MAX_SIDE 16384
 
@@ -54,11 +55,18 @@ static df_status check_place(const char *path, df_error *err)
     return status;
 }
 
+static bool is_png(const df_output_format *kind)
+{
+    return kind->writer == DF_WRITES_PNG || kind->writer == DF_WRITES_NUMBERED_PNGS;
+}
+
 df_status df_clip_file_check(const char *path, df_quality quality, df_error *err)
 {
     const df_output_format *kind = NULL;
     DF_TRY(choose_kind(path, &kind, err));
     DF_TRY(check_place(path, err));
+    if (is_png(kind))
+        DF_TRY_IN(df_vips_check_saving(err), err, "cannot write %s", path);
     df_error cause;
     const df_status trial = kind->muxer ? df_encoder_try(kind, quality, &cause) : DF_OK;
     if (trial == DF_OK)
@@ -106,6 +114,14 @@ int64_t df_clip_file_bytes(const char *path, df_quality quality, int64_t pixels)
         return 0;
     const int pixels_per_byte = df_output_encoding(kind, quality)->pixels_per_byte;
     return pixels_per_byte ? pixels / pixels_per_byte : 3 * pixels;
+}
+
+int64_t df_clip_file_memory(const char *path, int64_t width, int64_t height)
+{
+    const df_output_format *kind = NULL;
+    return path && df_output_format_of(path, &kind, NULL) == DF_OK && is_png(kind)
+               ? DF_VIPS_RESIDENT_BYTES + df_vips_streaming_bytes(3 * width, height)
+               : 0;
 }
 
 static df_status check_sound(const df_clip_format *f, df_error *err)

@@ -30,6 +30,8 @@ df_status df_clip_file_check(const char *path, df_quality quality, df_error *err
 df_status df_clip_file_check_shape(const char *path, const df_clip_format *format, df_error *err);
 /* A generous guess of its size, for the check that the disk has room. `path` may be NULL. */
 int64_t df_clip_file_bytes(const char *path, df_quality quality, int64_t pixels);
+/* What this process takes to write it, or to read back what is there. `path` may be NULL. */
+int64_t df_clip_file_memory(const char *path, int64_t width, int64_t height);
 
 df_status df_clip_file_open(const char *path, df_clip_format format, df_clip_file **out,
                             df_error *err);

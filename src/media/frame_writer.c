@@ -23,7 +23,7 @@ static bool is_own_frame(const char *path)
 {
     df_media_facts facts = {0};
     const bool own = df_file_kind_of(path) == DF_FILE_PNG &&
-                     df_media_facts_read(path, &facts, NULL) == DF_OK && facts.frames == 1;
+                     df_png_read_facts(path, &facts, NULL) == DF_OK && facts.frames == 1;
     free(facts.label);
     return own;
 }

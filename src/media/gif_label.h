@@ -1,5 +1,8 @@
 /* A GIF's label. It is a comment at the file's end, and then an application's block that gives the
- * comment's offset and the number of frames. An editor that keeps both moves them, which shows. */
+ * comment's offset and the number of frames. An editor that keeps both moves them, which shows.
+ *
+ * Neither ffmpeg nor libvips writes a GIF's comments. Without a label, a stopped run could not tell
+ * its own preview, or a batch its finished clips, from a user's files. */
 #ifndef DF_MEDIA_GIF_LABEL_H
 #define DF_MEDIA_GIF_LABEL_H
 

@@ -72,8 +72,8 @@ static df_status probe(const char *path, df_file_kind kind, df_media_facts *out,
     return status;
 }
 
-/* ffprobe takes a WAV that was cut short for a shorter one. Over 4 GiB, it has its size elsewhere.
- */
+/* ffprobe takes a WAV that was cut short for a shorter one, and does not report the size that it
+ * states. Over 4 GiB, that size is elsewhere. */
 static bool is_cut_wav(const df_mapping *file)
 {
     uint32_t rest = 0;
@@ -88,10 +88,11 @@ static df_status read_file(const char *path, df_media_facts *out, df_error *err)
     df_mapping file = {0};
     if (!df_file_is_media(kind))
         return DF_OK;
+    if (kind == DF_FILE_PNG)
+        return df_png_read_facts(path, out, err);
     DF_TRY(df_mapping_open(path, &file, err));
-    const df_status status = kind == DF_FILE_PNG   ? df_png_read_facts(&file, out, err)
-                             : kind == DF_FILE_GIF ? df_gif_read_facts(&file, out, err)
-                                                   : probe(path, kind, out, err);
+    const df_status status =
+        kind == DF_FILE_GIF ? df_gif_read_facts(&file, out, err) : probe(path, kind, out, err);
     if (kind == DF_FILE_WAV && is_cut_wav(&file))
         out->frames = 0;
     df_mapping_close(&file);

@@ -1,8 +1,10 @@
 #include "media/vips.h"
 
+#include <stdatomic.h>
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/host.h"
 #include "base/loader.h"
 #include "base/lock.h"
 #include "base/text.h"
@@ -19,13 +21,19 @@
 #define CACHED_ROWS 640
 /* For a colour transform, and a codec's tables and threads. */
 #define CODEC_BYTES (8 * DF_MIB)
+#define COMMENT_FIELD "png-comment-%d-%s"
+#define MOST_COMMENTS 32
+#define PIXELS_PER_MILLIMETRE (72 / 25.4)
+#define PNG_LEVEL 4
 
 enum { ACCESS_SEQUENTIAL = 1 };
 enum { FAIL_ON_ERROR = 2, FAIL_ON_WARNING = 3 };
 enum { FORMAT_UCHAR = 0, FORMAT_USHORT = 2 };
+enum { FILTER_PAETH = 0x80 };
 enum { GREY = 1, CMYK = 15, RGB = 17, SRGB = 22, RGB16 = 25, GREY16 = 26 };
 
 typedef void log_fn(const char *domain, int level, const char *message, void *user);
+typedef int64_t write_fn(void *target, const void *data, int64_t size, void *user);
 
 static struct {
     int (*vips_init)(const char *name);
@@ -51,16 +59,25 @@ static struct {
     int (*vips_image_get_int)(const void *image, const char *field, int *out);
     int (*vips_image_get_blob)(const void *image, const char *field, const void **data,
                                size_t *size);
+    int (*vips_image_get_string)(const void *image, const char *field, const char **out);
+    void (*vips_image_set_string)(void *image, const char *field, const char *text);
+    void *(*vips_image_new_from_memory)(const void *data, size_t size, int width, int height,
+                                        int bands, int format);
+    void *(*vips_target_custom_new)(void);
     void *(*vips_region_new)(void *image);
     void *(*vips_region_fetch)(void *region, int left, int top, int width, int height,
                                size_t *size);
     unsigned (*g_log_set_handler)(const char *domain, int levels, log_fn *handler, void *user);
     void (*g_log_remove_handler)(const char *domain, unsigned handler);
+    unsigned long (*g_signal_connect_data)(void *object, const char *signal, write_fn *handler,
+                                           void *user, void *destroy, int flags);
     void (*g_object_unref)(void *object);
     void (*g_free)(void *memory);
 } vips;
 static df_error absence;
 DF_STATIC_LOCK(turn);
+/* The process that has saved a PNG, or 0. Only saving starts libvips's threads. */
+static atomic_int saver;
 
 /* A decoder that cannot stream holds the whole picture, in several forms. */
 static const struct loader {
@@ -141,10 +158,15 @@ static void start(void)
                                  DF_IMPORT(vips, vips_image_get_typeof),
                                  DF_IMPORT(vips, vips_image_get_int),
                                  DF_IMPORT(vips, vips_image_get_blob),
+                                 DF_IMPORT(vips, vips_image_get_string),
+                                 DF_IMPORT(vips, vips_image_set_string),
+                                 DF_IMPORT(vips, vips_image_new_from_memory),
+                                 DF_IMPORT(vips, vips_target_custom_new),
                                  DF_IMPORT(vips, vips_region_new),
                                  DF_IMPORT(vips, vips_region_fetch),
                                  DF_IMPORT(vips, g_log_set_handler),
                                  DF_IMPORT(vips, g_log_remove_handler),
+                                 DF_IMPORT(vips, g_signal_connect_data),
                                  DF_IMPORT(vips, g_object_unref),
                                  DF_IMPORT(vips, g_free)};
     if (!df_loader_bind(LIBRARY, symbols, DF_COUNT(symbols), &absence))
@@ -163,7 +185,7 @@ df_status df_vips_load(df_error *err)
     df_run_once(&once, start);
     if (!absence.message[0])
         return DF_OK;
-    return df_bad_input(err, "pictures are read with libvips, which cannot be used (%s); " ADVICE,
+    return df_bad_input(err, "pictures need libvips, which cannot be used (%s); " ADVICE,
                         absence.message);
 }
 
@@ -206,6 +228,11 @@ static df_status read_layout(const void *image, df_pixel_layout *out, df_error *
     return DF_OK;
 }
 
+int64_t df_vips_streaming_bytes(int64_t row_bytes, int64_t rows)
+{
+    return CODEC_BYTES + df_min(CACHED_ROWS, 4 * rows) * row_bytes;
+}
+
 static int64_t decoder_bytes(const struct loader *loader, const df_vips_picture *p,
                              int64_t file_bytes)
 {
@@ -213,7 +240,7 @@ static int64_t decoder_bytes(const struct loader *loader, const df_vips_picture 
     if (!whole && vips.vips_image_get_typeof(p->image, loader->whole_if))
         vips.vips_image_get_int(p->image, loader->whole_if, &whole);
     const int64_t pixel = df_pixel_bytes(p->layout);
-    const int64_t streaming = CODEC_BYTES + df_min(CACHED_ROWS, 4 * p->height) * p->width * pixel;
+    const int64_t streaming = df_vips_streaming_bytes(p->width * pixel, p->height);
     if (!whole)
         return streaming;
     return streaming + (loader->whole_if ? 0 : 2 * file_bytes) +
@@ -243,7 +270,7 @@ static df_status read_header(const struct loader *loader, int64_t file_bytes, df
     return DF_OK;
 }
 
-df_status df_vips_open(const char *path, int64_t file_bytes, df_vips_picture *out, df_error *err)
+static df_status take_turn(df_vips_picture *out, df_error *err)
 {
     *out = (df_vips_picture){0};
     DF_TRY(df_vips_load(err));
@@ -256,6 +283,12 @@ df_status df_vips_open(const char *path, int64_t file_bytes, df_vips_picture *ou
     vips.vips_concurrency_set(1); /* its caches of rows grow with this */
     warned_of_damage = false;
     take_errors();
+    return DF_OK;
+}
+
+df_status df_vips_open(const char *path, int64_t file_bytes, df_vips_picture *out, df_error *err)
+{
+    DF_TRY(take_turn(out, err));
     out->source = vips.vips_source_new_from_file(path);
     if (!out->source)
         return df_bad_input(err, "%s", take_errors().text);
@@ -282,11 +315,75 @@ df_status df_vips_read_rows(df_vips_picture *p, int64_t first, int64_t count, co
     return DF_OK;
 }
 
+const char *df_vips_png_comment(const df_vips_picture *p, const char *key)
+{
+    const char *text = NULL;
+    for (int i = 0; i < MOST_COMMENTS && p->image && !text; i++) {
+        const df_text field = df_format(COMMENT_FIELD, i, key);
+        if (vips.vips_image_get_typeof(p->image, field.text))
+            vips.vips_image_get_string(p->image, field.text, &text);
+    }
+    return text;
+}
+
+df_status df_vips_check_saving(df_error *err)
+{
+    DF_TRY(df_vips_load(err));
+    if (!saver || saver == df_host_process())
+        return DF_OK;
+    return df_bad_input(err, "this process was forked from one that had written a PNG, so libvips "
+                             "would wait for threads that are gone; start it afresh, as Python's "
+                             "\"spawn\" does");
+}
+
+/* Through this a failed write has its cause, and is seen by every version. */
+typedef struct sink {
+    df_output *file;
+    df_error *err;
+    df_status status;
+} sink;
+
+static int64_t write_bytes(void *target, const void *data, int64_t size, void *user)
+{
+    (void)target;
+    sink *s = user;
+    if (s->status == DF_OK)
+        s->status = df_output_write(s->file, data, size, s->err);
+    return s->status == DF_OK ? size : -1;
+}
+
+df_status df_vips_save_png(df_pictures pictures, const char *const comments[][2], int count,
+                           df_output *file, df_error *err)
+{
+    df_vips_picture p;
+    sink to = {file, err};
+    DF_TRY(df_vips_check_saving(err));
+    DF_TRY(take_turn(&p, err));
+    saver = df_host_process();
+    p.source = vips.vips_image_new_from_memory(
+        pictures.rgb, (size_t)(pictures.height * pictures.width * 3), (int)pictures.width,
+        (int)pictures.height, 3, FORMAT_UCHAR);
+    p.target = vips.vips_target_custom_new();
+    bool saved = p.source && p.target &&
+                 vips.vips_call("copy", p.source, &p.image, "interpretation", SRGB, "xres",
+                                PIXELS_PER_MILLIMETRE, "yres", PIXELS_PER_MILLIMETRE, NULL) == 0;
+    for (int i = 0; i < count && saved; i++)
+        vips.vips_image_set_string(p.image, df_format(COMMENT_FIELD, i, comments[i][0]).text,
+                                   comments[i][1]);
+    saved = saved && vips.g_signal_connect_data(p.target, "write", write_bytes, &to, NULL, 0) &&
+            vips.vips_call("pngsave_target", p.image, p.target, "compression", PNG_LEVEL, "filter",
+                           FILTER_PAETH, NULL) == 0;
+    if (!saved && to.status == DF_OK)
+        to.status = df_failed(err, "writing %s: libvips: %s", file->path, take_errors().text);
+    df_vips_close(&p);
+    return to.status;
+}
+
 void df_vips_close(df_vips_picture *p)
 {
     if (!p->has_turn)
         return;
-    void *const objects[] = {p->region, p->image, p->source};
+    void *const objects[] = {p->region, p->image, p->source, p->target};
     vips.g_free(p->rows);
     for (size_t i = 0; i < DF_COUNT(objects); i++)
         if (objects[i])

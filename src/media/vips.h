@@ -1,4 +1,4 @@
-/* Decoding pictures with libvips, which is found at run time.
+/* Decoding pictures and encoding PNGs with libvips, which is found at run time.
  *
  * A host program may use libvips too, so none of its settings is changed for good. Only loaders
  * that it trusts with any input are called, by name. While a picture is open its warnings are taken
@@ -7,6 +7,8 @@
 #define DF_MEDIA_VIPS_H
 
 #include "base/json.h"
+#include "base/output.h"
+#include "ditfuse/media.h"
 #include "media/colour_profile.h"
 
 /* Loads and starts it, once. The error says what to install. */
@@ -31,7 +33,7 @@ typedef struct df_vips_picture {
     bool has_turn;
     int cache_size, threads; /* the host's settings */
     unsigned log_handler;
-    void *source, *image, *region, *rows;
+    void *source, *target, *image, *region, *rows;
 } df_vips_picture;
 
 /* Reads the header of a regular file of `file_bytes`. Close `out` after a failure too. Errors
@@ -43,5 +45,15 @@ void df_vips_close(df_vips_picture *picture);
 /* Up to that many rows, valid until the next call. Ask for each in turn, from the top. */
 df_status df_vips_read_rows(df_vips_picture *picture, int64_t first, int64_t count,
                             const uint8_t **out, df_error *err);
+/* The text of a PNG's comment with that key, valid until rows are read; else NULL. */
+const char *df_vips_png_comment(const df_vips_picture *picture, const char *key);
+
+/* The most that it takes to read or write a picture by rows, beside the library itself. */
+int64_t df_vips_streaming_bytes(int64_t row_bytes, int64_t rows);
+/* Whether this process can write a PNG. The error says what to do. */
+df_status df_vips_check_saving(df_error *err);
+/* The first of `pictures`. Each comment is a key and a text. */
+df_status df_vips_save_png(df_pictures pictures, const char *const comments[][2], int count,
+                           df_output *file, df_error *err);
 
 #endif

@@ -30,7 +30,7 @@ typedef struct df_clip {
     bool follows_another; /* in a batch, so its plan is not shown again */
 
     df_arena arena;
-    int64_t promised_bytes; /* that the arena will still take */
+    int64_t promised_bytes; /* that the arena and the outputs' writers will still take */
     const df_opened_dit *dit;
     df_clip_stage first_stage;
     df_sequence sequence;

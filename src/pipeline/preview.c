@@ -6,8 +6,6 @@
 #include "options/files.h"
 #include "pipeline/origin.h"
 
-#define WRITER_BYTES (DF_WORKER_BYTES + DF_MIB) /* with zlib's, for PNGs */
-
 static bool are_wanted(const df_pipeline *p)
 {
     const df_options *o = p->call.options;
@@ -74,7 +72,7 @@ df_status df_previews_add(df_previews *previews, const df_denoiser *d)
         return DF_OK;
     previews->previewer = (df_previewer){previews->pipeline->models.preview_vae.model,
                                          d->packing.request->target.size};
-    df_stage_count(d->stage, WRITER_BYTES);
+    df_stage_count(d->stage, DF_WORKER_BYTES);
     return df_previewer_add(&previews->previewer, d->stage, d->sigmas.steps);
 }
 

@@ -1,7 +1,10 @@
 /* libvips is found at run time, and leaves a program that uses it too undisturbed. */
 #include <string.h>
+#include <sys/wait.h>
+#include <unistd.h>
 
 #include "base/loader.h"
+#include "media/clip_writer.h"
 #include "support/small_models.h"
 
 #define JOB SMALL_CLIP "-p a --dry-run --first-frame "
@@ -20,10 +23,11 @@ static void its_absence_is_explained(void **state)
     make_folder("lib");
     write_text("lib/libvips.so.42", "");
     setenv("LD_LIBRARY_PATH", scratch_printf("lib:%s", before), 1);
-    assert_holds(run_refused("wide.png: pictures are read with libvips", JOB "wide.png").err,
+    assert_holds(run_refused("wide.png: pictures need libvips", JOB "wide.png").err,
                  "apt install libvips42");
     assert_holds(run_ok("doctor").out, "libvips   missing: ");
     run_ok(JOB "fixtures/media/bitmap.bmp");
+    run_refused("%d.png: pictures need libvips", SMALL_CLIP "-p a -o %%d.png");
     setenv("LD_LIBRARY_PATH", before, 1);
 }
 
@@ -63,6 +67,25 @@ static void a_hosts_settings_stay(void **state)
     df_arena_free(&arena);
 }
 
+static df_status write_png(void)
+{
+    return df_clip_file_write("dot.png", (df_clip_format){1, 1, 1}, (uint8_t[3]){0}, &test_error);
+}
+
+static void a_forked_child_does_not_wait_for_its_threads(void **state)
+{
+    (void)state;
+    int status = 0;
+    assert_ok(write_png());
+    const pid_t child = fork();
+    if (child == 0) {
+        alarm(60);
+        _exit(write_png() == DF_BAD_INPUT && strstr(test_error.message, "was forked") ? 0 : 1);
+    }
+    assert_int_equal(waitpid(child, &status, 0), child);
+    assert_int_equal(status, 0);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -71,6 +94,7 @@ int main(void)
         cmocka_unit_test(it_prints_nothing),
         cmocka_unit_test(its_untrusted_loaders_get_no_file),
         cmocka_unit_test(a_hosts_settings_stay),
+        cmocka_unit_test(a_forked_child_does_not_wait_for_its_threads),
     };
     return cmocka_run_group_tests(tests, enter_with_models, scratch_leave);
 }

@@ -3,6 +3,7 @@
 #include <stdlib.h>
 #include <string.h>
 
+#include "base/json.h"
 #include "media/clip_writer.h"
 #include "media/frame_files.h"
 #include "media/label_reader.h"
@@ -21,7 +22,7 @@ static int make_clip(void **state)
     paint_bars((df_pictures){FRAMES, HEIGHT, WIDTH}, 50, frames[0][0][0]);
     play_tone(SAMPLES, waveform[0]);
     /* Longer than a 16-bit length can say. */
-    format.label = scratch_printf("{\"prompt\": \"a=b; #c \\\\ \xe7\x8b\x90 %070000d\"}", 7);
+    format.label = scratch_printf("{\"prompt\":\"a=b; #c \\\\ \xe7\x8b\x90 %070000d\"}", 7);
     return 0;
 }
 
@@ -34,8 +35,12 @@ static df_status write_clip(const char *path, df_clip_format f)
 static int64_t labelled_frames(const char *path)
 {
     df_media_facts facts = {0};
-    const bool same = df_media_facts_read(path, &facts, &test_error) == DF_OK && facts.label &&
-                      strcmp(facts.label, format.label) == 0;
+    const bool read = df_media_facts_read(path, &facts, &test_error) == DF_OK && facts.label;
+    json_t *found = json_loads(read ? facts.label : "", 0, NULL);
+    json_t *own = json_loads(format.label, 0, NULL);
+    const bool same = json_equal(found, own);
+    json_decref(found);
+    json_decref(own);
     free(facts.label);
     return same ? facts.frames : -1;
 }
@@ -118,6 +123,12 @@ static void a_cut_or_edited_copy_is_no_whole_clip(void **state)
     }
     ffmpeg("-i a.webm -c copy edited.webm");
     assert_int_equal(labelled_frames("edited.webm"), 0);
+    /* One frame's comments, and another's pixels. */
+    const file_bytes one = read_file("a-001.png"), other = read_file("a-002.png");
+    const char *pixels = memmem(other.data, (size_t)other.size, "IDAT", 4);
+    memcpy(other.data, one.data, (size_t)(pixels - 4 - other.data));
+    write_file("edited.png", other.data, other.size);
+    assert_int_equal(labelled_frames("edited.png"), 0);
 }
 
 static void a_png_is_exact_at_any_size_and_needs_no_ffmpeg(void **state)
@@ -134,6 +145,7 @@ static void a_png_is_exact_at_any_size_and_needs_no_ffmpeg(void **state)
                                  noise, &test_error));
     fake_ffmpeg(NULL);
     assert_int_equal(labelled_frames("50%.png"), 1);
+    assert_non_null(memmem(read_file("50%.png").data, 1024, "\\u72D0", 6));
     df_arena arena = {0};
     df_pictures read;
     assert_ok(read_keyframe("50%.png", ODD_WIDTH, ODD_HEIGHT, false, &arena, NULL, &read));

@@ -4,16 +4,27 @@
 #include <inttypes.h>
 #include <stdlib.h>
 
+#include "media/clip_writer.h"
 #include "pipeline/film/film.h"
 #include "pipeline/plan/inputs.h"
 #include "pipeline/ranks.h"
 
 #define SLACK_BYTES (16 * DF_KIB) /* for the few names that the clip adds once it runs */
 
+/* Every stage counts it, since libvips is loaded before the work and stays. A preview is no larger
+ * than its clip, and is not written at the same time. */
+static int64_t writing_bytes(const df_clip *c)
+{
+    const df_call *call = &c->pipeline->call;
+    const df_pictures size = df_scene_final_size(&c->scene);
+    return df_max(df_clip_file_memory(call->output, size.width, size.height),
+                  df_clip_file_memory(call->options->preview, size.width, size.height));
+}
+
 /* On failure, `least` holds what the stage needs, if it was memory that it lacked. */
 static df_status plan_once(df_clip *c, int64_t least[2])
 {
-    c->promised_bytes = df_clip_bytes(c) + SLACK_BYTES;
+    c->promised_bytes = df_clip_bytes(c) + writing_bytes(c) + SLACK_BYTES;
     for (df_clip_stage stage = 0; stage < DF_STAGE_COUNT; stage++) {
         if (!df_clip_has(c, stage))
             continue;
