@@ -11,6 +11,7 @@ enum {
     DARKEST_GREY = 24,
     LIGHTEST_GREY = 231,
     SPREAD = 64, /* values closer than this are one shade, and neither an edge nor a colour */
+    TINT = 8,    /* channels closer than this are a grey */
     /* Each level costs a table of modulation in every step. */
     SOFT_LEVELS = 16
 };
@@ -29,10 +30,11 @@ static pixel pixel_at(const df_mask_pictures *m, int64_t index)
                    (int)df_min(df_min(p[0], p[1]), p[2])};
 }
 
-/* Of the pixels that are mostly opaque, but for `transparent`. */
+/* Of the pixels that are mostly opaque, but for the first two counts. */
 typedef struct census {
-    int64_t transparent, visible, white, black, coloured;
-    double sum, squares; /* of their brightness */
+    int64_t transparent, painted, visible, white, black, grey, coloured;
+    int64_t opaque, opaque_white; /* of those that are wholly so */
+    double sum, squares;          /* of their brightness */
 } census;
 
 static census count_pixels(const df_mask_pictures *m)
@@ -41,6 +43,7 @@ static census count_pixels(const df_mask_pictures *m)
     for (int64_t i = 0; i < m->pictures.count * m->pictures.height * m->pictures.width; i++) {
         const pixel p = pixel_at(m, i);
         c.transparent += p.alpha <= LIGHTEST_GREY;
+        c.painted += p.alpha >= DARKEST_GREY;
         if (p.alpha < HALF)
             continue;
         const int high = p.high * 255 / p.alpha, low = p.low * 255 / p.alpha;
@@ -48,7 +51,10 @@ static census count_pixels(const df_mask_pictures *m)
         c.visible++;
         c.white += low >= 255 - SPREAD;
         c.black += high < SPREAD;
+        c.grey += high - low < TINT;
         c.coloured += high - low >= SPREAD;
+        c.opaque += p.alpha > LIGHTEST_GREY;
+        c.opaque_white += p.alpha > LIGHTEST_GREY && low >= 255 - SPREAD;
         c.sum += brightness;
         c.squares += brightness * brightness;
     }
@@ -60,23 +66,37 @@ static bool is_nearly_all(int64_t part, const census *c)
     return 100 * part >= 98 * c->visible;
 }
 
+static df_status refuse_doubt(df_fitter f, const char *beside)
+{
+    return df_bad_input(f.err,
+                        "%s: has transparent parts beside %s, so it is not clear what is to be "
+                        "regenerated; save it without transparency, as white (regenerate) on "
+                        "black (keep)",
+                        f.name, beside);
+}
+
 /* White strokes on nothing are a mask over black. A picture with holes, or black with holes, is how
- * ComfyUI marks what to regenerate. Strokes of another shade could be either. */
+ * ComfyUI marks what to regenerate. Strokes of another shade could be either, and only its colours
+ * tell a picture from strokes of several shades. */
 static df_status read_transparency(df_fitter f, const census *c, df_mask_reading *out)
 {
+    if (c->painted && !c->visible)
+        return refuse_doubt(f, "nothing that is even half opaque");
+    out->is_blank = !c->painted;
     out->by_holes = is_nearly_all(c->black, c);
     if (out->by_holes)
         return DF_OK;
     const double mean = c->sum / (double)c->visible;
     const bool is_flat = c->squares / (double)c->visible - mean * mean < 8 * 8;
-    if (is_flat && mean > LIGHTEST_GREY)
+    if (is_flat)
+        return mean > LIGHTEST_GREY ? DF_OK : refuse_doubt(f, "one flat colour");
+    /* Edges fade to grey in a file whose alpha is premultiplied, or that was scaled. */
+    if (is_nearly_all(c->grey, c) && c->opaque && 100 * c->opaque_white >= 98 * c->opaque)
         return DF_OK;
-    if (is_flat || (c->black && is_nearly_all(c->white + c->black, c)))
-        return df_bad_input(f.err,
-                            "%s: has transparent parts beside %s, so it is not clear what is to be "
-                            "regenerated; save it without transparency, as white (regenerate) on "
-                            "black (keep)",
-                            f.name, is_flat ? "one flat colour" : "both black and white");
+    if (c->black && is_nearly_all(c->white + c->black, c))
+        return refuse_doubt(f, "both black and white");
+    if (is_nearly_all(c->grey, c))
+        return refuse_doubt(f, "shades of grey");
     out->by_holes = true;
     return DF_OK;
 }

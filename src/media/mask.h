@@ -13,6 +13,7 @@ typedef struct df_mask_pictures {
 /* What a mask's pixels mean. */
 typedef struct df_mask_reading {
     bool by_holes; /* transparent is regenerated, in place of white */
+    bool is_blank; /* all of it is transparent */
     bool is_soft;  /* it has areas of grey */
 } df_mask_reading;
 

@@ -57,8 +57,7 @@ static df_status take_number(df_options *o, const char *name, bool is_given, df_
     return is_given ? df_options_set(o, name, value.text, err) : DF_OK;
 }
 
-static df_status take_keyframe(df_source *to, const df_source *from, const char *name,
-                               df_error *err)
+static df_status take_source(df_source *to, const df_source *from, const char *name, df_error *err)
 {
     if (df_source_is_given(from) && df_source_is_given(to))
         return df_bad_input(err, "the clip has its %s both in its settings and in their options",
@@ -100,12 +99,12 @@ static df_status gather_options(const df_pipeline *p, const df_clip_settings *cl
         o->sigma_count = 0;
 
     o->on_preview = clip->preview;
-    DF_TRY(take_keyframe(&o->first_frame, &clip->first_frame, "first frame", err));
-    DF_TRY(take_keyframe(&o->last_frame, &clip->last_frame, "last frame", err));
-    DF_TRY(take_keyframe(&o->audio, &clip->audio, "audio", err));
-    DF_TRY(take_keyframe(&o->video, &clip->video, "video", err));
-    DF_TRY(take_keyframe(&o->mask, &clip->mask, "mask", err));
-    DF_TRY(take_keyframe(&o->extend, &clip->extend, "film to extend", err));
+    DF_TRY(take_source(&o->first_frame, &clip->first_frame, "first frame", err));
+    DF_TRY(take_source(&o->last_frame, &clip->last_frame, "last frame", err));
+    DF_TRY(take_source(&o->audio, &clip->audio, "audio", err));
+    DF_TRY(take_source(&o->video, &clip->video, "video", err));
+    DF_TRY(take_source(&o->mask, &clip->mask, "mask", err));
+    DF_TRY(take_source(&o->extend, &clip->extend, "film to extend", err));
     if (clip->window_prompt_count < 0 || (clip->window_prompt_count > 0 && !clip->window_prompts))
         return df_bad_input(err, "the clip's window prompts do not match their count");
     o->window_prompts = clip->window_prompts;

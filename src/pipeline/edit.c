@@ -37,6 +37,8 @@ static df_status probe_mask(df_fitter f, const df_source *source, df_probed_sour
     quiet.err = moves ? NULL : f.err;
     if (as_film != DF_OK || film.info.frames == 1) {
         const df_status as_still = df_source_probe(quiet, source, DF_REFERENCE_IMAGE, out);
+        if (as_still == DF_OK && as_film != DF_OK && out->info.is_animated)
+            return as_film; /* its first frame would pass for the whole mask */
         if (as_still == DF_OK || !moves)
             return as_still;
     }
@@ -66,6 +68,8 @@ df_status df_edit_probe(const df_options *o, df_fitter f, df_edit *out)
     if (df_source_is_given(&o->audio)) {
         f.name = "the audio";
         DF_TRY(df_source_probe(f, &o->audio, DF_REFERENCE_AUDIO, &sources[2]));
+        if (sources[2].info.samples <= 0)
+            return df_bad_input(f.err, "%s: its sound is empty", df_source_name(&sources[2]));
         out->soundtrack = &sources[2];
     }
     return DF_OK;
@@ -237,6 +241,33 @@ static df_status read_mask(const df_edit *e, df_fitter f, float *cells, df_mask_
     return DF_OK;
 }
 
+static bool are_all(const float *cells, int64_t count, float value)
+{
+    while (count > 0 && cells[count - 1] == value)
+        count--;
+    return count == 0;
+}
+
+/* A moving mask may mark nothing in one window of a longer film. */
+static df_status check_marks(const df_edit *e, df_mask_reading reading, const float *cells,
+                             df_error *err)
+{
+    if (e->is_window && e->mask->kind == DF_REFERENCE_VIDEO)
+        return DF_OK;
+    if (reading.is_blank)
+        return df_bad_input(err,
+                            "%s: is transparent all over, which could mean all or nothing; save it "
+                            "as white (regenerate) on black (keep)",
+                            df_source_name(e->mask));
+    if (are_all(cells, mask_values(e, DF_STREAM_VIDEO), 0))
+        return df_bad_input(err,
+                            "%s: has no white in the clip's frames, so it would regenerate "
+                            "nothing; a mask of 0 and 1 must be scaled up to white. To keep the "
+                            "whole picture, give --strength 0 in its place",
+                            df_source_name(e->mask));
+    return DF_OK;
+}
+
 static df_status fill_cells(df_edit *e, df_fitter f, float *cells)
 {
     const int64_t count = mask_values(e, DF_STREAM_VIDEO);
@@ -247,6 +278,7 @@ static df_status fill_cells(df_edit *e, df_fitter f, float *cells)
         const df_status status = read_mask(e, f, cells, &reading);
         df_arena_free(&scratch);
         DF_TRY(status);
+        DF_TRY(check_marks(e, reading, cells, f.err));
     }
     int64_t changed = 0;
     for (int64_t i = 0; i < count; i++) {
@@ -261,13 +293,6 @@ static df_status fill_cells(df_edit *e, df_fitter f, float *cells)
                 100 * (double)changed / (double)count,
                 reading.is_soft ? ", with what is in between changed in part" : "");
     return DF_OK;
-}
-
-static bool are_all(const float *cells, int64_t count, float value)
-{
-    while (count > 0 && cells[count - 1] == value)
-        count--;
-    return count == 0;
 }
 
 /* If nothing of it is kept, the clip is the very one that has no source. */
@@ -287,10 +312,8 @@ static df_status read_film(df_edit *e, df_fitter f)
             cells[i] = 1;
     if (are_all(cells, count, 0) && e->soundtrack && !e->is_window)
         return df_bad_input(f.err,
-                            "nothing would be regenerated: %s, and the sound is kept too. "
-                            "--video-sound new gives the film a new sound",
-                            e->strength > 0 ? "the mask has no white in the clip's frames"
-                                            : "--strength is 0");
+                            "nothing would be regenerated: --strength is 0, and the sound is "
+                            "kept too. --video-sound new gives the film a new sound");
     e->masks[DF_STREAM_VIDEO] =
         own ? df_mask_of((df_array){cells, DF_F32, count}, size.width) : (df_mask){0};
     if (!own)

@@ -248,6 +248,10 @@ static df_status take_inputs(const taker *t)
         DF_TRY(take_input(t, "first-frame", files, "first_frame"));
     if (!gave_any(t, "last-frame"))
         DF_TRY(take_input(t, "last-frame", files, "last_frame"));
+    if (json_object_get(t->settings, "mask_cells") && !json_object_get(files, "mask") &&
+        !gave_any(t, "mask"))
+        return df_bad_input(t->err,
+                            "it was made with a mask that was no file; give it with --mask");
     static const char *const edits[] = {"video", "mask", "audio", "extend"};
     for (size_t i = 0; i < DF_COUNT(edits); i++)
         if (!gave_any(t, edits[i]))

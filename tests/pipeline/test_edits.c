@@ -52,7 +52,8 @@ static int enter(void **state)
     write_file("song.raw", pairs, sizeof pairs);
     ffmpeg(
         "-f rawvideo -pix_fmt rgb24 -s 64x32 -r 24 -i film.raw -f f32le -ar 32000 -ac 2 -i "
-        "song.raw -map 0 -map 1 -c:v ffv1 -c:a pcm_f32le film.mkv -map 1 -c:a pcm_f32le song.wav");
+        "song.raw -map 0 -map 1 -c:v ffv1 -c:a pcm_f32le film.mkv -map 1 -c:a pcm_f32le song.wav "
+        "-map 1 -af atrim=end_sample=0 empty.wav");
     write_mask("mask.png", "", white, &black);
     run_ok(PLAIN "-W 64 -H 32 --frames 22 -o plain.safetensors --save-latents plain");
     return 0;
@@ -159,6 +160,23 @@ static void from_makes_an_edit_again(void **state)
     assert_true(same_bytes("again", "first"));
 }
 
+static void from_misses_a_mask_that_had_no_file(void **state)
+{
+    (void)state;
+    df_pipeline *pipeline = open_pipeline("models", "--threads 1");
+    df_options *options = options_from(DF_TASK_CLIP, "--video film.mkv --save-latents masked");
+    static uint8_t mask[HEIGHT][WIDTH][3] = {{{255, 255, 255}}};
+    const df_clip_settings clip = {sizeof clip, "a", .steps = 1, .options = options,
+                                   .mask.pictures = {1, HEIGHT, WIDTH, mask[0][0]}};
+    assert_ok(
+        df_pipeline_generate(pipeline, &clip, &(df_sink){"masked.wav"}, NULL, NULL, &test_error));
+    df_pipeline_close(pipeline);
+    df_options_free(options);
+    run_refused("a mask that was no file",
+                "generate -d models --from masked --strength 0.5 -o c.wav");
+    run_ok("generate -d models --from masked --strength 0.5 --mask mask.png -o c.wav");
+}
+
 /* Of the film in memory, and the mask at `path`. The arena must grow by no more than is planned. */
 static df_status read_edit(const char *path, int64_t first, int64_t frames, df_edit *out,
                            df_arena *arena)
@@ -182,6 +200,7 @@ static void masks_as_users_save_them_mean_the_same(void **state)
     (void)state;
     const colour grey = {{128, 128, 128, 255}}, low = {{16, 16, 16, 255}};
     const colour high = {{235, 235, 235, 255}}, red = {{255, 0, 0, 255}};
+    const colour faint = {{255, 255, 255, 102}}, one = {{1, 1, 1, 255}}, nothing = {{0}};
     const struct {
         const char *path, *options;
         colour inside;
@@ -195,6 +214,11 @@ static void masks_as_users_save_them_mean_the_same(void **state)
         {"doubt.png", "", red, &clear, "it is not clear what is to be regenerated"},
         {"photo.png", "", white, NULL, "is in colour"},
         {"square.png", "-s 64x64", white, &black, "needs the shape of its film, which is 64x32"},
+        {"faint.png", "", faint, &clear, "nothing that is even half opaque"},
+        {"shades.png", "-vf format=ya8", clear, NULL, "beside shades of grey"},
+        {"blank.png", "", clear, &clear, "is transparent all over"},
+        {"labels.png", "", one, &black, "has no white"},
+        {"fading.png", "-vf scale=128:64:flags=bilinear", white, &nothing},
         {"grey.png", "-pix_fmt gray", white, &black},
         {"deep.png", "-pix_fmt gray16be", white, &black},
         {"bits.png", "-pix_fmt monob", white, &black},
@@ -221,6 +245,8 @@ static void masks_as_users_save_them_mean_the_same(void **state)
     }
     df_arena arena = {0};
     df_edit e;
+    assert_refused(read_edit("fixtures/media/animated.webp", 0, FRAMES, &e, &arena),
+                   "animated.webp: is a");
     write_mask("soft.png", "", grey, &low);
     assert_ok(read_edit("soft.png", 0, FRAMES, &e, &arena));
     assert_memory_equal(e.masks[0].values.data, ((float[]){0, 0.5f, 0.125f, 0}), 4 * sizeof(float));
@@ -279,6 +305,7 @@ static void what_cannot_be_meant_is_refused(void **state)
         {"--video film.mkv", "--video needs --mask"},
         {"--video film.mkv --strength 1.5", "from 0 to 1"},
         {"--video film.mkv --strength 1 --audio song.wav --video-sound new", "with --audio"},
+        {"--audio empty.wav", "its sound is empty"},
         {"--audio song.wav --save-latents song.wav", "would replace an input"},
     };
     for (size_t i = 0; i < DF_COUNT(cases); i++)
@@ -287,13 +314,17 @@ static void what_cannot_be_meant_is_refused(void **state)
                    "nothing would be regenerated");
 }
 
-static void a_batch_on_ranks_gives_each_clip_s_own_bytes(void **state)
+#define CACHED EDIT "--mask mask.png --steps 3 --step-cache 999 --step-cache-warmup 1 "
+
+static void a_batch_on_ranks_gives_each_clip_s_own_bytes_and_previews(void **state)
 {
     (void)state;
-    run_ok(EDIT "--mask mask.png --seed 1 -o a.safetensors");
+    const json_t *report = run_report(CACHED "--seed 1 --preview p.safetensors -o a.safetensors");
+    assert_int_equal(report_integer(report, "step_cache/skipped"), 1);
     use_ranks(2);
-    run_ok(EDIT "--mask mask.png --count 2 -o batch.safetensors");
+    run_ok(CACHED "--count 2 --preview q.safetensors -o batch.safetensors");
     assert_true(same_bytes("batch-002.safetensors", "a.safetensors"));
+    assert_true(same_bytes("q-002.safetensors", "p.safetensors"));
 }
 
 int main(void)
@@ -304,11 +335,12 @@ int main(void)
             a_mask_keeps_the_film_s_latents_from_files_and_from_memory_and_after_a_stop),
         cmocka_unit_test(a_mask_of_ones_gives_the_clip_without_a_source),
         only_if(runs_whole, cmocka_unit_test(from_makes_an_edit_again)),
+        only_if(runs_whole, cmocka_unit_test(from_misses_a_mask_that_had_no_file)),
         cmocka_unit_test(masks_as_users_save_them_mean_the_same),
         cmocka_unit_test(a_moving_mask_counts_in_the_latent_frames_that_it_touches),
         cmocka_unit_test(excerpts_of_a_resampled_sound_join_without_a_seam_and_end_in_silence),
         cmocka_unit_test(what_cannot_be_meant_is_refused),
-        only_if(runs_whole, with_ranks(a_batch_on_ranks_gives_each_clip_s_own_bytes)),
+        only_if(runs_whole, with_ranks(a_batch_on_ranks_gives_each_clip_s_own_bytes_and_previews)),
     };
     return cmocka_run_group_tests(tests, enter, scratch_leave);
 }
