@@ -103,15 +103,15 @@ static df_status read_file(const char *path, df_media_facts *out, df_error *err)
 static df_status read_numbered(const df_frame_files *files, df_media_facts *out, df_error *err)
 {
     DF_TRY(read_file(files->each[0].path, out, err));
-    bool whole = out->label && out->frames == 1;
-    for (int64_t i = 0; i < files->count && whole; i++) {
+    bool alike = out->label && out->frames == 1;
+    for (int64_t i = 1; i < files->count && alike; i++) {
         df_media_facts other = {0};
-        whole = files->each[i].number == i + 1 &&
-                read_file(files->each[i].path, &other, NULL) == DF_OK && other.frames == 1 &&
+        alike = read_file(files->each[i].path, &other, NULL) == DF_OK && other.frames == 1 &&
                 other.label && strcmp(other.label, out->label) == 0;
         free(other.label);
     }
-    out->frames = whole ? files->count : 0;
+    out->last_number = alike ? files->each[files->count - 1].number : 0;
+    out->frames = out->last_number == files->count ? files->count : 0;
     return DF_OK;
 }
 

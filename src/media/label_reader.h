@@ -9,6 +9,9 @@ typedef struct df_media_facts {
     /* That are really there, or that a sound lasts. 0 if it is damaged, or another program has
      * rewritten it. */
     int64_t frames;
+    /* Of numbered PNGs that are all unedited and have one label, gaps or not: the highest number.
+     */
+    int64_t last_number;
 } df_media_facts;
 
 /* `path` is a file of a kind for which df_file_is_media holds, or names numbered PNGs. Free the

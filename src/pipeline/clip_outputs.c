@@ -87,12 +87,19 @@ df_status df_refuse_to_replace(const char *path, df_error *err)
                         kind == DF_FILE_OTHER ? "" : " that these settings and files do not make");
 }
 
-/* `found` is what the output says of itself, or NULL. */
+static bool has_all_frames(const df_clip *c, const json_t *found)
+{
+    return json_integer_value(json_object_get(found, "frames")) == c->scene.frames;
+}
+
+/* `found` is what the output says of itself, or NULL. Some of the clip's numbered PNGs count too:
+ * a run that is killed while it renames them leaves those. */
 static df_status is_same_clip(df_clip *c, const json_t *found, bool *out)
 {
+    const int64_t last = json_integer_value(json_object_get(found, "last_number"));
     const char *digest = json_string_value(json_object_get(found, "digest"));
     df_text own;
-    *out = digest && json_integer_value(json_object_get(found, "frames")) == c->scene.frames;
+    *out = digest && (has_all_frames(c, found) || (last > 0 && last <= c->scene.frames));
     if (!*out)
         return DF_OK;
     DF_TRY(df_clip_digest(c, &own));
@@ -116,13 +123,15 @@ static df_status judge_clip(df_clip *c, bool *is_there)
             "replace it with --overwrite",
             call->output, problem.message);
     const df_status status = is_same_clip(c, found, &same);
+    const bool is_whole = has_all_frames(c, found);
     const bool embeds = json_is_true(json_object_get(found, "embeds_settings"));
     const bool is_as_good = df_label_quality(found) ==
                             df_output_quality(call->output, (df_quality)call->options->quality);
     json_decref(found);
     DF_TRY(status);
-    *is_there = same && is_as_good && embeds == call->options->embed_settings;
-    if (*is_there || call->options->overwrite)
+    const bool is_as_asked = same && is_as_good && embeds == call->options->embed_settings;
+    *is_there = is_as_asked && is_whole;
+    if (is_as_asked || call->options->overwrite)
         return DF_OK;
     if (same && !is_as_good)
         return df_bad_input(

@@ -168,6 +168,8 @@ static df_status read_media(const char *path, json_t *out, df_error *err)
     if (status == DF_OK)
         status = take_label(facts.label, out, err);
     df_json_set(out, "frames", json_integer(facts.frames));
+    if (facts.last_number)
+        df_json_set(out, "last_number", json_integer(facts.last_number));
     free(facts.label);
     return status;
 }

@@ -27,24 +27,37 @@ df_status df_previews_check_format(const df_pipeline *p)
     return DF_OK;
 }
 
+static bool is_preview(const char *path)
+{
+    json_t *found = NULL;
+    const bool is = df_file_kind_of(path) != DF_FILE_OTHER &&
+                    df_origin_read(path, &found, NULL) == DF_OK &&
+                    json_object_get(found, "preview") &&
+                    json_integer_value(json_object_get(found, "frames")) > 0;
+    json_decref(found);
+    return is;
+}
+
+/* Numbered PNGs are taken one by one, since a kill may have left those of two steps. */
+static bool holds_previews(const char *path)
+{
+    df_frame_files files;
+    bool all = df_frame_files_find(path, &files, NULL) == DF_OK;
+    for (int64_t i = 0; i < files.count && all; i++)
+        all = is_preview(files.each[i].path);
+    df_frame_files_free(&files);
+    return all;
+}
+
 /* A preview is no work, so any other preview may replace it. */
 static df_status check_place(const df_options *o, df_error *err)
 {
-    const df_file_kind kind = df_output_kind(o->preview);
-    json_t *found = NULL;
     DF_TRY(df_spare_models(o->preview, err));
-    if (kind == DF_FILE_NONE || o->overwrite)
+    if (o->overwrite || df_output_kind(o->preview) == DF_FILE_NONE || holds_previews(o->preview))
         return DF_OK;
-    const bool is_preview = kind != DF_FILE_OTHER &&
-                            df_origin_read(o->preview, &found, NULL) == DF_OK &&
-                            json_object_get(found, "preview") &&
-                            json_integer_value(json_object_get(found, "frames")) > 0;
-    json_decref(found);
-    return is_preview ? DF_OK
-                      : df_bad_input(err,
-                                     "%s exists, and is no preview; name another file, or replace "
-                                     "it with --overwrite",
-                                     o->preview);
+    return df_bad_input(
+        err, "%s exists, and is no preview; name another file, or replace it with --overwrite",
+        o->preview);
 }
 
 df_status df_previews_prepare(df_pipeline *p, int64_t frames)

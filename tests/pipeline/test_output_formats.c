@@ -2,6 +2,7 @@
 #include <string.h>
 #include <unistd.h>
 
+#include "support/resident.h"
 #include "support/small_models.h"
 #include "support/tensors.h"
 
@@ -51,11 +52,36 @@ static void numbered_pngs_are_one_output(void **state)
     assert_holds(run_ok(DECODE "--embed-settings -o f/001-%%d.png").err, "is this clip already");
     run_refused("would replace an input",
                 CLIP "--first-frame f/001-5.png --overwrite -o f/001-%%d.png");
-    assert_int_equal(unlink("f/001-2.png"), 0);
+    assert_int_equal(rename("f/001-2.png", "f/001-1002.png"), 0);
     run_refused("--overwrite", DECODE "--embed-settings -o f/001-%%d.png");
     copy_file(SMALL_AUDIO, "f/001-2.png");
     run_refused("never replaced", DECODE "--overwrite -o f/001-%%d.png");
     run_refused("this clip has 5 frames", CLIP "-o one.png");
+}
+
+static bool stop_decoding(void *user, const df_progress *progress)
+{
+    (void)user;
+    return strcmp(progress->stage, "decoding video") != 0;
+}
+
+/* What a kill among the renames leaves: the last step's state, and some of the frames. */
+static void some_of_the_clip_s_own_pngs_are_completed(void **state)
+{
+    (void)state;
+    make_folder("g");
+    df_options *options = options_from(DF_TASK_GENERATE, "-W 32 -H 32 --frames 5 --steps 1");
+    assert_int_equal(df_generate("models", "private", "g/%d.png", options,
+                                 &(df_observer){NULL, stop_decoding}, NULL, &test_error),
+                     DF_CANCELLED);
+    df_options_free(options);
+    run_ok(DECODE "-o whole%%d.png");
+    copy_file("whole1.png", "g/1.png");
+    copy_file("whole3.png", "g/3.png");
+    run_refused("--overwrite", CLIP "--seed 1 --restart -o g/%%d.png");
+    assert_holds(run_ok(CLIP "-o g/%%d.png").err, "resuming after step 1 of 1");
+    assert_string_equal(list_folder("g"), "1.png 2.png 3.png 4.png 5.png ");
+    assert_true(same_bytes("g/5.png", "whole5.png"));
 }
 
 int main(void)
@@ -64,6 +90,7 @@ int main(void)
         cmocka_unit_test(a_wav_is_the_sound_alone),
         cmocka_unit_test(another_quality_is_other_work),
         cmocka_unit_test(numbered_pngs_are_one_output),
+        cmocka_unit_test(some_of_the_clip_s_own_pngs_are_completed),
     };
     return cmocka_run_group_tests(tests, enter, scratch_leave);
 }

@@ -130,6 +130,18 @@ static void a_stopped_run_shows_the_estimate_that_its_preview_did(void **state)
     run_refused("that these settings and files do not make", CLIP "-o guess.safetensors");
 }
 
+/* As a kill among the renames leaves them. */
+static void pngs_of_two_previews_are_replaced_but_not_a_clip_s(void **state)
+{
+    (void)state;
+    run_ok(CLIP "--preview two%%d.png -o e.safetensors");
+    copy_file("two1.png", "one1.png");
+    run_ok(CLIP "--preview one%%d.png --dry-run");
+    run_ok(CLIP "-o frame%%d.png");
+    copy_file("frame4.png", "one4.png");
+    run_refused("is no preview", CLIP "--preview one%%d.png --dry-run");
+}
+
 static void a_state_without_its_estimate_can_only_be_finished(void **state)
 {
     (void)state;
@@ -149,6 +161,7 @@ int main(void)
         cmocka_unit_test(what_could_not_be_previewed_is_refused_first),
         cmocka_unit_test(a_preview_that_cannot_be_written_only_warns),
         cmocka_unit_test(a_stopped_run_shows_the_estimate_that_its_preview_did),
+        cmocka_unit_test(pngs_of_two_previews_are_replaced_but_not_a_clip_s),
         cmocka_unit_test(a_state_without_its_estimate_can_only_be_finished),
     };
     return cmocka_run_group_tests(tests, enter, scratch_leave);
