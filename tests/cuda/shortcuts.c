@@ -1,9 +1,14 @@
-/* Masks and the step cache, against the CPU. */
+/* Masks and the step cache, against the CPU, and with previews. */
 #include <math.h>
 #include <string.h>
 
+#include "base/random.h"
 #include "cuda/suite.h"
+#include "support/layouts.h"
 #include "support/masks.h"
+#include "support/media.h"
+#include "support/resident.h"
+#include "support/taeh3.h"
 
 #define DENOISE                                                                                    \
     "denoise " ANEW "--request masked --steps 3 --step-cache 999 --step-cache-warmup 1 "           \
@@ -44,6 +49,61 @@ static void shortcuts_match_in_f32_in_8_bits_and_with_streamed_weights(void **st
     assert_true(same_bytes("out", "want"));
 }
 
+static bool stop_after_third_step(void *user, const df_preview *preview)
+{
+    (void)user;
+    return preview->step != 3;
+}
+
+/* The steps are full, skipped, full, skipped and full. Like ComfyUI's, the source's latents are not
+ * rounded to F16, which would magnify the devices' differences. */
+static df_status edit_film(const char *models, const char *device, const char *path,
+                           df_preview_callback preview)
+{
+    uint8_t film[5 * 32 * 64 * 3], mask[32 * 64 * 3];
+    float samples[4000];
+    for (size_t i = 0; i < sizeof film; i++)
+        film[i] = (uint8_t)(i * 7);
+    for (size_t i = 0; i < sizeof mask; i++)
+        mask[i] = i / 3 % 64 < 16 ? 255 : 0;
+    df_random_floats(&(df_random){1}, 0, 0.2f, samples, DF_COUNT(samples));
+    df_pipeline *pipeline = open_pipeline(
+        models, scratch_printf("--device %s --precision f32 --preview-vae taeh3 --step-cache 999 "
+                               "--step-cache-warmup 1 --step-cache-run 1 --like comfyui",
+                               device));
+    df_options *options =
+        options_from(DF_TASK_CLIP, scratch_printf("--save-latents %s.latents", path));
+    const df_clip_settings clip = {
+        sizeof clip,
+        "fox",
+        .steps = 5,
+        .options = options,
+        .preview = preview,
+        .video = {NULL, {5, 32, 64, film}, {1, DF_SAMPLE_RATE, DF_COUNT(samples), samples}},
+        .mask.pictures = {1, 32, 64, mask}};
+    const df_status status =
+        df_pipeline_generate(pipeline, &clip, &(df_sink){scratch_printf("%s.safetensors", path)},
+                             listen_for_notes(), NULL, &test_error);
+    df_options_free(options);
+    df_pipeline_close(pipeline);
+    return status;
+}
+
+static void shortcuts_edit_a_film_alike_with_previews_and_after_a_stop(void **state)
+{
+    (void)state;
+    const char *models = lay_out_comfyui("fixtures");
+    const df_preview_callback none = {0}, stop = {stop_after_third_step};
+    taeh3_synthesise("taeh3");
+    assert_ok(edit_film(models, "cpu", "edit_on_cpu", none));
+    assert_ok(edit_film(models, "cuda", "edit", none));
+    require_close_latents("edit.latents", "edit_on_cpu.latents", 2e-5, "an edit");
+    assert_int_equal(edit_film(models, "cuda", "stopped", stop), DF_CANCELLED);
+    assert_ok(edit_film(models, "cuda", "stopped", none));
+    assert_holds(notes, "resuming after step 2");
+    assert_true(same_bytes("stopped.safetensors", "edit.safetensors"));
+}
+
 static bool has_time(void)
 {
     return runs_whole() || !on_simulator();
@@ -52,5 +112,6 @@ static bool has_time(void)
 static const struct CMUnitTest tests[] = {
     cmocka_unit_test(shortcuts_match_the_cpu),
     only_if(has_time, cmocka_unit_test(shortcuts_match_in_f32_in_8_bits_and_with_streamed_weights)),
+    only_if(has_time, cmocka_unit_test(shortcuts_edit_a_film_alike_with_previews_and_after_a_stop)),
 };
 const test_list shortcut_tests = {tests, DF_COUNT(tests)};

@@ -3,6 +3,7 @@
 
 #include "base/random.h"
 #include "support/adapters.h"
+#include "support/masks.h"
 #include "support/resident.h"
 #include "support/small_models.h"
 #include "support/weights.h"
@@ -209,6 +210,13 @@ static void each_step_of_pdd_has_the_weighted_mean_of_its_heads(void **state)
         run_report(DENOISE_TINY "--diffusion-model " FULL " --lora pdd --lora later -o got");
     assert_int_equal(report_integer(report, "steps"), 2);
     require_close_latents("got", "want", 2e-5, "PDD");
+
+    const char *masked =
+        "denoise --overwrite --diffusion-model " FULL " --lora pdd --request masked";
+    WRITE_MASKED("fixtures/dit/tiny.request.safetensors", "masked", 0, 1);
+    run_ok("%s -o got", masked);
+    WRITE_MASKED("fixtures/dit/tiny.request.safetensors", "masked", 0, 0.5f);
+    run_refused("no grey in a mask", "%s -o out", masked);
 
     tensors_save(random_adapter(merged, KIND_PAIRS, "*video_out*", 1), "head");
     rewrite("pdd", "no_grid", EDITS(METADATA("pdd_block_size", "3")));
