@@ -7,7 +7,7 @@
 #define OPENSSL_API_COMPAT 0x10101000L
 #include <openssl/sha.h>
 
-#include "base/spool.h"
+#include "base/mapping.h"
 
 #define PASSED_BYTES (256 * DF_KIB) /* at a time */
 

@@ -14,6 +14,8 @@ df_digest df_sha256(const df_bytes *parts, int count);
 df_digest df_sha256_plain(const void *data, int64_t size);
 /* The digest of `digest` and then `data`, for keys that are made a part at a time. */
 df_digest df_digest_add(df_digest digest, const void *data, int64_t size);
+/* The same with df_mapping_pass, so that a long file does not stay resident. */
+df_digest df_digest_add_passing(df_digest digest, const void *data, int64_t size);
 df_digest df_digest_add_text(df_digest digest, const char *text);
 df_text df_digest_text(const df_digest *digest);
 

@@ -12,7 +12,6 @@
 
 #include "base/file.h"
 #include "base/lock.h"
-#include "base/spool.h"
 
 /* One fault maps the pages around it too, at most those of a huge page. */
 #define MAPPED_AROUND_BYTES (2 * DF_MIB)

@@ -44,6 +44,9 @@ bool df_mapping_find_hole(const df_mapping *mapping, int64_t from, int64_t *begi
 
 /* Takes mapped bytes out of the process's resident memory. They stay readable. */
 void df_mapping_release(const void *data, int64_t size);
+/* For bytes that have just been read: if a df_mapping holds them, that is done to them and to those
+ * around them. Other memory is left alone. */
+void df_mapping_pass(const void *data, int64_t size);
 /* If the file is one that people commonly get in place of the one they want, the rest of a
  * sentence about it, such as "is a web page..."; else NULL. */
 const char *df_mapping_recognise(const df_mapping *file);

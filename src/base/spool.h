@@ -1,9 +1,7 @@
-/* Values that would not fit in memory: files that are written in any order, and mapped files that
- * are read through once. */
+/* Files that are written in any order, for values that would not fit in memory. */
 #ifndef DF_BASE_SPOOL_H
 #define DF_BASE_SPOOL_H
 
-#include "base/hash.h"
 #include "base/output.h"
 
 /* A file that is never committed, and so goes when it is closed. It is on the disk of the file
@@ -22,11 +20,5 @@ df_status df_spool_write(const df_output *file, int64_t at, const void *data, in
                          df_error *err);
 /* Returns once what was written would survive a power cut. */
 df_status df_spool_sync(const df_output *file, df_error *err);
-
-/* For bytes that have just been read. If a df_mapping holds them, they and those around
- * them leave the process's resident memory, and stay readable. Other memory is left alone. */
-void df_mapping_pass(const void *data, int64_t size);
-/* df_digest_add, which does that as it goes. */
-df_digest df_digest_add_passing(df_digest digest, const void *data, int64_t size);
 
 #endif

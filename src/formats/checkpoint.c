@@ -6,7 +6,6 @@
 #include <string.h>
 
 #include "base/folder.h"
-#include "base/spool.h"
 
 #define INDEX_SUFFIX ".safetensors.index.json"
 #define SPLIT_SUFFIX "-%05" PRId64 "-of-%05" PRId64 ".gguf"

@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/spool.h"
 #include "formats/gguf_header.h"
 
 #define PIECE_BYTES (256 * DF_KIB)

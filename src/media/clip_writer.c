@@ -7,7 +7,6 @@
 #include <string.h>
 
 #include "base/file_info.h"
-#include "base/spool.h"
 #include "formats/writer.h"
 #include "media/ffmpeg.h"
 #include "media/ffmpeg_encoder.h"

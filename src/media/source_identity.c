@@ -2,7 +2,7 @@
 
 #include <inttypes.h>
 
-#include "base/spool.h"
+#include "base/mapping.h"
 
 static df_digest values_digest(const df_source *s)
 {

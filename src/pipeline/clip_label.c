@@ -2,7 +2,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/spool.h"
 #include "options/identity.h"
 #include "pipeline/clip.h"
 #include "pipeline/recipe.h"
@@ -192,16 +191,6 @@ df_status df_clip_identify(df_clip *c)
     return DF_OK;
 }
 
-static df_digest latents_digest(const df_media *latents)
-{
-    const df_array arrays[] = {latents->video, latents->audio};
-    df_digest digest = {{0}};
-    for (size_t i = 0; i < DF_COUNT(arrays); i++)
-        digest = df_digest_add_passing(digest, arrays[i].data,
-                                       arrays[i].count * df_dtype_size(arrays[i].dtype));
-    return digest;
-}
-
 df_status df_clip_digest(df_clip *c, df_text *out)
 {
     df_digest asked;
@@ -216,7 +205,7 @@ df_status df_clip_digest(df_clip *c, df_text *out)
     *out = df_format("%.*s", DF_LABEL_ASKED_DIGITS, df_digest_text(&asked).text);
     if (!c->result.video.data)
         return DF_OK;
-    const df_digest latents = latents_digest(&c->result);
+    const df_digest latents = df_latents_digest(&c->result);
     *out = df_format("%.*s%.*s", DF_LABEL_ASKED_DIGITS, out->text,
                      DF_LABEL_DIGITS - DF_LABEL_ASKED_DIGITS, df_digest_text(&latents).text);
     return DF_OK;

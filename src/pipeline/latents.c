@@ -3,7 +3,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#include "base/spool.h"
 #include "models/dit/sampler.h"
 #include "models/identify.h"
 #include "models/media.h"
@@ -29,6 +28,16 @@ static df_text checksum(const df_latents *l)
     if (l->sound.count)
         digest = df_digest_add(digest, l->sound.data, l->sound.count * (int64_t)sizeof(float));
     return df_digest_text(&digest);
+}
+
+df_digest df_latents_digest(const df_media *latents)
+{
+    const df_array arrays[] = {latents->video, latents->audio};
+    df_digest digest = {{0}};
+    for (size_t i = 0; i < DF_COUNT(arrays); i++)
+        digest = df_digest_add_passing(digest, arrays[i].data,
+                                       arrays[i].count * df_dtype_size(arrays[i].dtype));
+    return digest;
 }
 
 static bool has_likeness(df_origin origin)

@@ -36,6 +36,7 @@ static inline bool df_latents_are_done(const df_latents *l)
 /* " in window 2 of 5", to follow a step; empty for 0. */
 df_text df_in_window(int window, int windows);
 
+df_digest df_latents_digest(const df_media *latents);
 int df_latents_version(const df_latents *latents);
 /* Adds the tensors and metadata, with the file's format and version. The arrays are F32. */
 void df_latents_write(const df_latents *latents, df_writer *writer);

@@ -3,7 +3,6 @@
 #include <inttypes.h>
 
 #include "base/host.h"
-#include "base/spool.h"
 #include "formats/fingerprint.h"
 #include "media/excerpt.h"
 #include "models/file_kind.h"
@@ -46,10 +45,7 @@ static df_status take_latents(df_earlier *e, const df_options *o, const df_obser
     e->width = m->size.width * DF_PIXELS_PER_LATENT;
     e->height = m->size.height * DF_PIXELS_PER_LATENT;
     e->has_sound = m->audio_length > 0;
-    const df_array arrays[] = {m->video, m->audio};
-    for (size_t i = 0; i < DF_COUNT(arrays); i++)
-        e->identity.digest = df_digest_add_passing(
-            e->identity.digest, arrays[i].data, arrays[i].count * df_dtype_size(arrays[i].dtype));
+    e->identity.digest = df_latents_digest(m);
     df_note(observer, DF_NOTE_INFO, "%s: going on from the latents of its %" PRId64 " frames", path,
             e->frames);
     if (found.sound.count && !df_source_is_given(&o->audio))
@@ -173,6 +169,12 @@ void df_earlier_close(df_earlier *e)
 {
     df_checkpoint_close(&e->tensors);
     *e = (df_earlier){0};
+}
+
+void df_earlier_release(const df_earlier *e)
+{
+    for (int i = 0; i < e->tensors.file_count; i++)
+        df_mapping_pass(e->tensors.files[i].mapping.data, e->tensors.files[i].mapping.size);
 }
 
 df_status df_earlier_check_unchanged(const df_earlier *e, df_error *err)

@@ -24,6 +24,8 @@ typedef struct df_earlier {
 df_status df_earlier_open(const df_options *options, const df_observer *observer, df_earlier *out,
                           df_error *err);
 void df_earlier_close(df_earlier *earlier);
+/* Takes what has been read of its file out of the process's resident memory. */
+void df_earlier_release(const df_earlier *earlier);
 df_status df_earlier_check_unchanged(const df_earlier *earlier, df_error *err);
 
 /* For latents, which have their canvas: refuses another -W or -H. */

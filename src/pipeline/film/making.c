@@ -64,13 +64,16 @@ static df_status take_earlier(df_clip *film)
     const int first = df_film_first_part(film);
     if (!earlier)
         return DF_OK;
-    if (first == 0)
-        return append(film, &(df_film_piece){earlier->latents}, earlier->frames);
+    if (first == 0) {
+        DF_TRY(append(film, &(df_film_piece){earlier->latents}, earlier->frames));
+        df_earlier_release(earlier);
+    }
     for (int i = first; i < 0; i++) {
         if (first < -1)
             df_note(&film->pipeline->observer, DF_NOTE_INFO, "the film to extend: piece %d of %d",
                     i - first + 1, -first);
         DF_TRY(with_part(film, i, true, encode_piece));
+        df_earlier_release(earlier);
     }
     return DF_OK;
 }

@@ -67,7 +67,7 @@ static void extend_digest(df_reel *r, int64_t end)
             const lines l = lines_of(&r->film, s);
             const int64_t first = moments_of(r->frames, s), count = moments_of(next, s) - first;
             for (int64_t line = 0; line < l.count; line++)
-                r->digest = (s == DF_STREAM_VIDEO ? df_digest_add_passing : df_digest_add)(
+                r->digest = df_digest_add_passing(
                     r->digest, (const float *)l.values.data + index_of(&l, line, first),
                     4 * count * l.step);
         }

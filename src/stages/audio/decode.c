@@ -3,6 +3,7 @@
 #include <inttypes.h>
 #include <math.h>
 
+#include "base/mapping.h"
 #include "models/audio/graphs.h"
 #include "stages/audio/parts.h"
 #include "stages/audio/windows.h"
@@ -67,6 +68,7 @@ static df_status run_coarse(decoder *d, const float *latents)
         for (int c = 0; c < DF_AUDIO_CHANNELS; c++)
             d->rows[t * DF_AUDIO_CHANNELS + c] =
                 latents[c * d->windows.length + t] * d->vae->deviation[c] + d->vae->mean[c];
+    df_mapping_pass(latents, 4 * d->windows.length * DF_AUDIO_CHANNELS);
     DF_TRY(df_stage_upload(&d->stage, d->latents, d->rows));
     return df_stage_run(&d->stage, (df_block_call){&d->coarse.stack, &d->latents, &d->between}, 0);
 }
@@ -128,15 +130,24 @@ static void note_faults(const decoder *d)
         df_note(observer, DF_NOTE_WARNING, "the decoded audio is silent");
 }
 
+static df_status check_latents(const float *latents, int64_t length, df_error *err)
+{
+    for (int line = 0; line < DF_STEREO * DF_AUDIO_CHANNELS; line++) {
+        const int64_t bad = df_audio_non_finite(latents + line * length, length);
+        df_mapping_pass(latents + line * length, 4 * length);
+        if (bad >= 0)
+            return df_bad_input(
+                err, "audio latent %" PRId64 " is not finite; denoise the clip again", bad);
+    }
+    return DF_OK;
+}
+
 static df_status run(decoder *d, int64_t length, const float *latents)
 {
     const df_stage_context *context = &d->stage.context;
     const int64_t values = DF_AUDIO_CHANNELS * length;
-    const int64_t bad = context->plan_only ? -1 : df_audio_non_finite(latents, DF_STEREO * values);
-    if (bad >= 0)
-        return df_bad_input(context->err,
-                            "audio latent %" PRId64 " is not finite; denoise the clip again",
-                            bad % length);
+    if (!context->plan_only)
+        DF_TRY(check_latents(latents, length, context->err));
     DF_TRY(plan(d, length));
     if (context->plan_only)
         return DF_OK;

@@ -2,7 +2,7 @@
 
 #include <string.h>
 
-#include "base/spool.h"
+#include "base/mapping.h"
 
 void df_latent_feed_plan(df_stage *stage, const float *film, df_latent_size size,
                          int64_t most_frames, df_latent_feed *out)
