@@ -226,10 +226,9 @@ void df_state_announce(const df_saved_state *state)
 }
 
 static df_status open_reel_at(df_saved_state *state, int index, const df_media *film,
-                              int64_t finished)
+                              int64_t finished, df_error *err)
 {
     char folder[PATH_MAX];
-    df_error *err = state->pipeline->call.err;
     const char *path = state->reel_path = state->places[index].reel_path;
     df_reel_close(&state->reel);
     if (finished)
@@ -242,24 +241,28 @@ static df_status open_reel_at(df_saved_state *state, int index, const df_media *
 
 df_status df_state_open_reel(df_saved_state *state, const df_media *film, int64_t finished)
 {
-    const df_call *call = &state->pipeline->call;
-    if (!call->output)
-        return df_reel_create(NULL, film, state->origin, &state->reel, call->err);
-    df_error_set(call->err, "the film's finished windows %s",
+    const df_pipeline *p = state->pipeline;
+    if (!p->call.output)
+        return df_reel_create(NULL, film, state->origin, &state->reel, p->call.err);
+    df_error problem; /* of the first place that is tried, which is the user's own */
+    df_error_set(&problem, "the film's finished windows %s",
                  finished ? "are no longer beside its state" : "have no folder to go to");
+    bool has_failed = false;
     for (int i = 0; i < DF_STATE_IN_CACHE; i++) {
         const char *path = state->places[i].reel_path;
-        if (!path || (finished && !df_path_exists(path)) ||
-            open_reel_at(state, i, film, finished) != DF_OK)
+        if (!path || (finished && !df_path_exists(path)))
             continue;
-        df_error_set(call->err, "%s", "");
+        if (open_reel_at(state, i, film, finished, has_failed ? NULL : &problem) != DF_OK) {
+            has_failed = true;
+            continue;
+        }
+        if (has_failed && !finished)
+            df_note(&p->observer, DF_NOTE_WARNING, "the finished windows go to %s instead (%s)",
+                    path, problem.message);
         return DF_OK;
     }
-    if (finished) {
-        df_error_prefix(call->err, "cannot resume");
-        df_error_append(call->err, ". " RESTART);
-    }
-    return DF_BAD_INPUT;
+    return finished ? df_bad_input(p->call.err, "cannot resume: %s. " RESTART, problem.message)
+                    : df_bad_input(p->call.err, "%s", problem.message);
 }
 
 df_status df_state_check_room(const df_saved_state *state, int64_t state_bytes,
