@@ -17,6 +17,16 @@ static void extending_latents_gives_the_film_of_more_windows(void **state)
     assert_true(start_alike(third, film, 56));
 }
 
+static void earlier_latents_stay_under_another_prompt_and_seed(void **state)
+{
+    (void)state;
+    const tensor_file *longer =
+        film_latents("dog", "--steps 1 --frames 17 --seed 9 --extend second", "longer");
+    assert_int_equal(tensors_get(longer, "video")->shape.dims[1], 17);
+    assert_true(start_alike(longer, tensors_load("second"), 39));
+    assert_false(start_alike(longer, tensors_load("third"), 56));
+}
+
 static void latents_without_sound_get_silence(void **state)
 {
     (void)state;
@@ -134,12 +144,16 @@ static void what_cannot_be_extended_is_refused(void **state)
     for (size_t i = 0; i < DF_COUNT(cases); i++)
         if (in_sample((int64_t)i, 4))
             run_refused(cases[i][1], "generate -d models -p a -o c.safetensors %s", cases[i][0]);
+    run_refused(
+        "would replace an input",
+        "generate -d models -p a --extend clip.safetensors --overwrite -o clip.safetensors");
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(extending_latents_gives_the_film_of_more_windows),
+        cmocka_unit_test(earlier_latents_stay_under_another_prompt_and_seed),
         only_if(runs_whole, cmocka_unit_test(latents_without_sound_get_silence)),
         cmocka_unit_test(a_film_is_encoded_without_its_first_frames),
         only_if(runs_whole, cmocka_unit_test(a_long_film_is_encoded_in_pieces_that_join)),

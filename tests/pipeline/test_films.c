@@ -3,6 +3,7 @@
 #include <string.h>
 
 #include "models/dit/request.h"
+#include "pipeline/film/timeline.h"
 #include "support/films.h"
 
 #define DRY "generate -d models -W 32 -H 32 --steps 1 --dry-run "
@@ -174,6 +175,56 @@ static void the_rule_for_windows_is_printed(void **state)
     assert_lacks(run_ok(DRY "-p a --frames 362").err, "windows");
 }
 
+static void require_even_windows(int64_t earlier, int64_t frames, int prompts, int count)
+{
+    const df_options options = df_options_default(DF_TASK_GENERATE);
+    df_timeline t;
+    assert_ok(df_timeline_choose(&options, earlier, frames, prompts, NULL, &t, &test_error));
+    assert_int_equal(df_timeline_count(t, frames), count);
+    int64_t end = earlier;
+    for (int i = 0; i < count; i++) {
+        const df_film_window w = df_timeline_at(t, frames, i);
+        assert_int_equal(w.fresh, end);
+        assert_int_equal(w.first, end ? end - 22 : 0);
+        assert_true(w.end > end &&
+                    (w.end - w.first == t.window || (i > 0 && w.end - w.first == t.window - 17)));
+        end = w.end;
+    }
+    assert_int_equal(end, frames);
+}
+
+static void automatic_windows_share_any_length_evenly(void **state)
+{
+    (void)state;
+    for (int64_t earlier = 0; earlier <= 56; earlier += 56)
+        for (int chunks = 21; chunks < 400; chunks++) {
+            const int64_t frames = (earlier ? earlier : 22) + INT64_C(17) * chunks;
+            require_even_windows(earlier, frames, 0, (chunks + 14) / 15);
+            for (int prompts = (chunks + 19) / 20; prompts <= df_min(chunks, 30); prompts++)
+                require_even_windows(earlier, frames, prompts, prompts);
+        }
+}
+
+static void windows_of_two_lengths_are_made_again_from_the_settings(void **state)
+{
+    (void)state;
+    write_text("four.txt", "a\nb\nc\nd\n");
+    const tensor_file *film = film_latents(
+        NULL, "-W 32 -H 32 --steps 1 --overlap 5 --frames 90 --window-prompts four.txt", "uneven");
+    assert_holds(notes, "window 3 of 4: frames 56 to 72");
+    assert_true(start_alike(film, film_latents(NULL, "--from uneven", "again"), 90));
+}
+
+/* A film is decoded from the disk piece by piece, and these few latents alone from memory. */
+static void a_film_is_decoded_as_a_single_clip_is(void **state)
+{
+    (void)state;
+    run_ok("generate -d models -p fox -W 32 -H 32 --overlap 5 --steps 1 " ANEW
+           "--window 124 --frames 243 --save-latents joined -o film.safetensors");
+    run_ok("decode -d models --latents joined --overwrite -o single.safetensors");
+    assert_true(same_bytes("single.safetensors", "film.safetensors"));
+}
+
 static void the_plan_has_one_windows_memory_and_all_windows_work(void **state)
 {
     (void)state;
@@ -203,6 +254,8 @@ static void what_cannot_be_done_is_refused(void **state)
         {"--prompts three.txt --window-prompts three.txt", "give only one"},
         {"--window-prompts blank.txt", "is empty"},
         {"--window-prompts three.txt --window 124 --frames 200", "has 3, but 209 frames make 2"},
+        {"--window-prompts three.txt --frames 56", "has 3, but 56 frames make 2"},
+        {"--window-prompts three.txt --window off", "--window off makes one piece"},
         {"-p a --window 22 --overlap 5 --seconds 8000", "at most 10000"},
         {"-p a --frames 379 --save-trace trace", "--save-trace does not apply"},
         {"-p a --frames 379 --guide 200:short.mp4", "ends at frame 208"},
@@ -259,6 +312,9 @@ int main(void)
         only_if(runs_whole, cmocka_unit_test(a_song_drives_every_window)),
         only_if(runs_whole, cmocka_unit_test(each_window_edits_its_own_stretch)),
         cmocka_unit_test(the_rule_for_windows_is_printed),
+        cmocka_unit_test(automatic_windows_share_any_length_evenly),
+        cmocka_unit_test(windows_of_two_lengths_are_made_again_from_the_settings),
+        only_if(runs_whole, cmocka_unit_test(a_film_is_decoded_as_a_single_clip_is)),
         cmocka_unit_test(the_plan_has_one_windows_memory_and_all_windows_work),
         cmocka_unit_test(what_cannot_be_done_is_refused),
         only_if(runs_whole, cmocka_unit_test(other_modes_work_in_every_window)),

@@ -53,6 +53,11 @@ df_status df_film_choose_length(const df_options *o, const df_film_layout *layou
     return DF_OK;
 }
 
+static const df_probed_source *edited_source(const df_edit *edit, int index)
+{
+    return (const df_probed_source *[]){edit->film, edit->mask, edit->soundtrack}[index];
+}
+
 df_status df_film_lay_out(const df_options *o, df_fitter f, int64_t frames, df_edit *edit,
                           df_film_layout *layout)
 {
@@ -67,10 +72,9 @@ df_status df_film_lay_out(const df_options *o, df_fitter f, int64_t frames, df_e
         return DF_OK;
     DF_TRY(df_options_refuse(o, "save-trace trace-step trace-block",
                              "to a film that is made in windows or extended", f.err));
-    const df_probed_source *const sources[] = {edit->film, edit->mask, edit->soundtrack};
     for (int i = 0; i < DF_EDITED_SOURCES; i++)
-        if (sources[i])
-            DF_TRY(df_source_identify(sources[i], &layout->edited[i], f.err));
+        if (edited_source(edit, i))
+            DF_TRY(df_source_identify(edited_source(edit, i), &layout->edited[i], f.err));
     layout->edit = *edit;
     layout->edit.is_window = true;
     *edit = (df_edit){0};
@@ -90,14 +94,21 @@ bool df_film_describe(const df_film_layout *layout, const df_options *o, int64_t
     const df_timeline *t = &layout->timeline;
     if (!t->window)
         return true;
-    bool failed =
-        json_object_update_new(settings, json_pack("{s:I, s:I}", "window", (json_int_t)t->window,
-                                                   "overlap", (json_int_t)t->overlap));
+    /* As --window would have to be given, to cut the film in the same way. */
+    json_t *window = t->longer ? json_string("auto") : json_integer(t->window);
+    bool failed = json_object_update_new(
+        settings, json_pack("{s:o, s:I}", "window", window, "overlap", (json_int_t)t->overlap));
     if (layout->earlier)
         failed |= json_object_update_new(
             settings,
             json_pack("{s:o, s:I}", "extend", df_json_digest(layout->earlier->identity.digest),
                       DF_SETTINGS_ADDED_FRAMES, (json_int_t)(frames - t->earlier)));
+    /* Files are compared by their bytes, so --same-inputs has nothing to excuse. */
+    static const char *const keys[DF_EDITED_SOURCES] = {"video_file", "mask_file", "sound_file"};
+    for (int i = 0; i < DF_EDITED_SOURCES; i++)
+        if (edited_source(&layout->edit, i))
+            failed |=
+                json_object_set_new(settings, keys[i], df_json_digest(layout->edited[i].digest));
     if (layout->edit.film && layout->edit.strength < 1)
         failed |= json_object_set_new(settings, "strength", json_real(o->strength));
     if (layout->prompt_count < 2)

@@ -25,16 +25,25 @@ static int64_t base_of(df_timeline t)
     return t.earlier ? t.earlier : t.overlap;
 }
 
+static int64_t added_by(df_timeline t, int index)
+{
+    return t.window - t.overlap - (t.longer && index >= t.longer ? CHUNK : 0);
+}
+
 int df_timeline_count(df_timeline t, int64_t frames)
 {
-    return t.window ? (int)df_max(df_div_up(frames - base_of(t), t.window - t.overlap), 1) : 1;
+    if (!t.window)
+        return 1;
+    const int64_t later = frames - base_of(t) - t.longer * (t.window - t.overlap);
+    return t.longer + (int)df_max(df_div_up(later, added_by(t, t.longer)), 1);
 }
 
 df_film_window df_timeline_at(df_timeline t, int64_t frames, int index)
 {
-    const int64_t first = base_of(t) - t.overlap + index * (t.window - t.overlap);
-    return (df_film_window){first, index || t.earlier ? first + t.overlap : 0,
-                            df_min(first + t.window, frames)};
+    const int64_t longer = df_min(index, t.longer), added = added_by(t, index);
+    const int64_t fresh = base_of(t) + longer * (t.window - t.overlap) + (index - longer) * added;
+    return (df_film_window){fresh - t.overlap, index || t.earlier ? fresh : 0,
+                            df_min(fresh + added, frames)};
 }
 
 int64_t df_timeline_frames(const df_options *o, int64_t earlier, int windows)
@@ -51,23 +60,29 @@ uint64_t df_window_seed(uint64_t seed, df_film_window window)
     return seed + (uint64_t)window.fresh * UINT64_C(0x9E3779B97F4A7C15);
 }
 
-/* The shortest window of which so many cover the film, so that the last is not a stub. */
-static int64_t even_window(df_timeline t, int64_t frames, int count)
+/* Shares the film among so many windows. If all but the last had one length, that could be left
+ * with a few frames, or with none. */
+static df_timeline share(df_timeline t, int64_t frames, int count)
 {
-    return t.overlap + df_round_up(df_max(df_div_up(frames - base_of(t), count), 1), CHUNK);
+    const int64_t chunks = (frames - base_of(t)) / CHUNK;
+    count = (int)df_min(count, chunks);
+    t.window = t.overlap + CHUNK * (count > 1 ? df_div_up(chunks, count) : chunks);
+    t.longer = count > 1 ? (int)(chunks % count) : 0;
+    return t;
 }
 
-static int64_t choose_window(const df_options *o, df_timeline t, int64_t frames, int prompts)
+static df_timeline choose_windows(const df_options *o, df_timeline t, int64_t frames, int prompts)
 {
-    const int64_t whole = frames - base_of(t) + t.overlap;
-    if (o->window)
-        return o->window == DF_WINDOW_OFF ? whole : df_min(df_round_frames(o->window), whole);
-    if (whole <= DF_LONGEST_TRAINED_FRAMES && prompts <= 1)
-        return whole;
+    const df_timeline shared = share(t, frames, prompts);
+    if (o->window) {
+        const int64_t whole = share(t, frames, 1).window;
+        t.window = o->window == DF_WINDOW_OFF ? whole : df_min(df_round_frames(o->window), whole);
+        return t;
+    }
+    if (shared.window <= DF_LONGEST_TRAINED_FRAMES)
+        return shared;
     t.window = usual_window(t.overlap);
-    if (prompts && even_window(t, frames, prompts) <= DF_LONGEST_TRAINED_FRAMES)
-        return even_window(t, frames, prompts);
-    return even_window(t, frames, df_timeline_count(t, frames));
+    return share(t, frames, df_timeline_count(t, frames));
 }
 
 static df_status check_count(int64_t frames, int64_t window, int count, int prompts, df_error *err)
@@ -105,7 +120,12 @@ df_status df_timeline_choose(const df_options *o, int64_t earlier, int64_t frame
                             "a window of %" PRId64 " frames adds nothing to an overlap of %" PRId64
                             "; raise --window, or lower --overlap",
                             df_round_frames(o->window), t.overlap);
-    t.window = choose_window(o, t, frames, prompts);
+    if (o->window == DF_WINDOW_OFF && prompts > 1)
+        return df_bad_input(err,
+                            "--window-prompts has %d, but --window off makes one piece; leave "
+                            "that out",
+                            prompts);
+    t = choose_windows(o, t, frames, prompts);
     if (o->window == DF_WINDOW_OFF && t.window > df_round_frames(DF_MAX_WINDOW_FRAMES))
         return df_bad_input(err,
                             "--window off would sample %" PRId64

@@ -13,6 +13,8 @@ typedef struct df_timeline {
     int64_t window;  /* the frames of each but the last, which may have fewer */
     int64_t overlap; /* of those, the frames that the film has already */
     int64_t earlier; /* the frames that it starts with, from --extend */
+    /* Unless it is 0, only so many have those frames, and all after them have 17 fewer. */
+    int longer;
 } df_timeline;
 
 /* Frames of the whole film. A window samples [first, end), and adds [fresh, end). */

@@ -87,8 +87,9 @@ static bool trial_fits(df_clip *trial)
 static bool fits(const df_clip *c, df_clip *trial, int64_t width, int64_t height, int64_t frames)
 {
     *trial = *c;
+    df_timeline *t = &trial->scene.film.timeline;
     if (df_clip_is_film(c))
-        trial->scene.film.timeline.window = frames;
+        *t = (df_timeline){frames, t->overlap, t->earlier};
     df_scene_resize(&trial->scene, width, height, df_clip_is_film(c) ? c->scene.frames : frames);
     return trial_fits(trial);
 }
