@@ -213,6 +213,7 @@ static void windows_of_two_lengths_are_made_again_from_the_settings(void **state
         NULL, "-W 32 -H 32 --steps 1 --overlap 5 --frames 90 --window-prompts four.txt", "uneven");
     assert_holds(notes, "window 3 of 4: frames 56 to 72");
     assert_true(start_alike(film, film_latents(NULL, "--from uneven", "again"), 90));
+    assert_lacks(run_ok(DRY "--from uneven -p a --frames 22").err, "windows:");
 }
 
 /* A film is decoded from the disk piece by piece, and these few latents alone from memory. */
@@ -240,6 +241,17 @@ static void the_plan_has_one_windows_memory_and_all_windows_work(void **state)
     const double work = report_number(plans[1], "stages/1/operations") /
                         report_number(plans[0], "stages/1/operations");
     assert_true(work > 51 && work < 60);
+}
+
+static void advice_on_memory_suits_the_prompts(void **state)
+{
+    (void)state;
+#define TEN "generate -d models --dry-run --window-prompts ten.txt --seconds 30 --max-memory 100M "
+    write_text("ten.txt", "0\n1\n2\n3\n4\n5\n6\n7\n8\n9\n");
+    const char *advice = strstr(run(TEN "-W 1024 -H 1024").err, "-W ");
+    assert_non_null(advice);
+    assert_holds(run_ok(TEN "%.*s", (int)(strstr(advice, " would fit") - advice), advice).err,
+                 "windows: 10 of up to 107 frames");
 }
 
 static void what_cannot_be_done_is_refused(void **state)
@@ -316,6 +328,7 @@ int main(void)
         cmocka_unit_test(windows_of_two_lengths_are_made_again_from_the_settings),
         only_if(runs_whole, cmocka_unit_test(a_film_is_decoded_as_a_single_clip_is)),
         cmocka_unit_test(the_plan_has_one_windows_memory_and_all_windows_work),
+        only_if(runs_whole, cmocka_unit_test(advice_on_memory_suits_the_prompts)),
         cmocka_unit_test(what_cannot_be_done_is_refused),
         only_if(runs_whole, cmocka_unit_test(other_modes_work_in_every_window)),
         with_ranks(two_ranks_agree_with_one),

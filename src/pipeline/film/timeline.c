@@ -137,9 +137,8 @@ df_status df_timeline_choose(const df_options *o, int64_t earlier, int64_t frame
     *out = is_film ? t : (df_timeline){0};
     if (is_film)
         announce(o, t, count, prompts, observer);
-    else
-        DF_TRY(df_options_refuse(o, o->window > 0 ? "" : "overlap",
-                                 "to a clip that is made in one piece", err));
+    else if (o->window <= 0 && !o->from) /* which brings a film's, also to a shorter clip */
+        DF_TRY(df_options_refuse(o, "overlap", "to a clip that is made in one piece", err));
     if (t.window > DF_LONGEST_TRAINED_FRAMES)
         df_note(observer, DF_NOTE_WARNING, "H3 is made for clips of up to 15 seconds");
     return DF_OK;

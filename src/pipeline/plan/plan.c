@@ -141,8 +141,12 @@ static void suggest(const df_clip *c, df_clip *trial, bool shorter, df_text *adv
     if (good < 0)
         return;
     smaller(s, shorter, good, size);
-    offer(advice, df_format("-W %" PRId64 " -H %" PRId64 " --%s %" PRId64 "%s", size[0], size[1],
-                            df_clip_is_film(c) ? "window" : "frames", size[2],
+    /* Naming the window that a film has would cut it anew, and no longer suit its prompts. */
+    const df_text length =
+        df_clip_is_film(c) && !shorter
+            ? (df_text){""}
+            : df_format(" --%s %" PRId64, df_clip_is_film(c) ? "window" : "frames", size[2]);
+    offer(advice, df_format("-W %" PRId64 " -H %" PRId64 "%s%s", size[0], size[1], length.text,
                             df_scene_is_for_image_model(s) ? " --min-canvas 32" : "")
                       .text);
 }
