@@ -112,6 +112,12 @@ static void each_format_holds_the_frames_the_sound_and_the_label(void **state)
     }
 }
 
+/* What a PNG has before its pixels. */
+static size_t head_bytes(file_bytes png)
+{
+    return (size_t)((char *)memmem(png.data, (size_t)png.size, "IDAT", 4) - 4 - png.data);
+}
+
 static void a_cut_or_edited_copy_is_no_whole_clip(void **state)
 {
     (void)state;
@@ -125,9 +131,10 @@ static void a_cut_or_edited_copy_is_no_whole_clip(void **state)
     assert_int_equal(labelled_frames("edited.webm"), 0);
     /* One frame's comments, and another's pixels. */
     const file_bytes one = read_file("a-001.png"), other = read_file("a-002.png");
-    const char *pixels = memmem(other.data, (size_t)other.size, "IDAT", 4);
-    memcpy(other.data, one.data, (size_t)(pixels - 4 - other.data));
-    write_file("edited.png", other.data, other.size);
+    const size_t head = head_bytes(one), tail = (size_t)other.size - head_bytes(other);
+    char *edited = scratch_new(char, (int64_t)(head + tail));
+    memcpy(mempcpy(edited, one.data, head), other.data + head_bytes(other), tail);
+    write_file("edited.png", edited, (int64_t)(head + tail));
     assert_int_equal(labelled_frames("edited.png"), 0);
 }
 
@@ -145,7 +152,10 @@ static void a_png_is_exact_at_any_size_and_needs_no_ffmpeg(void **state)
                                  noise, &test_error));
     fake_ffmpeg(NULL);
     assert_int_equal(labelled_frames("50%.png"), 1);
-    assert_non_null(memmem(read_file("50%.png").data, 1024, "\\u72D0", 6));
+    df_media_facts facts;
+    assert_ok(df_media_facts_read("50%.png", &facts, &test_error));
+    assert_holds(facts.label, "\\u72D0");
+    free(facts.label);
     df_arena arena = {0};
     df_pictures read;
     assert_ok(read_keyframe("50%.png", ODD_WIDTH, ODD_HEIGHT, false, &arena, NULL, &read));

@@ -317,26 +317,23 @@ static df_status evaluate_step(df_denoiser *d, int step)
     return df_denoiser_count_routes(d, step, 0, blocks, &d->sparsity);
 }
 
-/* Moves a stream by the velocity that was fetched. */
+/* Moves a stream by the velocity that was fetched, which stays for the lab to compare. */
 static void advance(df_denoiser *d, int step, df_stream s)
 {
     const df_sampler sampler = (df_sampler)d->setup.options->sampler;
     const df_stream_state *state = &d->streams[s];
-    const int64_t count = d->packing.target_rows[s] * df_stream_width(s);
+    const int64_t width = df_stream_width(s), count = d->packing.target_rows[s] * width;
     const float sigma = d->sigmas.values[s][step];
     float *x = target_rows(d, s);
     df_masked_stream_steer(&state->masked, sigma, x, state->velocity);
     for (int64_t i = 0; i < count; i++)
-        state->estimate[i] = x[i] + sigma * state->velocity[i];
+        state->estimate[df_latent_index(&d->packing.request->target, s, i / width, i % width)] =
+            x[i] + sigma * state->velocity[i];
     if (sampler == DF_SAMPLER_RENOISE)
         df_torch_randn(&d->noise, state->previous, count);
     df_sampler_step(sampler, &d->sigmas, step, s, x, state->velocity, state->previous, count);
     if (step == d->sigmas.steps - 1)
         df_masked_stream_finish(&state->masked, x);
-
-    df_packing_unpack(&d->packing, s, state->estimate, state->velocity);
-    if (count)
-        memcpy(state->estimate, state->velocity, (size_t)count * sizeof *x);
 }
 
 df_status df_denoiser_step(df_denoiser *d, int step)
