@@ -248,18 +248,19 @@ static bool are_all(const float *cells, int64_t count, float value)
     return count == 0;
 }
 
-/* A moving mask may mark nothing in one window of a longer film. */
-static df_status check_marks(const df_edit *e, df_mask_reading reading, const float *cells,
-                             df_error *err)
+df_status df_edit_check_marks(const df_edit *e, df_error *err)
 {
-    if (e->is_window && e->mask->kind == DF_REFERENCE_VIDEO)
-        return DF_OK;
-    if (reading.is_blank)
+    if (!e->marks.is_painted)
         return df_bad_input(err,
                             "%s: is transparent all over, which could mean all or nothing; save it "
                             "as white (regenerate) on black (keep)",
                             df_source_name(e->mask));
-    if (are_all(cells, mask_values(e, DF_STREAM_VIDEO), 0))
+    if (e->marks.by_holes && e->marks.by_white)
+        return df_bad_input(err,
+                            "%s: is transparent in some windows, and only white in others, so what "
+                            "it regenerates is in doubt; save it as white on black",
+                            df_source_name(e->mask));
+    if (!e->marks.by_holes && !e->marks.by_white)
         return df_bad_input(err,
                             "%s: has no white in the clip's frames, so it would regenerate "
                             "nothing; a mask of 0 and 1 must be scaled up to white. To keep the "
@@ -278,15 +279,17 @@ static df_status fill_cells(df_edit *e, df_fitter f, float *cells)
         const df_status status = read_mask(e, f, cells, &reading);
         df_arena_free(&scratch);
         DF_TRY(status);
-        DF_TRY(check_marks(e, reading, cells, f.err));
+        const bool marks = !are_all(cells, count, 0);
+        e->marks = (df_mask_marks){marks && reading.by_holes, marks && !reading.by_holes,
+                                   !reading.is_blank};
+        if (!e->is_window || e->mask->kind != DF_REFERENCE_VIDEO)
+            DF_TRY(df_edit_check_marks(e, f.err));
     }
     int64_t changed = 0;
     for (int64_t i = 0; i < count; i++) {
         cells[i] = e->mask ? cells[i] * e->strength : e->strength;
         changed += cells[i] > 0;
     }
-    e->by_holes = e->mask && changed && reading.by_holes;
-    e->by_white = e->mask && changed && !reading.by_holes;
     if (e->mask)
         df_note(f.observer, DF_NOTE_INFO, "%s: what is %s is regenerated: %.3g%% of the picture%s",
                 df_source_name(e->mask), reading.by_holes ? "transparent" : "white",

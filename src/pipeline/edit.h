@@ -7,6 +7,12 @@
 #include "models/dit/request.h"
 #include "options/options.h"
 
+/* What a mask has shown, in any of the frames that were read. */
+typedef struct df_mask_marks {
+    bool by_holes, by_white; /* what it regenerates by; neither, if it marks nothing */
+    bool is_painted;         /* not transparent all over */
+} df_mask_marks;
+
 /* Zeroed, nothing is kept. */
 typedef struct df_edit {
     /* Each may be NULL. The sound is that of --audio, or else the film's. */
@@ -20,7 +26,7 @@ typedef struct df_edit {
     df_pictures pictures;
     df_sound sound;
     df_mask masks[DF_STREAM_COUNT];
-    bool by_holes, by_white; /* what the mask regenerates by, if it regenerates anything */
+    df_mask_marks marks;
 } df_edit;
 
 static inline bool df_edit_is_given(const df_edit *edit)
@@ -46,6 +52,9 @@ void df_edit_place(df_edit *edit, int64_t first_frame, df_pictures clip);
 df_source_memory df_edit_memory(const df_edit *edit);
 /* Into the fitter's arena. The masks' levels may change. */
 df_status df_edit_read(df_edit *edit, df_fitter fitter);
+/* Refuses a mask that marks nothing, or is in doubt. df_edit_read leaves this to its caller for a
+ * moving mask in a window, since other windows may have the marks. */
+df_status df_edit_check_marks(const df_edit *edit, df_error *err);
 
 df_digest df_edit_mask_digest(const df_edit *edit);
 /* Adds what was read to a digest of inputs. Nothing is added if nothing is kept. */

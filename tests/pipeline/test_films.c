@@ -154,6 +154,10 @@ static void each_window_edits_its_own_stretch(void **state)
     const char *hole = "drawbox=w=16:c=black@0:t=fill:replace=1:enable='lt(n\\,9)'";
     ffmpeg("-i mask.mkv -vf format=yuva444p,%s -c:v ffv1 holes.mkv", hole);
     run_refused("only white in others", TINY_FILM "-p a " EDIT "--mask holes.mkv -o c.safetensors");
+    ffmpeg("-i mask.mkv -frames:v 40 -c:v ffv1 black.mkv");
+    run_refused("has no white", TINY_FILM "-p a " EDIT "--mask black.mkv -o c.safetensors");
+    ffmpeg("-i holes.mkv -vf lut=a=0 -c:v ffv1 clear.mkv");
+    run_refused("transparent all over", TINY_FILM "-p a " EDIT "--mask clear.mkv -o c.safetensors");
 }
 
 static void the_rule_for_windows_is_printed(void **state)

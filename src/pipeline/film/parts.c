@@ -110,8 +110,9 @@ static df_status try_window(df_clip *film, int index)
         const df_edit *own = &window->scene.edit;
         for (size_t i = 0; i < DF_COUNT(levels->levels); i++)
             levels->levels[i] |= own->masks[DF_STREAM_VIDEO].levels[i];
-        whole->by_holes |= own->by_holes;
-        whole->by_white |= own->by_white;
+        whole->marks.by_holes |= own->marks.by_holes;
+        whole->marks.by_white |= own->marks.by_white;
+        whole->marks.is_painted |= own->marks.is_painted;
     }
     df_clip_free(window);
     return status;
@@ -124,10 +125,5 @@ df_status df_film_try_edit(df_clip *c)
     const int count = df_edit_is_given(whole) ? df_film_windows(c) : 0;
     for (int i = mask_moves ? 0 : (int)df_max(count - 1, 0); i < count; i++)
         DF_TRY(try_window(c, i));
-    if (!whole->by_holes || !whole->by_white)
-        return DF_OK;
-    return df_bad_input(c->pipeline->call.err,
-                        "%s: is transparent in some windows, and only white in others, so what it "
-                        "regenerates is in doubt; save it as white on black",
-                        df_source_name(whole->mask));
+    return mask_moves ? df_edit_check_marks(whole, c->pipeline->call.err) : DF_OK;
 }
