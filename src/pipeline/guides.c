@@ -36,11 +36,11 @@ df_status df_guide_add(df_scene *s, df_fitter f, const df_guide *guide, df_probe
                             ", but the clip's frames are 0 to %" PRId64 ", at 24 a second",
                             df_source_name(source), guide->frame, s->frames - 1);
     if (frame + length > s->frames)
-        return df_bad_input(
-            f.err,
-            "%s: is a guide of %" PRId64 " frames from frame %" PRId64
-            ", which would end after the clip's %" PRId64 "; %s",
-            df_source_name(source), length, frame, s->frames, advice(s, guide->frame, length).text);
+        return df_bad_input(f.err,
+                            "%s: is a guide of %" PRId64 " frames from frame %" PRId64
+                            ", which would end after the clip's %" PRId64 "; %s",
+                            df_source_name(source), length, frame, s->frames,
+                            advice(s, guide->frame, length).text);
     s->kinds[s->count] = DF_CONDITION_GUIDE;
     s->guide_frames[s->count++] = frame;
     s->guide_count++;

@@ -6,9 +6,8 @@
 #include "support/resident.h"
 #include "support/vsa.h"
 
-#define DENOISE                                                                                    \
-    "denoise --overwrite --diffusion-model %s --request "                                          \
-    "fixtures/dit/frames362_landscape.request.safetensors --steps 3 "
+#define REQUEST "fixtures/dit/frames124_landscape.request.safetensors"
+#define DENOISE "denoise --overwrite --diffusion-model %s --request " REQUEST " --steps 3 "
 #define MODEL "fixtures/dit/comfy_pruned.safetensors"
 #define VSA "--recipe none --attention vsa "
 #define SOL "--attention sol --dense-blocks 0 --dense-steps 0 "
@@ -72,9 +71,8 @@ static void leave_a_state(const char *model, const char *words)
 {
     df_options *options =
         options_from(DF_TASK_DENOISE, scratch_printf("--steps 3 --overwrite --restart %s", words));
-    assert_int_equal(df_denoise(model, "fixtures/dit/frames362_landscape.request.safetensors",
-                                "stopped", options, &(df_observer){NULL, stop_at_second_step}, NULL,
-                                &test_error),
+    assert_int_equal(df_denoise(model, REQUEST, "stopped", options,
+                                &(df_observer){NULL, stop_at_second_step}, NULL, &test_error),
                      DF_CANCELLED);
     df_options_free(options);
 }

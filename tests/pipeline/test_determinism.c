@@ -45,7 +45,8 @@ static void one_result(void **state)
         "--qk-layout token", "--qk-layout token --mlp-chunk 100000 --query-chunk 7 --threads 3",
     };
     run_ok("synth -o m --format %s --adaln full", (const char *)*state);
-    run_ok("synth --request -o r -W 352 -H 288 --frames 22 --text-tokens 19");
+    run_ok("synth --request -o r -W %d -H 288 --frames 22 --text-tokens 19",
+           runs_whole() ? 352 : 224);
     check_budgets("off");
     same_as_reference("--fusion off --threads 3 --qk-layout token --mlp-chunk 37");
     check_budgets("on");

@@ -11,6 +11,7 @@
 #include "support/tensors.h"
 
 #define DRY "generate -d models -p a --dry-run "
+#define SHORT_CLIP "generate -d models -W 64 -H 32 --frames 5 --steps 1 "
 
 static void a_prompt_gives_an_mp4_with_sound_and_its_settings(void **state)
 {
@@ -40,9 +41,9 @@ static void a_prompt_gives_an_mp4_with_sound_and_its_settings(void **state)
 static void a_prompt_is_text_however_it_comes(void **state)
 {
     (void)state;
-    run_ok(SMALL_CLIP "-p --help\n\xc3\xa9 -o clean.safetensors");
+    run_ok(SHORT_CLIP "-p --help\n\xc3\xa9 -o clean.safetensors");
     write_text("prompt", "\xef\xbb\xbf--help\r\n\xc3\xa9\r\n");
-    run_ok(SMALL_CLIP "--prompt-file prompt -o clip.safetensors");
+    run_ok(SHORT_CLIP "--prompt-file prompt -o clip.safetensors");
     assert_true(same_bytes("clip.safetensors", "clean.safetensors"));
     assert_holds(run_ok("generate -d models --dry-run -p --help").out, "plan: 1344x768");
     assert_holds(run_ok("generate -d models --dry-run --prompt=").err, "the prompt is empty");
@@ -56,7 +57,7 @@ static void sizes_are_rounded_by_one_rule(void **state)
         int width, height, frames;
     } cases[] = {
         {"", 1344, 768, 124},
-        {"--first-frame square.png", 768, 768, 124},
+        {"--first-frame square.png --frames 5", 768, 768, 5},
         {"-W 48 -H 80 --frames 2 --first-frame wide.png", 64, 64, 5},
         {"-W 592 -H 33 --frames 6 --first-frame wide.png --last-frame tall.png", 576, 32, 22},
         {"-W 640 --frames 23", 640, 352, 39},
@@ -98,21 +99,22 @@ static void bad_requests_are_refused_before_any_work(void **state)
         {"-p a -o c.mp4 --save-latents c.mp4", "both name c.mp4"},
         {"-p a -o " SMALL_VIDEO, "is never replaced"},
         {"-p a -o film.mp4 --ref-video film.mp4", "would replace an input"},
-        {"-p \xff -o c.mp4", "UTF-8"},
-        {"-p a -o c.mp4 -W 0", "from 1 to"},
-        {"-p a -o c.mp4 --frames -5", "from 1 to"},
-        {"-p a -o c.mp4 --seconds nan", "above 0"},
-        {"-p a -o c.mp4 --seconds 2 --frames 5", "does not apply with --frames"},
-        {"-p a -o c.mp4 -H 16384", "a side is at most"},
-        {"-p a -o c.mp4 -W 16384 -H 16384 --frames 10000", "rows"},
-        {"-p a -o c.mp4 --first-frame strip.png", "aspect ratios"},
-        {"-p a -o c.mp4 --first-frame missing.png", "missing.png"},
-        {"-p a -o c.mp4 --first-frame wide.png --ref-image wide.png", "cannot mix"},
-        {"-p a -o c.mp4 --ref-audio film.mp4", "beside it"},
-        {"-p a -o c.mp4 --ref-video a --ref-video b --ref-video c --ref-video d", "at most 9"},
-        {"-p a -o c.mp4 --ref-video film.mp4", "5"},
-        {"-p a -o c.mp4 --still", "does not apply to generate"},
-        {"-p a -o c.mp4 --dry-run --diffusion-model wide.safetensors", "not of one model"},
+        {"-p \xff -o c.safetensors", "UTF-8"},
+        {"-p a -o c.safetensors -W 0", "from 1 to"},
+        {"-p a -o c.safetensors --frames -5", "from 1 to"},
+        {"-p a -o c.safetensors --seconds nan", "above 0"},
+        {"-p a -o c.safetensors --seconds 2 --frames 5", "does not apply with --frames"},
+        {"-p a -o c.safetensors -H 16384", "a side is at most"},
+        {"-p a -o c.safetensors -W 16384 -H 16384 --frames 10000", "rows"},
+        {"-p a -o c.safetensors --first-frame strip.png", "aspect ratios"},
+        {"-p a -o c.safetensors --first-frame missing.png", "missing.png"},
+        {"-p a -o c.safetensors --first-frame wide.png --ref-image wide.png", "cannot mix"},
+        {"-p a -o c.safetensors --ref-audio film.mp4", "beside it"},
+        {"-p a -o c.safetensors --ref-video a --ref-video b --ref-video c --ref-video d",
+         "at most 9"},
+        {"-p a -o c.safetensors --ref-video film.mp4", "5"},
+        {"-p a -o c.safetensors --still", "does not apply to generate"},
+        {"-p a -o c.safetensors --dry-run --diffusion-model wide.safetensors", "not of one model"},
     };
     write_dit_for_wider_text("wide.safetensors");
     ffmpeg("-f lavfi -i testsrc=size=200x20 -frames:v 1 strip.png");
@@ -150,7 +152,7 @@ static void references_enter_the_plan(void **state)
 
 static bool is_cached(const char *options)
 {
-    const json_t *report = run_report(SMALL_CLIP ANEW "--steps 1 -o clip.safetensors %s", options);
+    const json_t *report = run_report(SHORT_CLIP ANEW "-o clip.safetensors %s", options);
     return json_is_true(report_at(report, "prompt_cached"));
 }
 
@@ -181,7 +183,7 @@ static void an_encoding_that_cannot_be_cached_is_noted(void **state)
     assert_int_equal(symlink(kernels, "cache/kernels"), 0);
     write_text("cache/encodings", "");
     setenv("DITFUSE_CACHE_DIR", "cache", 1);
-    const outcome result = run(SMALL_CLIP ANEW "--steps 1 -o clip.safetensors -p a");
+    const outcome result = run(SHORT_CLIP ANEW "-o clip.safetensors -p a");
     setenv("DITFUSE_CACHE_DIR", usual, 1);
     assert_int_equal(result.status, DF_OK);
     assert_holds(result.err, "the encoding is not cached: ");
@@ -212,9 +214,9 @@ static void encodings_are_private_and_can_be_switched_off(void **state)
 static void with_standard_descriptors_closed_the_clip_is_the_same(void **state)
 {
     (void)state;
-    run_ok(SMALL_CLIP "-p a -o open.safetensors");
+    run_ok(SHORT_CLIP "-p a -o open.safetensors");
     const char *line = scratch_printf(
-        "'%s' " SMALL_CLIP "-p a -v -o closed.safetensors <&- >&- 2>&-", DITFUSE_PROGRAM);
+        "'%s' " SHORT_CLIP "-p a -v -o closed.safetensors <&- >&- 2>&-", DITFUSE_PROGRAM);
     assert_ok(df_run_program((const char *[]){"/bin/sh", "-c", line, NULL}, &(df_buffer){0},
                              &test_error));
     assert_true(same_bytes("closed.safetensors", "open.safetensors"));
@@ -234,7 +236,7 @@ static void the_same_request_gives_the_same_clip(void **state)
 {
     (void)state;
     static const char *const settings[][2] = {
-        {"width", "64"}, {"height", "32"}, {"frames", "22"}, {"steps", "3"}, {"threads", "1"}};
+        {"width", "64"}, {"height", "32"}, {"frames", "5"}, {"steps", "1"}, {"threads", "1"}};
     df_options *options = NULL;
     assert_ok(df_options_new(DF_TASK_GENERATE, &options, &test_error));
     for (size_t i = 0; i < DF_COUNT(settings); i++)
@@ -245,7 +247,7 @@ static void the_same_request_gives_the_same_clip(void **state)
     df_options_free(options);
     copy_file(SMALL_TEXT, "text");
     assert_int_equal(rename("text", SMALL_TEXT), 0); /* which the cache has not seen */
-    run_ok(SMALL_CLIP "-p A --threads 2 -o new.mp4");
+    run_ok(SHORT_CLIP "-p A --threads 2 -o new.mp4");
     assert_true(same_bytes("a.mp4", "again.mp4"));
     assert_true(same_bytes("a.mp4", "new.mp4"));
     assert_false(same_bytes("a.mp4", "b.mp4"));

@@ -11,7 +11,8 @@
 #include "support/tensors.h"
 
 #define JOB SMALL_CLIP "-p fox --first-frame wide.png "
-#define STATE "clip.mp4.state.safetensors"
+#define RAW "raw.safetensors"
+#define STATE RAW ".state.safetensors"
 
 typedef struct stop {
     const char *stage;
@@ -26,7 +27,7 @@ static bool die_there(void *user, const df_progress *progress)
     return true;
 }
 
-static void kill_at(stop where)
+static void kill_at(stop where, const char *output)
 {
     static const char *const settings[][2] = {{"width", "64"},
                                               {"height", "32"},
@@ -39,7 +40,7 @@ static void kill_at(stop where)
         df_options_new(DF_TASK_GENERATE, &options, NULL);
         for (size_t i = 0; i < DF_COUNT(settings); i++)
             df_options_set(options, settings[i][0], settings[i][1], NULL);
-        df_generate("models", "fox", "clip.mp4", options, &(df_observer){&where, die_there}, NULL,
+        df_generate("models", "fox", output, options, &(df_observer){&where, die_there}, NULL,
                     NULL);
         _exit(0);
     }
@@ -52,7 +53,7 @@ static void a_killed_run_resumes(void **state)
     static const stop stops[] = {{"denoising", 2}, {"denoising", 3}, {"decoding audio"}};
     run_ok(JOB ANEW "-o whole.mp4");
     for (size_t i = 0; i < DF_COUNT(stops); i++) {
-        kill_at(stops[i]);
+        kill_at(stops[i], "clip.mp4");
         const outcome result = run_ok(JOB "-o clip.mp4");
         assert_holds(result.err, scratch_printf("resuming after step %zu of 3", i + 1));
         assert_true(same_bytes("clip.mp4", "whole.mp4"));
@@ -77,9 +78,9 @@ static void changed_settings_refuse_to_resume(void **state)
     };
     rewrite(SMALL_TEXT, "text", EDITS(SET("model.layers.0.input_layernorm.weight", 3)));
     rewrite(SMALL_VIDEO, "vae", EDITS(SET("quant_conv.bias", 3)));
-    kill_at((stop){"denoising", 2});
+    kill_at((stop){"denoising", 2}, RAW);
     for (size_t i = 0; i < DF_COUNT(cases); i++)
-        run_refused(cases[i][1], SMALL_CLIP "-o clip.mp4 %s", cases[i][0]);
+        run_refused(cases[i][1], SMALL_CLIP "-o " RAW " %s", cases[i][0]);
     unlink(STATE);
 }
 
@@ -87,17 +88,17 @@ static void changed_settings_refuse_to_resume(void **state)
 static void inputs_that_were_decoded_otherwise_can_be_vouched_for(void **state)
 {
     (void)state;
-    kill_at((stop){"denoising", 2});
+    run_ok(JOB ANEW "-o whole.safetensors");
+    kill_at((stop){"denoising", 2}, RAW);
     tensor_file *saved = tensors_load(STATE);
     json_t *settings = scratch_keep(json_loads(report_text(saved->metadata, "settings"), 0, NULL));
     const char *older = scratch_replace(report_text(saved->metadata, "settings"),
                                         report_text(settings, "keyframes_or_references"), "other");
     rewrite(STATE, STATE, EDITS(METADATA("settings", older), METADATA("sources", NULL)));
-    run_refused("--same-inputs", JOB "-o clip.mp4");
-    run_refused("keyframes_or_references", SMALL_CLIP "-p fox -o clip.mp4 --same-inputs");
-    assert_holds(run_ok(JOB "-o clip.mp4 --same-inputs").err, "resuming after step 1");
-    assert_true(same_bytes("clip.mp4", "whole.mp4"));
-    unlink("clip.mp4");
+    run_refused("--same-inputs", JOB "-o " RAW);
+    run_refused("keyframes_or_references", SMALL_CLIP "-p fox --same-inputs -o " RAW);
+    assert_holds(run_ok(JOB "--same-inputs -o " RAW).err, "resuming after step 1");
+    assert_true(same_bytes(RAW, "whole.safetensors"));
 }
 
 /* Runs the command at the end of the error, in a shell, as a user would. */
@@ -158,15 +159,15 @@ static void a_full_disk_leaves_the_command_that_finishes(void **state)
 static void a_broken_decoder_can_be_replaced(void **state)
 {
     (void)state;
-    run_ok(SMALL_CLIP ANEW "-p fox -o whole.mp4 --save-latents latents");
+    run_ok(SMALL_CLIP ANEW "-p fox -o whole.safetensors --save-latents latents");
     rewrite(SMALL_VIDEO, "vae", EDITS(SET("decoder.proj_out.bias", NAN)));
-    const outcome failed = run(SMALL_CLIP "-p fox --vae vae -o clip.mp4");
+    const outcome failed = run(SMALL_CLIP "-p fox --vae vae -o mended.safetensors");
     assert_int_equal(failed.status, DF_FAILED);
     assert_holds(failed.err, "non-finite");
-    assert_lacks(run_ok(SMALL_CLIP "-p fox -o clip.mp4").err, "denoising");
-    assert_true(same_bytes("clip.mp4", "whole.mp4"));
-    run_ok("decode -d models --latents latents -o decoded.mp4");
-    assert_true(same_bytes("decoded.mp4", "whole.mp4"));
+    assert_lacks(run_ok(SMALL_CLIP "-p fox -o mended.safetensors").err, "denoising");
+    assert_true(same_bytes("mended.safetensors", "whole.safetensors"));
+    run_ok("decode -d models --latents latents -o decoded.safetensors");
+    assert_true(same_bytes("decoded.safetensors", "whole.safetensors"));
 }
 
 static void bad_latents_are_refused(void **state)

@@ -27,8 +27,9 @@ static void the_same_clip_is_done_and_another_is_refused(void **state)
     const outcome again = run_ok(GENERATE "-p fox -o a.mp4 --threads 1 --overwrite");
     assert_holds(again.err, "a.mp4 is this clip already");
     assert_lacks(again.err, "wrote");
+    run_ok(GENERATE "-p fox -o a.safetensors");
     for (size_t i = 0; i < DF_COUNT(others); i++)
-        run_refused("--overwrite", GENERATE "-o a.mp4 --restart %s", others[i]);
+        run_refused("--overwrite", GENERATE "-o a.safetensors --restart %s", others[i]);
     run_refused("--overwrite", GENERATE "-p fox -o a.mp4 --seed 1 --dry-run");
     assert_true(same_bytes("a.mp4", "kept"));
     assert_false(was_done(GENERATE "-p fox -o a.mp4 --restart"));

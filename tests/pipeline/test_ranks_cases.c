@@ -141,8 +141,8 @@ static void a_tiled_clip_has_the_same_bytes(void **state)
 {
     (void)state;
     const char *models = lay_out_comfyui("fixtures");
-    const char *job =
-        scratch_printf("generate -d %s -p fox -W 288 -H 288 --frames 39 --steps 1", models);
+    const char *job = scratch_printf("generate -d %s -p fox -W 288 -H 288 --frames %d --steps 1",
+                                     models, runs_whole() ? 39 : 22);
     run_ok("%s --overwrite -o alone.safetensors --save-latents latents", job);
     for (int ranks = 2; ranks <= 4; ranks++) {
         if (!in_sample(ranks, 3))

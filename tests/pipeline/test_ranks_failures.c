@@ -41,8 +41,9 @@ static void a_rank_with_another_job_stops_all(void **state)
     }
     const char *models = lay_out_comfyui("fixtures");
     vary_last_rank("fox", "dog");
-    assert_one_error(run_refused(
-        "in its prompt", "generate -d %s -p fox -W 32 -H 32 --frames 5 -o clip.mp4", models));
+    assert_one_error(run_refused("in its prompt",
+                                 "generate -d %s -p fox -W 32 -H 32 --frames 5 -o clip.safetensors",
+                                 models));
 }
 
 /* --resume goes by the same digest. */
