@@ -98,14 +98,14 @@ static bool is_model_text(const char *path, const df_mapping *file)
 }
 
 static const struct {
-    int at;
     const char *bytes;
+    int at;
     df_file_kind kind;
 } signatures[] = {
-    {0, "PK\x03\x04", DF_FILE_MODEL}, /* as PyTorch saves */
-    {0, "\x89PNG", DF_FILE_PNG},      {0, "GIF8", DF_FILE_GIF},
-    {8, "WAVE", DF_FILE_WAV},         {0, "\x1a\x45\xdf\xa3", DF_FILE_MATROSKA},
-    {4, "ftyp", DF_FILE_MP4},
+    {"PK\x03\x04", 0, DF_FILE_MODEL}, /* as PyTorch saves */
+    {"\x89PNG", 0, DF_FILE_PNG},      {"GIF8", 0, DF_FILE_GIF},
+    {"WAVE", 8, DF_FILE_WAV},         {"\x1a\x45\xdf\xa3", 0, DF_FILE_MATROSKA},
+    {"ftyp", 4, DF_FILE_MP4},
 };
 
 static df_file_kind sniff(const char *path, const df_mapping *file)
