@@ -4,6 +4,8 @@ JOBS ?= $(shell nproc)
 CMAKE_FLAGS ?=
 # Slow checks take a sample of their cases; WHOLE=1 takes every case.
 export DITFUSE_TEST_WHOLE = $(WHOLE)
+# LONG=1 adds the programs that `make test` has no time for.
+LONG ?= $(WHOLE)
 # What `make test` builds. The targets that run a part of the tests narrow it.
 TEST_TARGET = all
 CONFIGURE_TESTS = cmake -S . -B $(BUILD) --log-level=WARNING -DDITFUSE_TESTS=ON $(CMAKE_FLAGS)
@@ -28,7 +30,7 @@ demo: all
 test:
 	$(CONFIGURE_TESTS)
 	cmake --build $(BUILD) -j $(JOBS) --target $(TEST_TARGET)
-	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error $(CTEST_FLAGS)
+	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error $(if $(LONG),-C long) $(CTEST_FLAGS)
 	@awk '/^[0-9]+\/[0-9]+ Test: / { test = $$3 } /^skipped: / && !seen[test $$0]++ { print test, $$0 }' \
 		$(BUILD)/Testing/Temporary/LastTest.log
 
@@ -48,7 +50,7 @@ test-python:
 # Generated kernels are never instrumented, so this shares the plain build's cache of them. WHOLE=1
 # takes every program here, but still a sample of each sweep.
 test-sanitize:
-	$(MAKE) test WHOLE= BUILD=build-sanitize \
+	$(MAKE) test WHOLE= LONG=$(WHOLE) BUILD=build-sanitize \
 		$(if $(WHOLE),,TEST_TARGET=sanitized_tests CTEST_FLAGS='-L sanitized') \
 		CMAKE_FLAGS='$(CMAKE_FLAGS) -DDITFUSE_SANITIZE=ON -DDITFUSE_SANITIZE_QUICKLY=$(if $(WHOLE),OFF,ON) -DDITFUSE_TEST_CACHE=$(abspath $(BUILD))/test-cache'
 

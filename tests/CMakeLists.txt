@@ -60,6 +60,9 @@ set(configuration_of_gpusim_libraries_real whole_matrix) # the real cuDNN takes 
 set(configuration_of_pipeline_references references)
 set(configuration_of_pipeline_wild_cases cases)
 set(configuration_of_pipeline_default_set_cases cases) # its plan times linears of the real widths
+set(configuration_of_pipeline_resident long)
+set(configuration_of_pipeline_ranks_failures long)
+set(configuration_of_pipeline_ranks_cases long cases)
 
 set(test_names)
 file(GLOB test_sources CONFIGURE_DEPENDS RELATIVE ${CMAKE_CURRENT_SOURCE_DIR} */test_*.c)
@@ -100,8 +103,7 @@ list(FILTER test_names EXCLUDE REGEX ^gpusim_)
 list(REMOVE_ITEM test_names backend_backward backend_fast_attention codegen_cuda codegen_maths
   codegen_on_host codegen_property codegen_vectorised function_gradients function_values graph_chain
   stages_attention_policy stages_audio_codec tasks_convert pipeline_determinism
-  pipeline_generate pipeline_no_lost_work pipeline_outputs pipeline_ranks_cases pipeline_ranks_failures
-  stages_video_codec options_identity pipeline_resident pipeline_default_set_cases)
+  pipeline_generate pipeline_no_lost_work pipeline_outputs stages_video_codec options_identity)
 test_set(sanitized ${test_names})
 
 add_subdirectory(gpusim)
