@@ -7,7 +7,6 @@ from PIL import Image
 import ditfuse as df
 
 FIXTURES = Path(__file__).parents[1] / "fixtures"
-PHOTO = FIXTURES / "stills/small.png"
 OPTIONS = {"width": 64, "height": 32, "steps": 2, "ref_size": "max"}
 
 
@@ -17,10 +16,12 @@ def test_a_picture_needs_no_audio_vae_and_takes_references_from_memory(tmp_path)
         FIXTURES / "pipeline/tiny-h3/FL2VA", models, ignore=shutil.ignore_patterns("audio_vae")
     )
     shutil.copy(FIXTURES / "dit/comfy.safetensors", models)
-    for name, photo in [("file.png", PHOTO), ("memory.png", Image.open(PHOTO))]:
+    path = tmp_path / "photo.png"
+    Image.open(FIXTURES / "stills/small.png").resize((32, 64)).save(path)
+    for name, photo in [("file.png", path), ("memory.png", Image.open(path))]:
         df.generate("a", tmp_path / name, models=models, references=[("image", photo)], **OPTIONS)
     with df.Pipeline(models=models, frames=1, **OPTIONS) as pipeline:
-        picture = pipeline.generate("a", references=[("image", PHOTO)])
+        picture = pipeline.generate("a", references=[("image", path)])
     picture.save(tmp_path / "saved.png")
     assert (picture.frames.shape, picture.waveform.shape) == ((1, 32, 64, 3), (2, 0))
     for name in ("file.png", "memory.png", "saved.png"):
