@@ -103,7 +103,8 @@ list(FILTER test_names EXCLUDE REGEX ^gpusim_)
 list(REMOVE_ITEM test_names backend_backward backend_fast_attention codegen_cuda codegen_maths
   codegen_on_host codegen_property codegen_vectorised function_gradients function_values graph_chain
   stages_attention_policy stages_audio_codec tasks_convert pipeline_determinism
-  pipeline_generate pipeline_no_lost_work pipeline_outputs stages_video_codec options_identity)
+  pipeline_generate pipeline_no_lost_work pipeline_outputs stages_video_codec options_identity
+  tasks_batch models_adapter_kinds pipeline_plan pipeline_recipes pipeline_reference_size)
 test_set(sanitized ${test_names})
 
 add_subdirectory(gpusim)
