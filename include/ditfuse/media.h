@@ -5,6 +5,8 @@
 #include <stdbool.h>
 #include <stdint.h>
 
+#include "ditfuse/status.h"
+
 #define DF_FRAME_RATE 24
 #define DF_SAMPLE_RATE 32000 /* of a clip's sound */
 
@@ -47,6 +49,15 @@ typedef enum df_reference_kind {
     DF_REFERENCE_VIDEO, /* with or without audio */
     DF_REFERENCE_AUDIO
 } df_reference_kind;
+
+typedef struct df_media_file {
+    df_reference_kind kind;
+    int64_t width, height; /* as shown; 0 for a sound */
+    bool has_sound;
+} df_media_file;
+
+/* Tells by its content what the file at `path` is. An animated GIF is a video. */
+DF_API df_status df_media_examine(const char *path, df_media_file *out, df_error *err);
 
 typedef struct df_reference {
     df_reference_kind kind;

@@ -19,6 +19,7 @@ typedef struct df_progress {
     int rank;        /* under an MPI launcher; only rank 0 should show progress */
     /* Once, when the work is planned and about to start: the report so far, as JSON. Else NULL. */
     const char *plan;
+    int window, windows; /* while a long clip's window is made, its number from 1; else 0 */
 } df_progress;
 
 /* Callbacks run on the calling thread. Either may be NULL, as may the observer itself. */

@@ -63,6 +63,14 @@ typedef struct df_sink {
 DF_API df_status df_pipeline_open(const char *models, const df_options *options,
                                   const df_observer *observer, df_pipeline **out, df_error *err);
 
+/* The same, for a pipeline whose clips are all dry runs, so that a server can check requests while
+ * another pipeline works. It does not wait for the GPU, and it plans with the memory that was free
+ * when it was opened. Its first plan measures the device, so make that one before the work starts.
+ */
+DF_API df_status df_pipeline_open_planner(const char *models, const df_options *options,
+                                          const df_observer *observer, df_pipeline **out,
+                                          df_error *err);
+
 /* The clip has the bytes that df_generate gives for the same settings. After a failure or a
  * cancellation the pipeline can go on to other clips. `sink` may be NULL with "dry-run". */
 DF_API df_status df_pipeline_generate(df_pipeline *pipeline, const df_clip_settings *clip,

@@ -3,9 +3,6 @@
 
 #include "cli/cli.h"
 
-#define refuse(err, ...)                                                                           \
-    (snprintf((err)->message, sizeof(err)->message, __VA_ARGS__), (df_status)DF_BAD_INPUT)
-
 typedef struct parser {
     const cli_command *command;
 
@@ -30,9 +27,10 @@ static df_status set_value(const parser *p, const char *name, const char *value)
     const int path = find_path(p->command, name);
     if (path >= 0) {
         if (!value || (!value[0] && strcmp(name, "prompt") != 0))
-            return refuse(p->err, "--%s needs a value: %s", name, p->command->paths[path].value);
+            return cli_refuse(p->err, "--%s needs a value: %s", name,
+                              p->command->paths[path].value);
         if (p->out->paths[path])
-            return refuse(p->err, "--%s is given twice", name);
+            return cli_refuse(p->err, "--%s is given twice", name);
         p->out->paths[path] = value;
         return DF_OK;
     }
@@ -51,14 +49,14 @@ static df_status parse_option(const parser *p, const df_argument *argument)
         return set_value(p, name, argument->value);
     p->out->quiet |= quiet;
     p->out->verbose |= verbose;
-    return argument->value ? refuse(p->err, "--%s takes no value", name) : DF_OK;
+    return argument->value ? cli_refuse(p->err, "--%s takes no value", name) : DF_OK;
 }
 
 static df_status parse_bare(const parser *p, const char *word)
 {
     const int path = find_path(p->command, NULL);
     if (path < 0 || p->out->paths[path])
-        return refuse(p->err, "unexpected argument '%.200s'", word);
+        return cli_refuse(p->err, "unexpected argument '%.200s'", word);
     p->out->paths[path] = word;
     return DF_OK;
 }
@@ -94,9 +92,9 @@ df_status cli_parse(const cli_command *command, int count, char **words, df_opti
     for (int i = 0; i < CLI_MAX_PATHS && command->paths[i].value; i++) {
         const cli_path *path = &command->paths[i];
         if (!out->paths[i] && !path->optional)
-            return refuse(err, "%s needs %s%s%s%s (%s)", command->name, path->name ? "--" : "",
-                          path->name ? path->name : "", path->name ? " " : "", path->value,
-                          path->help);
+            return cli_refuse(err, "%s needs %s%s%s%s (%s)", command->name, path->name ? "--" : "",
+                              path->name ? path->name : "", path->name ? " " : "", path->value,
+                              path->help);
     }
     return DF_OK;
 }
@@ -113,6 +111,8 @@ void cli_print_help(const cli_command *command)
     printf("Usage: ditfuse %s%s%s", command->name, second ? " " : "", second ? second : "");
     const cli_path *end = command->paths;
     for (; end < command->paths + CLI_MAX_PATHS && end->value; end++) {
+        if (end->is_minor)
+            continue;
         if (end->name)
             printf(end->optional ? " [--%s %s]" : " --%s %s", end->name, end->value);
         else

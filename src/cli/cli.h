@@ -7,17 +7,25 @@
 
 #include "ditfuse/ditfuse.h"
 
-#define CLI_MAX_PATHS 3
+#define CLI_MAX_PATHS 16
 
-/* A path that a command takes: by `--name`, or as its one bare argument if `name` is NULL. */
+/* Fills a df_error, and gives DF_BAD_INPUT. */
+#define cli_refuse(err, ...)                                                                       \
+    (snprintf((err)->message, sizeof(err)->message, __VA_ARGS__), (df_status)DF_BAD_INPUT)
+
+/* A path or other value that a command takes itself: by `--name`, or as its one bare argument if
+ * `name` is NULL. */
 typedef struct cli_path {
     const char *name, *value, *help;
     bool optional;
+    bool is_minor; /* left out of the usage line */
 } cli_path;
 
 typedef struct cli_call {
     const char *paths[CLI_MAX_PATHS]; /* in the command's order */
-    const df_options *options;
+    char **words;                     /* all after the command's name */
+    int word_count;
+    df_options *options;
     const df_observer *observer;
     char **report;
     df_error *err;
@@ -41,7 +49,7 @@ extern const cli_command cli_generate, cli_decode, cli_denoise, cli_inspect, cli
 extern const cli_command cli_compare_block, cli_compare_step, cli_compare_attention,
     cli_compare_qk_rope, cli_compare_linear, cli_compare_finalists, cli_tune;
 
-extern const cli_command cli_profile_step, cli_report, cli_convert;
+extern const cli_command cli_profile_step, cli_report, cli_convert, cli_serve;
 
 #define CLI_OUTPUT                                                                                 \
     {                                                                                              \
@@ -77,6 +85,8 @@ bool cli_answer_foreign_options(int count, char **words);
 
 /* Notes and a progress bar on standard error. Ctrl-C, SIGTERM and SIGHUP cancel through it. */
 const df_observer *cli_console_open(bool quiet, bool verbose);
+/* Whether one of them has come. Any thread may ask. */
+bool cli_console_is_interrupted(void);
 /* Takes the progress bar off the terminal, and passes on a call's status. A wait that a signal cut
  * short is an interruption, not the failure that the call saw. */
 df_status cli_console_finish(df_status status, df_error *err);

@@ -1,6 +1,7 @@
 /* On a terminal the progress bar is redrawn in place; in a log it is a line now and then. */
 #include <errno.h>
 #include <signal.h>
+#include <stdatomic.h>
 #include <stdio.h>
 #include <string.h>
 #include <time.h>
@@ -19,14 +20,14 @@ static struct {
     double stage_start, first_fraction, last_shown; /* a resumed stage does not start at 0 */
 } console;
 
-static volatile sig_atomic_t interrupted;
+static atomic_bool interrupted;
 
 /* A signal ends a wait for a pipe. The alarm ends one that began just after it, or that it missed
  * by going to another thread. */
 static void on_interrupt(int number)
 {
     (void)number;
-    interrupted = 1;
+    interrupted = true;
     alarm(1);
 }
 
@@ -133,6 +134,11 @@ const df_observer *cli_console_open(bool quiet, bool verbose)
     if (sigaction(SIGHUP, NULL, &hang_up) == 0 && hang_up.sa_handler != SIG_IGN)
         sigaction(SIGHUP, &always, NULL);
     return &observer;
+}
+
+bool cli_console_is_interrupted(void)
+{
+    return interrupted;
 }
 
 df_status cli_console_finish(df_status status, df_error *err)

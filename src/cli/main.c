@@ -9,6 +9,7 @@
 /* A form with a selector comes before the same command without it. */
 static const cli_command *const commands[] = {
     &cli_generate,
+    &cli_serve,
     &cli_decode,
     &cli_denoise,
     &cli_inspect,
@@ -107,7 +108,9 @@ static df_status run(const cli_command *command, int count, char **words, df_err
     if (status == DF_OK)
         status = cli_parse(command, count, words, options, &arguments, err);
     if (status == DF_OK) {
-        cli_call call = {.options = options,
+        cli_call call = {.words = words,
+                         .word_count = count,
+                         .options = options,
                          .observer = cli_console_open(arguments.quiet, arguments.verbose),
                          .report = &report,
                          .err = err};

@@ -4,11 +4,15 @@
 #include <math.h>
 #include <string.h>
 
+#include "base/file_info.h"
+#include "base/hash.h"
+#include "base/lock.h"
 #include "base/spool.h"
 #include "media/ffmpeg.h"
 
 /* A longer sound waits for ffmpeg on a disk. */
 #define MOST_SAMPLES_IN_MEMORY ((int64_t)16 * DF_SAMPLE_RATE)
+#define MOST_PASSED_TRIALS 16
 
 /* Each one's output depends on its number of threads, so that is fixed. OpenH264 has no mode of
  * constant quality, so its quantiser is held still. */
@@ -52,16 +56,60 @@ static df_status write_sound(df_sound sound, const char *near, df_output *out, d
     return df_spool_flush(out, err);
 }
 
+/* A trial starts ffmpeg, which takes longer than a small clip. So those that passed are remembered,
+ * with the file that `ffmpeg` then was. */
+static struct {
+    df_digest keys[MOST_PASSED_TRIALS];
+    unsigned count;
+} passed;
+DF_STATIC_LOCK(passed_lock);
+
+static df_digest trial_key(const char *trial)
+{
+    char program[PATH_MAX] = "";
+    df_file_info file = {0};
+    if (df_find_program("ffmpeg", program))
+        (void)df_file_info_read(program, &file, NULL);
+    return df_digest_add_text(df_digest_add_text((df_digest){{0}}, program),
+                              df_format("%" PRIu64 " %" PRId64 " %" PRId64 ".%" PRId64 " %s",
+                                        file.id.number, file.size, file.changed.seconds,
+                                        file.changed.nanoseconds, trial)
+                                  .text);
+}
+
+static bool has_passed(df_digest key)
+{
+    bool found = false;
+    df_lock_take(&passed_lock);
+    for (size_t i = 0; i < DF_COUNT(passed.keys); i++)
+        found |= memcmp(&passed.keys[i], &key, sizeof key) == 0;
+    df_lock_release(&passed_lock);
+    return found;
+}
+
+static void remember_pass(df_digest key)
+{
+    df_lock_take(&passed_lock);
+    passed.keys[passed.count++ % MOST_PASSED_TRIALS] = key;
+    df_lock_release(&passed_lock);
+}
+
 /* `encoding` asks for it on an empty input. Any other trouble is left for the real encoding to
  * report. */
 static bool lacks_encoder(const char *encoding)
 {
     const df_text trial = df_format("-nostdin %s -f null -", encoding);
+    const df_digest key = trial_key(trial.text);
+    if (has_passed(key))
+        return false;
     df_child child = {0};
-    const bool lacks = df_ffmpeg_start("ffmpeg", trial.text, NULL, 0, &child, NULL) == DF_OK &&
-                       df_ffmpeg_wait(&child, NULL) != DF_OK &&
-                       strstr(df_ffmpeg_complaints(&child).text, "Unknown encoder");
+    const bool started = df_ffmpeg_start("ffmpeg", trial.text, NULL, 0, &child, NULL) == DF_OK;
+    const bool works = started && df_ffmpeg_wait(&child, NULL) == DF_OK;
+    const bool lacks =
+        started && !works && strstr(df_ffmpeg_complaints(&child).text, "Unknown encoder");
     df_child_close(&child);
+    if (works)
+        remember_pass(key);
     return lacks;
 }
 
@@ -168,6 +216,9 @@ df_status df_encoder_try(const df_output_format *kind, df_quality quality, df_er
     const uint8_t black[SIDE * SIDE * 3] = {0};
     const float silence[2 * SAMPLES] = {0};
     const df_clip_format format = {SIDE, SIDE, 1, {SAMPLES, silence}, .label = "{}", quality};
+    const df_digest key = trial_key(df_format("%s %d", kind->name, (int)quality).text);
+    if (has_passed(key))
+        return DF_OK;
     df_output file = {0};
     df_child encoder = {0};
     df_status status = df_output_open_in_memory(&file, err);
@@ -179,5 +230,7 @@ df_status df_encoder_try(const df_output_format *kind, df_quality quality, df_er
         status = df_encoder_finish(kind, &encoder, &file, err);
     df_child_close(&encoder);
     df_output_close(&file);
+    if (status == DF_OK)
+        remember_pass(key);
     return status;
 }

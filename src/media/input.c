@@ -4,6 +4,7 @@
 #include <string.h>
 
 #include "base/file.h"
+#include "base/host.h"
 #include "media/still.h"
 #include "media/tracks.h"
 #include "media/vips.h"
@@ -123,5 +124,18 @@ df_status df_media_probe_any(df_fitter f, df_reference_kind *kind, df_media_info
     *kind = out->is_still      ? DF_REFERENCE_IMAGE
             : out->has_picture ? DF_REFERENCE_VIDEO
                                : DF_REFERENCE_AUDIO;
+    return DF_OK;
+}
+
+df_status df_media_examine(const char *path, df_media_file *out, df_error *err)
+{
+    df_media_info info;
+    df_reference_kind kind;
+    if (!path || !out)
+        return df_bad_input(err, "df_media_examine needs a path and a place for its result");
+    df_mappings_guard();
+    DF_TRY(df_media_probe_any((df_fitter){path, .err = err, df_host_available_memory()}, &kind,
+                              &info));
+    *out = (df_media_file){kind, info.width, info.height, info.has_sound};
     return DF_OK;
 }

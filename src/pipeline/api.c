@@ -17,8 +17,16 @@ static df_status open_all(df_pipeline *p, void *folder)
     return df_pipeline_use_device(p, NULL);
 }
 
-df_status df_pipeline_open(const char *models, const df_options *options,
-                           const df_observer *observer, df_pipeline **out, df_error *err)
+static df_status open_planner(df_pipeline *p, void *folder)
+{
+    DF_TRY(open_all(p, folder));
+    p->planner = p->engine;
+    return DF_OK;
+}
+
+static df_status open_with(df_status (*open)(df_pipeline *p, void *folder), const char *models,
+                           const df_options *options, const df_observer *observer,
+                           df_pipeline **out, df_error *err)
 {
     DF_TRY(df_options_check_task(options, DF_TASK_PIPELINE, err));
     if (!out)
@@ -31,13 +39,25 @@ df_status df_pipeline_open(const char *models, const df_options *options,
     p->options = df_options_default(DF_TASK_PIPELINE);
     df_status status = df_options_repeat(&p->options, options, err);
     if (status == DF_OK)
-        status = df_pipeline_call(p, (df_call){&p->options, NULL, observer, err}, NULL, open_all,
+        status = df_pipeline_call(p, (df_call){&p->options, NULL, observer, err}, NULL, open,
                                   (void *)models);
     if (status == DF_OK)
         *out = p;
     else
         df_pipeline_close(p);
     return status;
+}
+
+df_status df_pipeline_open(const char *models, const df_options *options,
+                           const df_observer *observer, df_pipeline **out, df_error *err)
+{
+    return open_with(open_all, models, options, observer, out, err);
+}
+
+df_status df_pipeline_open_planner(const char *models, const df_options *options,
+                                   const df_observer *observer, df_pipeline **out, df_error *err)
+{
+    return open_with(open_planner, models, options, observer, out, err);
 }
 
 void df_pipeline_close(df_pipeline *p)
@@ -98,6 +118,7 @@ static df_status gather_options(const df_pipeline *p, const df_clip_settings *cl
     if (df_options_given(o, "steps") && !df_options_given(o, "sigmas"))
         o->sigma_count = 0;
 
+    o->dry_run |= df_pipeline_only_plans(p);
     o->on_preview = clip->preview;
     DF_TRY(take_source(&o->first_frame, &clip->first_frame, "first frame", err));
     DF_TRY(take_source(&o->last_frame, &clip->last_frame, "last frame", err));

@@ -294,8 +294,10 @@ df_status df_clip_generate(df_clip *c)
     if (!c->is_done)
         df_state_announce(&c->sampling.state);
     DF_TRY(df_plan_announce(c));
-    if (o->dry_run)
+    if (o->dry_run) {
+        df_origin_describe((df_origin){.settings = c->origin.settings}, c->pipeline->call.report);
         return DF_OK;
+    }
 
     DF_TRY(df_state_advise(&c->sampling.state, make_latents(c)));
     const df_status status = df_pipeline_explain(c->pipeline, decode_and_save(c));

@@ -18,6 +18,8 @@ static bool pass_on_progress(void *user, const df_progress *progress)
     const df_pipeline *p = user;
     df_progress own = *progress;
     own.rank = df_team_rank(p->team);
+    own.window = p->window;
+    own.windows = p->windows;
     return df_report_progress(p->call.observer, own, NULL) == DF_OK;
 }
 
@@ -194,7 +196,14 @@ df_status df_pipeline_use_device(df_pipeline *p, const df_checkpoint *input)
     df_engine_options engine = df_options_engine(p->call.options);
     if (p->team)
         DF_TRY(df_ranks_connect(p, input));
-    DF_TRY(df_card_take_turn(&p->weights, &p->observer, &p->engine.card, p->call.err));
+    if (df_pipeline_only_plans(p)) {
+        engine.budget = p->planner.budget;
+        engine.device_budget = p->planner.device_budget;
+        engine.driver_bytes = p->planner.driver_bytes;
+        engine.hypothetical_budget = true;
+    } else {
+        DF_TRY(df_card_take_turn(&p->weights, &p->observer, &p->engine.card, p->call.err));
+    }
     p->device->spot_checks = (df_spot_counts){0};
     p->device->observed_bytes = 0;
 

@@ -38,6 +38,8 @@ typedef struct df_stage_summary {
 struct df_pipeline {
     df_options options; /* of df_pipeline_open or df_dit_open */
     bool keeps_weights; /* beyond the stage that loaded them */
+    /* A planner's budgets, as it found them. They are 0 in any other pipeline. */
+    df_engine_options planner;
     df_lock lock;
     df_observer observer; /* passes on to the call's; all that outlives a call holds this one */
 
@@ -60,7 +62,8 @@ struct df_pipeline {
     df_usage usage;
     df_stage stage; /* the main one: the DiT's, or what the lab measures */
     df_stage_summary summary;
-    df_earlier earlier; /* what --extend names */
+    df_earlier earlier;  /* what --extend names */
+    int window, windows; /* as df_progress has them */
 };
 
 void df_pipeline_init(df_pipeline *pipeline);
@@ -75,6 +78,11 @@ df_status df_pipeline_call(df_pipeline *pipeline, df_call call, char **report,
  * `call.report`; call the second only if it succeeded. */
 df_status df_pipeline_enter(df_pipeline *pipeline, df_call call);
 void df_pipeline_leave(df_pipeline *pipeline);
+
+static inline bool df_pipeline_only_plans(const df_pipeline *pipeline)
+{
+    return pipeline->planner.budget != 0;
+}
 
 /* Whether this process writes the files. */
 static inline bool df_pipeline_leads(const df_pipeline *pipeline)

@@ -1,5 +1,5 @@
 /* A layer includes only itself, the layers below it and the public headers, and only src/base and
- * the command line include the operating system's. */
+ * the front ends include the operating system's. */
 #include <ftw.h>
 #include <stdio.h>
 #include <string.h>
@@ -22,6 +22,7 @@ static const char *const layers[][4] = {
     {"stages/"},
     {"pipeline/"},
     {"tasks/", "lab/", "function/"},
+    {"server/"},
     {"cli/"},
 };
 
@@ -53,7 +54,9 @@ static bool may_include_ours(const char *file, const char *header)
     if (layer_of(file) < 0 || layer_of(header) < 0 || strstr(header, ".."))
         return false;
     if (df_starts_with(file, "cli/"))
-        return df_starts_with(header, "cli/");
+        return df_starts_with(header, "cli/") || strcmp(header, "server/server.h") == 0;
+    if (df_starts_with(file, "server/"))
+        return df_starts_with(header, "server/");
     /* Models know no device, and only the runtime knows a particular one. */
     if (df_starts_with(file, "models/") && layer_of(header) > layer_of("graph/"))
         return df_starts_with(header, "models/");
@@ -73,7 +76,7 @@ static bool may_have_line(const char *file, const char *line)
     if (opening == '"' || layer_of(header) >= 0)
         return may_include_ours(file, header);
     return !starts_with_any(header, system_headers) || df_starts_with(file, "base/") ||
-           df_starts_with(file, "cli/");
+           df_starts_with(file, "cli/") || df_starts_with(file, "server/");
 }
 
 static int includes_seen, violations;
@@ -118,6 +121,9 @@ static void the_rules_catch_violations(void **state)
         {"\"lab/profile.h\"", "tasks/job.c", "pipeline/clip.c"},
         {"\"cli/cli.h\"", "cli/main.c", "function/function.c"},
         {"\"base/error.h\"", "formats/gguf.c", "cli/main.c"},
+        {"\"base/error.h\"", "formats/gguf.c", "server/server.c"},
+        {"\"server/server.h\"", "cli/serve.c", "tasks/generate.c"},
+        {"\"server/jobs/queue.h\"", "server/server.c", "cli/serve.c"},
         {"\"base/error.h\"", "base/file.c", "elsewhere/file.c"},
         {"\"backend/backend.h\"", "runtime/plan.c", "models/dit/dit.c"},
         {"\"runtime/stage.h\"", "stages/text/encode.c", "models/dit/dit.c"},

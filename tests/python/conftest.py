@@ -4,6 +4,7 @@ from collections.abc import Generator
 from typing import TypeVar
 
 import pytest
+import serving
 
 Report = TypeVar("Report", pytest.TestReport, pytest.CollectReport)
 
@@ -44,3 +45,12 @@ def kernels_must_build():
 @pytest.fixture(params=["off", "on"])
 def fusion(request):
     return request.param
+
+
+@pytest.fixture(scope="session")
+def served_models(tmp_path_factory):
+    """Random weights, in a folder whose name no answer of the server may show."""
+    folder = tmp_path_factory.mktemp("served") / "secret place" / "models"
+    folder.parent.mkdir()
+    serving.ditfuse("synth", "--part", "all", "-o", folder, check=True)
+    return folder

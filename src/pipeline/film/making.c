@@ -126,7 +126,10 @@ static df_status sample(df_clip *film, df_clip *window, int index)
     if (state->resumed.window != index + 1)
         window->sampling.state.resumed = (df_latents){0};
     const df_latents resumed = state->resumed;
+    film->pipeline->window = index + 1;
+    film->pipeline->windows = state->windows;
     const df_status status = df_clip_run(window, DF_STAGE_TEXT, DF_STAGE_AUDIO);
+    film->pipeline->window = film->pipeline->windows = 0;
     *state = window->sampling.state;
     state->resumed = resumed;
     window->sampling.state = (df_saved_state){0};
