@@ -79,6 +79,7 @@ foreach(source ${test_sources})
   endif()
 endforeach()
 
+target_link_libraries(test_server_requests PRIVATE ditfuse_server)
 target_sources(test_cli_foreign_options PRIVATE ${PROJECT_SOURCE_DIR}/src/cli/foreign_table.c)
 
 # The longest start first, so that no core waits for them at the end.
@@ -111,13 +112,13 @@ add_subdirectory(gpusim)
 
 add_library(fuzz_targets OBJECT fuzz/targets.c fuzz/seeds.c)
 target_include_directories(fuzz_targets PUBLIC .)
-target_link_libraries(fuzz_targets PUBLIC ditfuse_static)
+target_link_libraries(fuzz_targets PUBLIC ditfuse_server)
 target_compile_definitions(fuzz_targets PRIVATE DITFUSE_SOURCE_DIR="${PROJECT_SOURCE_DIR}")
 target_link_libraries(test_fuzz_corpus PRIVATE fuzz_targets)
 add_library(fuzz_entry OBJECT fuzz/libfuzzer.c)
 target_link_libraries(fuzz_entry PRIVATE fuzz_targets)
 if(DITFUSE_FUZZ)
-  foreach(name safetensors gguf request trace state tokenizer report)
+  foreach(name safetensors gguf request trace state tokenizer report videos)
     add_executable(fuzz_${name})
     target_link_libraries(fuzz_${name} PRIVATE fuzz_entry fuzz_targets)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer

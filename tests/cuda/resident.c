@@ -157,6 +157,65 @@ static void resident_pipelines_share_a_card_that_holds_one(void **state)
     assert_int_equal(device_bytes_in_use(), 0);
 }
 
+static void *plan_clip(void *planner)
+{
+    const df_clip_settings clip = {sizeof clip, "wolf", .width = 64};
+    char *report = NULL;
+    if (df_pipeline_generate(planner, &clip, NULL, NULL, &report, &test_error) != DF_OK)
+        print_error("%s\n", test_error.message);
+    return report;
+}
+
+typedef struct meanwhile {
+    df_pipeline *planner;
+    void *report;
+    int64_t in_use, uploaded;
+} meanwhile;
+
+/* On another thread, as this one could take the card's turn again. */
+static bool plan_in_first_step(void *user, const df_progress *progress)
+{
+    meanwhile *m = user;
+    pthread_t thread;
+    if (progress->step == 0 || m->in_use)
+        return true;
+    m->in_use = device_bytes_in_use();
+    if (pthread_create(&thread, NULL, plan_clip, m->planner) == 0)
+        pthread_join(thread, &m->report);
+    m->uploaded = uploaded_since_last();
+    return true;
+}
+
+static void resident_planners_plan_while_the_card_is_busy(void **state)
+{
+    (void)state;
+    simulate_a_card("800M");
+    df_pipeline *maker = open_pipeline("wide", SMALL);
+    df_options *options = options_from(DF_TASK_PIPELINE, SMALL);
+    meanwhile m = {0};
+    assert_ok(df_pipeline_open_planner("wide", options, NULL, &m.planner, &test_error));
+    df_options_free(options);
+    char *idle = plan_clip(m.planner);
+    const df_clip_settings clip = {sizeof clip, "fox"};
+    remove(CLIP);
+    assert_ok(df_pipeline_generate(maker, &clip, &(df_sink){CLIP},
+                                   &(df_observer){&m, plan_in_first_step}, NULL, &test_error));
+    require(idle && m.report, "a plan failed");
+    const json_t *plans[] = {scratch_keep(json_loads(idle, 0, NULL)),
+                             scratch_keep(json_loads(m.report, 0, NULL))};
+    /* With what was free during the step, it would not have fitted so. */
+    assert_true(report_integer(plans[0], "plan/device_bytes") >
+                report_integer(plans[0], "memory/device/budget_bytes") - m.in_use);
+    assert_int_equal(report_integer(plans[1], "plan/device_bytes"),
+                     report_integer(plans[0], "plan/device_bytes"));
+    assert_int_equal(m.uploaded, 0);
+    df_report_free(idle);
+    df_report_free(m.report);
+    df_pipeline_close(m.planner);
+    df_pipeline_close(maker);
+    assert_int_equal(device_bytes_in_use(), 0);
+}
+
 static void resident_clips_leak_no_device_memory(void **state)
 {
     (void)state;
@@ -289,6 +348,7 @@ static const struct CMUnitTest tests[] = {
     only_if(runs_whole, counting(resident_default_set_stays_as_far_as_it_fits)),
     counting(resident_weights_give_way_only_as_needed),
     counting(resident_pipelines_share_a_card_that_holds_one),
+    counting(resident_planners_plan_while_the_card_is_busy),
     counting(resident_clips_leak_no_device_memory),
     counting(resident_batches_load_each_model_once),
     counting(resident_transformers_give_memory_back),

@@ -118,6 +118,27 @@ static void write_report(df_task task, const char *path)
     df_options_free(o);
 }
 
+static void write_video_requests(void)
+{
+    static const char sglang[] =
+        "{\"prompt\": \"fox\", \"task\": \"fl2va\", \"seed\": 42, \"flow_shift\": 6.5, \"target\": "
+        "{\"short_edge\": 768, \"aspect_ratio\": \"auto\", \"duration_seconds\": 5}, "
+        "\"conditions\": "
+        "[{\"type\": \"image\", \"role\": \"keyframe\", \"frame_index\": -1, \"uri\": "
+        "\"data:image/png;base64,YWJjZGVmZ2hpamtsbW5vcHFy\"}]}";
+    static const char vllm[] =
+        "formwidth\0"
+        "1344\0height\0"
+        "768\0aspect_ratio\0"
+        "16:9\0num_frames\0"
+        "124\0"
+        "extra_params\0{\"task\": \"ref2va\"}\0input_references[]\0@a.png\0abc\0"
+        "input_references\0@b.mp4\0abcd\0audio_reference[audio_url]\0data:;base64,YWI=\0"
+        "prompt\0fox";
+    fuzz_write("seeds/videos/json", sglang, sizeof sglang - 1);
+    fuzz_write("seeds/videos/form", vllm, sizeof vllm);
+}
+
 void fuzz_write_seeds(void)
 {
     must(df_make_folder("seeds", &problem));
@@ -128,6 +149,7 @@ void fuzz_write_seeds(void)
     write_request("seeds/request/clip", "frames", "5");
     write_trace_and_state();
     write_tokenizers();
+    write_video_requests();
     write_report(DF_TASK_PROFILE_BLOCK, "seeds/report/profile");
     write_report(DF_TASK_COMPARE_BLOCK, "seeds/report/compare");
 }

@@ -12,6 +12,8 @@
 #include "models/text/encoder.h"
 #include "models/tokenizer/tokenizer.h"
 #include "models/video/vae.h"
+#include "server/request/body.h"
+#include "server/request/order.h"
 
 #define INPUT "input"
 
@@ -211,9 +213,72 @@ static df_status read_report(const uint8_t *data, size_t size, df_error *err)
     return df_report(INPUT, "page.md", NULL, NULL, NULL, err);
 }
 
+/* JSON, or after "form" a form's parts: a name, a file's name if it starts with @, and the bytes,
+ * each ended by a NUL. They come in two pieces, as a connection may give them. */
+static bool take_body(const char *data, size_t size, server_body *body, server_refusal *refusal)
+{
+    const char *end = data + size, *words[2] = {0};
+    if (size < 4 || memcmp(data, "form", 4) != 0)
+        return server_body_add_json(body, data, size, refusal);
+    for (const char *at = data + 4, *stop; (stop = memchr(at, 0, (size_t)(end - at)));
+         at = stop + 1) {
+        const size_t length = (size_t)(stop - at), half = length / 2;
+        if (!words[0] || (!words[1] && at[0] == '@')) {
+            words[words[0] != NULL] = at + (words[0] != NULL);
+            continue;
+        }
+        if (!server_body_add_part(body, words[0], words[1], 0, at, half, refusal) ||
+            !server_body_add_part(body, words[0], words[1], half, at + half, length - half,
+                                  refusal))
+            return false;
+        words[0] = words[1] = NULL;
+    }
+    return true;
+}
+
+/* What the library would find in each input comes from its length. It must take every option. */
+static bool settle_order(server_order *order, const server_limits *limits, server_refusal *refusal)
+{
+    for (int i = 0; i < order->inputs.count; i++) {
+        const int64_t length = (int64_t)json_string_length(order->inputs.each[i].bytes);
+        order->inputs.each[i].found =
+            (df_media_file){(df_reference_kind)(length % 3), 1 + length * 7 % 900,
+                            1 + length * 13 % 500, length % 2};
+    }
+    if (!server_order_settle(order, limits, refusal))
+        return false;
+    const char *name;
+    json_t *value;
+    json_object_foreach(order->options, name, value)
+    {
+        df_options_free(
+            fuzz_options(DF_TASK_CLIP, (const char *[]){name, json_string_value(value), NULL}));
+    }
+    return true;
+}
+
+static df_status read_video_request(const uint8_t *data, size_t size, df_error *err)
+{
+    const server_settings settings = {.limits = {.pixels = 4000000, .seconds = 15, .steps = 100}};
+    server_body body = {0};
+    server_order order = {0};
+    server_refusal refusal = {0};
+    const bool is_taken = take_body((const char *)data, size, &body, &refusal) &&
+                          server_body_finish(&body, &refusal) &&
+                          server_order_read(body.fields, &settings, &order, &refusal) &&
+                          settle_order(&order, &settings.limits, &refusal);
+    server_order_free(&order);
+    server_body_free(&body);
+    json_t *message = server_json_text(refusal.message);
+    if (!message || refusal.status != (is_taken ? 0 : 400))
+        abort();
+    json_decref(message);
+    return is_taken ? DF_OK : df_bad_input(err, "%.1000s", refusal.message);
+}
+
 /* The first two differ in their seeds. */
 const fuzz_target fuzz_targets[] = {
-    {"safetensors", read_weights}, {"gguf", read_weights}, {"request", read_request},
-    {"trace", read_trace},         {"state", read_state},  {"tokenizer", read_tokenizer},
-    {"report", read_report},       {NULL, NULL},
+    {"safetensors", read_weights}, {"gguf", read_weights},         {"request", read_request},
+    {"trace", read_trace},         {"state", read_state},          {"tokenizer", read_tokenizer},
+    {"report", read_report},       {"videos", read_video_request}, {NULL, NULL},
 };

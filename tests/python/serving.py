@@ -77,6 +77,18 @@ class Server:
         self.port = int(self.url.rpartition(":")[2])
         return self
 
+    def refusal(self, *options, **environment):
+        """What it says when it refuses to start."""
+        done = subprocess.run(
+            self.command(*options),
+            capture_output=True,
+            text=True,
+            env={**os.environ, **environment},
+            timeout=60,
+        )
+        assert (done.returncode, done.stdout) == (2, ""), done.stderr
+        return done.stderr
+
     def kill(self):
         self.process.kill()
         self.process.wait()

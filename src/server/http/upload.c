@@ -136,7 +136,8 @@ static bool end_form(server_upload *u)
 
 bool server_upload_finish(server_upload *u)
 {
-    if (!end_form(u) && u->bytes > 0)
+    const bool lacks_parts = u->form && u->body.parts == 0;
+    if ((!end_form(u) || lacks_parts) && u->bytes > 0)
         return refuse_form(u);
     return !u->refusal.status && (!u->is_kept || server_body_finish(&u->body, &u->refusal));
 }

@@ -76,14 +76,14 @@ static df_status make(work *w, bool anew, df_error *err)
 
 static void finish(work *w, const char *code, const char *message)
 {
-    if (code)
-        server_note(w->jobs->settings, DF_NOTE_WARNING, "%s: failed: %s", w->id.text, message);
-    else
-        server_note(w->jobs->settings, DF_NOTE_INFO, "%s: completed", w->id.text);
     server_record_finish(
         w->record, code,
         code ? server_engine_explain(&w->jobs->engine, &w->id, w->record, message).text : NULL);
     server_queue_update(w->jobs->queue, &w->id, w->record);
+    if (code)
+        server_note(w->jobs->settings, DF_NOTE_WARNING, "%s: failed: %s", w->id.text, message);
+    else
+        server_note(w->jobs->settings, DF_NOTE_INFO, "%s: completed", w->id.text);
 }
 
 static const char *code_of(const df_error *err)

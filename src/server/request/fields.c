@@ -6,7 +6,6 @@
 #include "server/request/body.h"
 
 #define MOST_TEXT_BYTES 65536
-#define MOST_SIDE 16384
 #define MOST_COUNT 1000000000 /* the server's limits are checked later */
 #define MOST_EXACT_REAL 0x1p53
 #define NO_SLOT SERVER_SLOTS
@@ -37,13 +36,13 @@ static const field_row rows[] = {
     {"task", TEXT, SERVER_TASK},
     {"extra_params.task", TEXT, SERVER_TASK},
     {"size", TEXT, SERVER_SIZE},
-    {"width", WHOLE, SERVER_WIDTH, 1, MOST_SIDE},
-    {"video_params.width", WHOLE, SERVER_WIDTH, 1, MOST_SIDE},
-    {"height", WHOLE, SERVER_HEIGHT, 1, MOST_SIDE},
-    {"video_params.height", WHOLE, SERVER_HEIGHT, 1, MOST_SIDE},
-    {"short_edge", WHOLE, SERVER_SHORT_EDGE, 1, MOST_SIDE},
-    {"target.short_edge", WHOLE, SERVER_SHORT_EDGE, 1, MOST_SIDE},
-    {"extra_params.short_edge", WHOLE, SERVER_SHORT_EDGE, 1, MOST_SIDE},
+    {"width", WHOLE, SERVER_WIDTH, 1, SERVER_LONGEST_SIDE},
+    {"video_params.width", WHOLE, SERVER_WIDTH, 1, SERVER_LONGEST_SIDE},
+    {"height", WHOLE, SERVER_HEIGHT, 1, SERVER_LONGEST_SIDE},
+    {"video_params.height", WHOLE, SERVER_HEIGHT, 1, SERVER_LONGEST_SIDE},
+    {"short_edge", WHOLE, SERVER_SHORT_EDGE, 1, SERVER_LONGEST_SIDE},
+    {"target.short_edge", WHOLE, SERVER_SHORT_EDGE, 1, SERVER_LONGEST_SIDE},
+    {"extra_params.short_edge", WHOLE, SERVER_SHORT_EDGE, 1, SERVER_LONGEST_SIDE},
     {"aspect_ratio", TEXT, SERVER_ASPECT_RATIO},
     {"target.aspect_ratio", TEXT, SERVER_ASPECT_RATIO},
     {"extra_params.aspect_ratio", TEXT, SERVER_ASPECT_RATIO},

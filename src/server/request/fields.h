@@ -4,6 +4,8 @@
 
 #include "server/messages.h"
 
+#define SERVER_LONGEST_SIDE 16384
+
 typedef enum server_slot {
     /* Strings */
     SERVER_PROMPT,

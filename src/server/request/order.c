@@ -116,6 +116,9 @@ bool server_order_settle(server_order *order, const server_limits *limits, serve
     order->size_name = canvas.name;
     if (!canvas.name)
         return true;
+    if (canvas.width > SERVER_LONGEST_SIDE || canvas.height > SERVER_LONGEST_SIDE)
+        return server_refuse_field(refusal, canvas.name, "a side is at most %d pixels",
+                                   SERVER_LONGEST_SIDE);
     /* A side is at least 32 once it is rounded. */
     if (fmax((double)canvas.width, 32) * fmax((double)canvas.height, 32) > (double)limits->pixels)
         return server_refuse(refusal, 400, "over_limit", canvas.name,
