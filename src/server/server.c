@@ -1,5 +1,7 @@
 #include "server/server.h"
 
+#include <malloc.h>
+
 #include "server/http/listener.h"
 
 static df_status open_jobs(server_jobs *jobs, df_error *err)
@@ -17,6 +19,8 @@ df_status server_run(const server_settings *settings, df_error *err)
 {
     server_jobs jobs = {settings, .admitting = PTHREAD_MUTEX_INITIALIZER, .opened_at = time(NULL)};
     server_listener listener;
+    /* Each connection's thread would otherwise keep a heap as large as its largest upload. */
+    (void)mallopt(M_ARENA_MAX, 1);
     server_previews_init(&jobs.previews, &jobs.store);
     df_status status = server_listener_open(settings, &listener, err);
     if (status == DF_OK)
