@@ -18,6 +18,15 @@ DF_API df_status df_dit_open(const char *model, const df_options *options,
 /* Frees its preparations too. No other call on it may be running. Accepts NULL. */
 DF_API void df_dit_close(df_transformer *transformer);
 
+/* What was opened, as JSON text to release with df_report_free of ditfuse/tasks.h:
+ *   text_dim     the width of the text that it takes
+ *   has_audio    false for MiniMax-H3-Image
+ *   fixed_steps  with a head for each step, as that model and PDD have, their number; else 0
+ *   attention    the mode in force, which a model's gates or "fast" may have chosen
+ *   layers       each weight's shape, by its layer's name in ComfyUI's layout, whatever the file's
+ */
+DF_API df_status df_dit_describe(df_transformer *transformer, char **out, df_error *err);
+
 /* Adapters */
 
 /* Dense, and F32, F16 or BF16. */

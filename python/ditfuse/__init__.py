@@ -88,7 +88,7 @@ from ._shapes import (
     var,
 )
 from ._tracer import Tracer
-from ._transformer import Adapter, Condition, Memory, Preparation, Transformer
+from ._transformer import Adapter, Condition, Description, Memory, Preparation, Transformer
 
 __version__: str = _lib.df_version().decode()
 __all__ = [
@@ -97,6 +97,7 @@ __all__ = [
     "Clip",
     "Compiled",
     "Condition",
+    "Description",
     "Error",
     "GraphError",
     "InputError",

@@ -120,6 +120,7 @@ _SIGNATURES: dict[str, tuple[Any, ...]] = {
     "clip_save_at": (c_int, c_char_p, Pointer, Pointer, c_char_p, ctypes.c_bool, _ERR),
     "dit_open": (c_int, c_char_p, Pointer, POINTER(Observer), _OUT, _ERR),
     "dit_close": (None, Pointer),
+    "dit_describe": (c_int, Pointer, _OUT, _ERR),
     "dit_set_adapters": (c_int, Pointer, Pointer, c_int, POINTER(Observer), _ERR),
     "dit_prepare": (c_int, Pointer, Pointer, POINTER(Observer), _OUT, _ERR),
     "dit_discard": (None, Pointer),

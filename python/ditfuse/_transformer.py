@@ -3,6 +3,7 @@
 import contextlib
 import ctypes
 import functools
+import json
 import operator
 from collections.abc import Mapping, Sequence
 from ctypes import POINTER, Structure, byref, c_double, c_float, c_int, c_int64, c_size_t, c_void_p
@@ -109,6 +110,17 @@ class Adapter:
 
 
 @dataclass(frozen=True)
+class Description:
+    """What a transformer opened."""
+
+    text_dim: int
+    has_audio: bool
+    fixed_steps: int  # of a model with a head for each step; else 0
+    attention: str  # the mode in force
+    layers: Mapping[str, Sequence[int]]  # each weight's shape, by its layer's name in ComfyUI
+
+
+@dataclass(frozen=True)
 class Memory:
     """The last three are for one preparation's sizes. On a CPU, figures for a GPU are 0."""
 
@@ -159,6 +171,12 @@ def _condition(name: str, c: Condition) -> _Condition:
     shape = _LatentShape(*sides, 0 if audio is None else audio.shape[2])
     arrays = map(_pointer, (video, noise, audio, audio_noise))
     return _Condition(_KINDS.index(c.kind), shape, *arrays, _count(f"the frame of {name}", c.frame))
+
+
+def _target(video_shape: Sequence[int], audio_length: int) -> Any:
+    if len(video_shape) != 4 or video_shape[0] != 24:
+        raise InputError(f"video_shape is {tuple(video_shape)}, but must be (24, F, H, W)")
+    return _LatentShape(*(_count("a size", n) for n in (*video_shape[1:], audio_length)))
 
 
 def _strength(name: str, value: float | None) -> float:
@@ -274,9 +292,7 @@ class Transformer:
         A row of `video_mask` [F, H, W] or `audio_mask` [2, L] scales that row's sigma.
         """
         text = _floats("text", text, ("T", "C"))
-        if len(video_shape) != 4 or video_shape[0] != 24:
-            raise InputError(f"video_shape is {tuple(video_shape)}, but must be (24, F, H, W)")
-        target = _LatentShape(*(_count("a size", n) for n in (*video_shape[1:], audio_length)))
+        target = _target(video_shape, audio_length)
         converted = [_condition(f"condition {i}", c) for i, c in enumerate(conditions)]
         listed = (_Condition * len(converted))(*converted)
         inputs = _Inputs(
@@ -310,8 +326,27 @@ class Transformer:
                 len(converted),
             )
 
+    def describe(self) -> Description:
+        text = c_void_p()
+        with self._handle.use() as transformer:
+            _library.checked(lib.df_dit_describe, transformer, byref(text), refusal=InputError)
+        try:
+            return Description(**json.loads(ctypes.string_at(text)))
+        finally:
+            lib.df_report_free(text)
+
     def memory(self) -> Memory:
         return _measure(self._handle, None)
+
+    def memory_for(
+        self, text_shape: Sequence[int], video_shape: Sequence[int], audio_length: int = 0
+    ) -> Memory:
+        """What a preparation of these sizes would need, with no conditions or masks."""
+        tokens, width = (_count("a size", n) for n in text_shape)
+        target = _target(video_shape, audio_length)
+        return _measure(
+            self._handle, byref(_Inputs(ctypes.sizeof(_Inputs), tokens, width, None, None, target))
+        )
 
     def release(self, size: int | None = None) -> int:
         """Frees `size` bytes of GPU memory or more, by default all, and returns what it freed."""

@@ -9,6 +9,7 @@
 #include "pipeline/pipeline.h"
 #include "pipeline/recipe.h"
 #include "pipeline/transformer/arrays.h"
+#include "pipeline/transformer/description.h"
 
 /* The opened model, bound again with adapters from memory. Zeroed, there are none. */
 typedef struct adapted {
@@ -153,6 +154,21 @@ df_status df_dit_open(const char *model, const df_options *options, const df_obs
     else
         df_dit_close(t);
     return status;
+}
+
+static df_status describe(df_transformer *t, const void *unused, void *text)
+{
+    (void)unused;
+    const df_pipeline *p = &t->pipeline;
+    return df_description_write(dit_of(t), df_options_word(&p->options, "attention").text, text,
+                                p->call.err);
+}
+
+df_status df_dit_describe(df_transformer *t, char **out, df_error *err)
+{
+    if (!out)
+        return df_bad_input(err, "df_dit_describe needs a place for its result");
+    return call((errand){t, describe, NULL, out}, NULL, err);
 }
 
 static void free_adapted(adapted *a)
