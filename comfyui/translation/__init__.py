@@ -1,0 +1,1 @@
+"""Between ComfyUI's data and ditfuse's. Nothing here imports ComfyUI."""
