@@ -357,3 +357,22 @@ def test_a_transformer_gives_the_velocity_that_denoise_steps_by(tmp_path, with_l
         np.testing.assert_allclose(x + np.float32(sigma) * velocity, want[name], atol=1e-5)
     with pytest.raises(df.InputError, match="the transformer is closed"):
         prepared.evaluate(video, audio, *sigmas)
+
+
+@pytest.mark.parametrize("layout", ["diffusers", "official"])
+def test_every_layout_has_comfyuis_layers_and_takes_adapters(layout):
+    r = load(FIXTURES / "dit/tiny.request.safetensors")
+    video, audio = r["video_noise"], r["audio_noise"]
+    comfy = FIXTURES / "dit/comfy.safetensors"
+    weights = {name: t.shape for name, t in load(comfy).items() if name.endswith(".weight")}
+    velocities = []
+    for model in (comfy, FIXTURES / "dit" / layout):
+        with df.Transformer(model, precision="f32") as dit:
+            layers = dit.describe().layers
+            assert {f"{name}.weight": tuple(shape) for name, shape in layers.items()} == weights
+            dit.set_adapters([df.Adapter(load(LORA))])
+            sizes = (video.shape, audio.shape[2])
+            prepared = dit.prepare(r["conditioning"], *sizes)
+            assert dit.memory_for(r["conditioning"].shape, *sizes) == prepared.memory()
+            velocities.append(prepared.evaluate(video, audio, 0.9, 0.7)[0])
+    np.testing.assert_allclose(*velocities, atol=1e-5, equal_nan=False)

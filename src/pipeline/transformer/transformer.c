@@ -207,7 +207,10 @@ static df_status adapt(df_pipeline *p, const adapter_list *list, adapted *out)
     out->loras = df_arena_new(&out->arena, df_opened_loras, 1);
     if (!out->loras)
         return df_out_of_memory(err);
-    DF_TRY(df_opened_dit_rebind(opened, opened->dit.qkv.order, NULL, &out->arena, &out->dit, err));
+    /* The order as it was settled. diffusers' layout has none, and refuses to be given one. */
+    const df_qkv_order settled = opened->dit.qkv.order;
+    DF_TRY(df_opened_dit_rebind(opened, settled == DF_QKV_SEPARATE ? DF_QKV_AUTO : settled, NULL,
+                                &out->arena, &out->dit, err));
     for (int i = 0; i < list->count; i++) {
         const df_adapter *a = &list->adapters[i];
         const char *name = df_arena_printf(&out->arena, "adapter %d", i + 1);
