@@ -12,7 +12,7 @@ CONFIGURE_TESTS = cmake -S . -B $(BUILD) --log-level=WARNING -DDITFUSE_TESTS=ON 
 MAKEFLAGS += --no-print-directory
 
 .PHONY: all setup demo test test-cases test-references test-python test-sanitize test-gpusim test-oracle \
-	test-loops test-ffmpeg test-install test-aarch64 release-check install bench dist lint format clean
+	test-comfyui test-loops test-ffmpeg test-install test-aarch64 release-check install bench dist lint format clean
 # `make -j setup test` must still install before it builds.
 .NOTPARALLEL:
 
@@ -46,6 +46,12 @@ test-references:
 
 test-python:
 	scripts/test-python $(if $(WHOLE),--whole)
+
+# On the wheel that test-python built last.
+test-comfyui:
+	$(CONFIGURE_TESTS)
+	cmake --build $(BUILD) -j $(JOBS) --target gpusim
+	scripts/test-comfyui $(BUILD)
 
 # Generated kernels are never instrumented, so this shares the plain build's cache of them. WHOLE=1
 # takes every program here, but still a sample of each sweep.

@@ -74,8 +74,8 @@ class Dit(comfy.ldm.minimax.model.MiniMaxH3Model):
         return call.results(velocities, x)
 
 
-class Model(comfy.model_base.MiniMaxH3):
-    """Every clone of a patcher shares this, and so the engine."""
+class DitfuseH3(comfy.model_base.MiniMaxH3):
+    """Every clone of a patcher shares this, and so the engine. ComfyUI logs its name."""
 
     def __init__(self, engine: Engine) -> None:
         config = comfy.supported_models.MiniMaxH3(

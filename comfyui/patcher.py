@@ -7,7 +7,7 @@ import comfy.model_management
 import comfy.model_patcher
 import torch
 
-from .model import Model, dropped_keys
+from .model import DitfuseH3, dropped_keys
 from .translation import loras, refusals
 from .translation.engine import Engine
 from .translation.settings import Settings, device_name
@@ -95,7 +95,7 @@ class Patcher(comfy.model_patcher.ModelPatcher):
 def load_model(settings: Settings, disable_dynamic: bool = False) -> Patcher:
     """ComfyUI calls this again, perhaps with `disable_dynamic`, for a copy on another device."""
     device = comfy.model_management.get_torch_device()
-    model = Model(Engine(settings, device_name(device)))
+    model = DitfuseH3(Engine(settings, device_name(device)))
     patcher = Patcher(model, device, comfy.model_management.unet_offload_device())
     patcher.cached_patcher_init = (load_model, (settings,))
     return patcher

@@ -91,7 +91,7 @@ def read(patches: Mapping[str, Sequence[Sequence[Any]]], version: object) -> Lor
     identity: list[object] = []
     sources = []
     for key, stack in patches.items():
-        for depth, (strength, *patch) in enumerate(entry for entry in stack if entry[0] != 0):
+        for depth, (strength, *patch) in enumerate(stack):
             up, down, alpha = _factors(key, *patch)
             alpha = strength * (down.shape[0] if alpha is None else alpha)
             if depth == len(adapters):

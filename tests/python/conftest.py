@@ -8,6 +8,8 @@ import serving
 
 Report = TypeVar("Report", pytest.TestReport, pytest.CollectReport)
 
+collect_ignore = ["comfyui_pack"]  # it needs PyTorch, so scripts/test-comfyui runs it
+
 
 @pytest.hookimpl(wrapper=True)
 def pytest_runtest_makereport() -> Generator[None, pytest.TestReport, pytest.TestReport]:
