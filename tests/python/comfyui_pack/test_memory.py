@@ -85,7 +85,11 @@ def test_the_hooks_move_a_cards_memory_and_never_the_result(on_gpu, monkeypatch)
     model.detach(True)
     assert model.loaded_size() == 0
 
-    assert error(once(model, a_call()), want) == 0
+    with running(model, extra_memory=0.1) as forward:  # as with --novram
+        assert error(forward(**a_call()), want) == 0
+    assert model.loaded_size() == 0
+    once(model, a_call())
+    assert model.loaded_size() == weights
     refused = model.clone()
     refused.injections["bypass_lora"] = []
     with pytest.raises(Refusal):
