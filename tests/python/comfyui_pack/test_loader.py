@@ -6,11 +6,11 @@ import os
 import shutil
 import subprocess
 import sys
-import tomllib
 import warnings
 from types import SimpleNamespace
 
 import pytest
+import tomllib
 import torch
 from harness import (
     FIXTURES,
