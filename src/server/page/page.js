@@ -243,7 +243,8 @@ const isUnfinished = (video) => video.status === "queued" || video.status === "i
 /** @param {Video} video @param {number} ahead how many jobs come before it */
 function stateOf(video, ahead) {
   const left = duration(video.estimated_seconds * (1 - video.progress / 100));
-  if (video.status === "queued") return `Queued${ahead ? ` behind ${ahead}` : ""}; takes about ${left}`;
+  const place = ahead ? `, with ${ahead} ahead` : "";
+  if (video.status === "queued") return `Queued${place}. About ${left} to make`;
   if (video.status !== "in_progress") return "";
   const step = video.step && video.steps ? `, step ${video.step} of ${video.steps}` : "";
   return `${video.progress}%, ${video.stage ?? "starting"}${step}\nAbout ${left} left`;
@@ -292,6 +293,7 @@ class Card {
     this.part("progress").value = video.progress;
     this.part("progress").hidden = !runs;
     this.part(".screen").hidden = !runs && !isDone;
+    this.part(".badge").hidden = !runs;
     this.part(".play").hidden = !isDone || this.part("video").controls;
     this.part(".download").hidden = !isDone;
     if (runs && video.previews && video.previews !== this.previewsShown) this.showPreview();
@@ -308,7 +310,7 @@ class Card {
     this.previewsShown = 0;
   }
 
-  /** The next preview is decoded out of sight and goes on where the last was, so nothing flickers. */
+  /** The next preview is decoded out of sight and goes on where the last was, without a flicker. */
   async showPreview() {
     if (this.isFetchingPreview || document.hidden) return;
     const { id, previews } = this.video, next = this.part("video").cloneNode();
@@ -338,7 +340,7 @@ class Card {
     this.isFetchingPreview = false;
   }
 
-  /** A player cannot send the key, so with one, the clip is fetched whole when it is first wanted. */
+  /** A player cannot send the key, so with one, the clip is fetched whole when first wanted. */
   async clip() {
     const path = `/${this.video.id}/content`;
     if (!key) return `v1/videos${path}`;
@@ -362,7 +364,8 @@ class Card {
       player.controls = this.part(".play").hidden = false;
     };
     player.onplay = () => {
-      for (const other of $("finished").querySelectorAll("video")) if (other !== player) other.pause();
+      for (const other of $("finished").querySelectorAll("video"))
+        if (other !== player) other.pause();
     };
     player.controls = true;
     if (document.activeElement === this.part(".play")) player.focus();
@@ -398,7 +401,8 @@ class Card {
 /** @type {Map<string, Card>} */
 const cards = new Map();
 const inView = new IntersectionObserver((entries) => {
-  for (const entry of entries) if (entry.isIntersecting) cards.get(entry.target.id)?.showFirstFrame();
+  for (const entry of entries)
+    if (entry.isIntersecting) cards.get(entry.target.id)?.showFirstFrame();
 });
 
 /** Moves no card that is in its place. @param {Element} list @param {Video[]} videos */
@@ -417,7 +421,8 @@ function arrange(list, videos) {
 
 /** @param {Video[]} videos newest first */
 function showVideos(videos) {
-  const ids = new Set(videos.map((video) => video.id)), queue = videos.filter(isUnfinished).reverse();
+  const ids = new Set(videos.map((video) => video.id));
+  const queue = videos.filter(isUnfinished).reverse();
   for (const [id, card] of cards) if (!ids.has(id) && cards.delete(id)) card.discard();
   arrange($("finished"), videos.filter((video) => !isUnfinished(video)));
   arrange($("queue"), queue);
@@ -439,10 +444,10 @@ async function listVideos() {
     if (after && !page.data.length) return listVideos(); // `after` has just been deleted
     videos.push(...page.data);
     finished += page.data.filter((/** @type {Video} */ video) => !isUnfinished(video)).length;
-    const shown = videos.findIndex((video) => video.id === oldestShown) + 1;
+    const shown = videos.findLastIndex((video) => cards.has(video.id)) + 1;
     const count = Math.max(videos.length - finished + finishedWanted, shown);
-    const isEnough = finished >= finishedWanted && (shown || !oldestShown);
-    if (isEnough || !page.has_more)
+    const hasAllShown = !oldestShown || videos[shown - 1]?.id === oldestShown;
+    if ((finished >= finishedWanted && hasAllShown) || !page.has_more)
       return { videos: videos.slice(0, count), hasMore: page.has_more || videos.length > count };
     after = page.last_id;
   }
