@@ -17,6 +17,8 @@ from serving import ENDLESS, Server, wait_for
 CONTROL, ENTER, RELEASE = "\ue009", "\ue007", "\ue000"
 ELEMENT = "element-6066-11e4-a52e-4f735466cecf"
 KEY = "a-key-for-the-page"
+POLL_NOW = "document.dispatchEvent(new Event('visibilitychange'))"
+STEPS = 400  # of a job that must outlast a browser's look at it, on a fast machine too
 FLAGS = [
     "--headless",
     "--no-sandbox",  # which root, and most containers, cannot have
@@ -193,7 +195,7 @@ def browser(chromium):
 
 @pytest.fixture(scope="module")
 def lasting_server(served_models, tmp_path_factory):
-    with Server(served_models, tmp_path_factory.mktemp("server")) as server:
+    with Server(served_models, tmp_path_factory.mktemp("server"), "--max-steps", STEPS) as server:
         yield server
 
 
@@ -241,12 +243,12 @@ def test_from_a_prompt_and_a_picture_to_a_playing_clip(browser, server, tmp_path
 
 
 def test_a_running_job_shows_progress_and_previews_and_is_cancelled(browser, server):
-    running, queued = server.create(**ENDLESS), server.create()
+    running, queued = server.create(**{**ENDLESS, "steps": STEPS}), server.create()
     browser.open(server.url)
     assert browser.text(f"#{queued} .state").startswith("Queued, with 1 ahead")
     assert browser.run("return [...queue.children].map(e => e.id)") == [running, queued]
     first = browser.wait(f"#{running} video", "e.videoWidth > 0 && e.currentTime > 0 && e.src")
-    assert re.match(r"\d+%, .*step \d+ of 100", browser.text(f"#{running} .state"))
+    assert re.match(rf"\d+%, .*step \d+ of {STEPS}", browser.text(f"#{running} .state"))
     browser.wait(f"#{running} progress", "e.checkVisibility() && e.value > 0")
     browser.wait(f"#{running} video", f"e.videoWidth > 0 && e.src != '{first}'")
 
@@ -335,12 +337,14 @@ def test_a_restart_disturbs_nothing_and_older_videos_are_reached(browser, server
     browser.read(player, "e.loop = true, e.onemptied = () => window.reloaded = true, e.play()")
 
     server.stop()
-    browser.run("document.dispatchEvent(new Event('visibilitychange'))")  # polls at once
+    browser.run(POLL_NOW)
     assert "does not answer" in browser.text("#trouble")
     older = add_older_videos(server, name, 22)
-    newest = server.start().create()
+    server.start()
+    browser.wait("#trouble", "!e.textContent")
+    newest = server.create()
+    browser.run(POLL_NOW)
     browser.find(f"#finished > #{newest}:first-child")
-    assert browser.read("#trouble", "e.textContent") == ""
     assert browser.read(player, "!e.paused && !window.reloaded && e == document.activeElement")
 
     assert browser.read(f"#{older[0]}", "true") is None
