@@ -112,8 +112,9 @@ def test_openai_lists_page_by_page(client):
     with pytest.raises(openai.NotFoundError, match="not finished"):
         client.videos.download_content(made[-1])
     assert len({client.videos.retrieve(name).seed for name in made}) == 5
-    for name in reversed(made):
-        client.videos.delete(name)
+    for video in client.videos.list(limit=2):
+        client.videos.delete(video.id)
+    assert client.videos.list().data == []
 
 
 def test_openai_hears_what_is_not_supported(client, server):

@@ -96,7 +96,8 @@ bool server_upload_open(server_upload *u, struct MHD_Connection *connection,
 static bool keep(server_upload *u, const char *bytes, size_t size)
 {
     u->held_bytes += (int64_t)size;
-    if ((held_bytes += (int64_t)size) > HELD_UPLOADS * u->limits->upload_bytes + HELD_EXTRA_BYTES)
+    held_bytes += (int64_t)size;
+    if (held_bytes > HELD_UPLOADS * u->limits->upload_bytes + HELD_EXTRA_BYTES)
         return server_refuse(&u->refusal, 429, "server_busy", "",
                              "too many large uploads are under way; try again");
     if (!u->form)

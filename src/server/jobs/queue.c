@@ -14,6 +14,8 @@
 #define PIXELS_PER_STATE_BYTE 1
 /* For which a deletion waits, so that the files are gone when it is answered. */
 #define CANCELLING_SECONDS 10
+/* A client that deletes videos as it lists them asks for those after one that is gone. */
+#define REMEMBERED_DELETIONS 1024
 
 typedef struct job {
     server_id id;
@@ -34,6 +36,11 @@ struct server_queue {
     int64_t last_sequence;
     server_id running; /* empty if none is; it stays when that job is deleted */
     server_activity activity;
+    struct {
+        server_id id;
+        int64_t sequence;
+    } deleted[REMEMBERED_DELETIONS];
+    size_t deletions;
     bool lacked_memory;
 };
 
@@ -89,10 +96,14 @@ static void take_up(void *user, const server_id *id, json_t *record)
         q->lacked_memory = true;
 }
 
+static int64_t sequence_of(const job *j)
+{
+    return server_record_integer(j->record, "sequence");
+}
+
 static int by_sequence(const void *a, const void *b)
 {
-    const int64_t first = server_record_integer(((const job *)a)->record, "sequence"),
-                  second = server_record_integer(((const job *)b)->record, "sequence");
+    const int64_t first = sequence_of(a), second = sequence_of(b);
     return (first > second) - (first < second);
 }
 
@@ -109,7 +120,7 @@ df_status server_queue_open(const server_settings *settings, const server_store 
                             strerror(q->lacked_memory ? ENOMEM : errno));
     if (q->count > 0) {
         qsort(q->jobs, q->count, sizeof *q->jobs, by_sequence);
-        q->last_sequence = server_record_integer(q->jobs[q->count - 1].record, "sequence");
+        q->last_sequence = sequence_of(&q->jobs[q->count - 1]);
     }
     return DF_OK;
 }
@@ -225,17 +236,27 @@ json_t *server_queue_video(server_queue *q, const server_id *id, double seconds)
     return video;
 }
 
+/* How many jobs a list passes over; all of them for an id that is not known. */
+static size_t count_up_to(const server_queue *q, const char *after, bool newest_first)
+{
+    const job *last = find(q, after);
+    int64_t sequence = last ? sequence_of(last) : 0;
+    for (size_t i = 0; i < REMEMBERED_DELETIONS; i++)
+        if (strcmp(q->deleted[i].id.text, after) == 0)
+            sequence = q->deleted[i].sequence;
+    size_t count = 0;
+    for (const job *j = q->jobs; j < q->jobs + q->count; j++)
+        count +=
+            !sequence || (newest_first ? sequence_of(j) >= sequence : sequence_of(j) <= sequence);
+    return count;
+}
+
 json_t *server_queue_list(server_queue *q, const char *after, int limit, bool newest_first)
 {
     json_t *data = json_array();
     bool is_whole = data;
     pthread_mutex_lock(&q->lock);
-    const job *last = after ? find(q, after) : NULL;
-    size_t place = 0; /* counted in the order of the list */
-    if (after && !last)
-        place = q->count;
-    else if (last)
-        place = newest_first ? q->count - (size_t)(last - q->jobs) : (size_t)(last - q->jobs) + 1;
+    size_t place = after ? count_up_to(q, after, newest_first) : 0;
     for (; place < q->count && limit > 0 && is_whole; place++, limit--)
         is_whole =
             json_array_append_new(
@@ -270,6 +291,8 @@ bool server_queue_delete(server_queue *q, const server_id *id)
     }
     pthread_mutex_lock(&q->lock);
     job *j = find(q, id->text);
+    q->deleted[q->deletions % REMEMBERED_DELETIONS].id = *id;
+    q->deleted[q->deletions++ % REMEMBERED_DELETIONS].sequence = sequence_of(j);
     json_decref(j->record);
     memmove(j, j + 1, (size_t)(q->jobs + --q->count - j) * sizeof *j);
     pthread_cond_broadcast(&q->changed);

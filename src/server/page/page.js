@@ -119,8 +119,7 @@ async function perform(button, errors, action) {
 /** As a data: URI. @type {Promise<string>} */
 let picture = Promise.resolve("");
 
-/** JSON, because a multipart form would turn the prompt's line ends into CR LF. The server takes
- * numbers as strings, and an empty string as its default. */
+/** The server takes numbers as strings, and an empty string as its default. */
 async function order() {
   const [short_edge, aspect_ratio] = $("size").value.split(" ");
   const number = (/** @type {string} */ id) => $(id).value && String($(id).valueAsNumber);
