@@ -20,7 +20,7 @@ def ask(port: int, method: str, path: str, body: dict[str, Any] | None = None) -
     """On a new connection, as a load balancer's check is."""
     connection = http.client.HTTPConnection("127.0.0.1", port)
     connection.request(
-        method, path, body and json.dumps(body), {"Content-Type": "application/json"}
+        method, path, json.dumps(body) if body else None, {"Content-Type": "application/json"}
     )
     with connection.getresponse() as response:
         answer = json.load(response)

@@ -54,9 +54,10 @@ typedef struct df_media_file {
     df_reference_kind kind;
     int64_t width, height; /* as shown; 0 for a sound */
     bool has_sound;
+    bool is_animated; /* an image, such as a GIF, that may also serve as a video */
 } df_media_file;
 
-/* Tells by its content what the file at `path` is. An animated GIF is a video. */
+/* Tells by its content what the file at `path` is. */
 DF_API df_status df_media_examine(const char *path, df_media_file *out, df_error *err);
 
 typedef struct df_reference {

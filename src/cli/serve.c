@@ -28,6 +28,7 @@ enum {
     MAX_SECONDS,
     MAX_STEPS,
     TIMEOUT,
+    RETRY_FOR,
     CHANGED_JOBS
 };
 
@@ -72,6 +73,7 @@ static df_status read_numbers(const cli_call *c, server_settings *s)
         {MAX_SECONDS, 15, 1, 86400, &l->seconds},
         {MAX_STEPS, 100, 1, 1000, &l->steps},
         {TIMEOUT, 30, 1, 86400, &l->timeout_seconds},
+        {RETRY_FOR, 600, 0, 86400, &l->retry_seconds},
     };
     df_status status = DF_OK;
     for (size_t i = 0; i < sizeof rows / sizeof *rows && status == DF_OK; i++)
@@ -184,6 +186,7 @@ const cli_command cli_serve = {
         [MAX_SECONDS] = {"max-seconds", "S", "that a request may ask for (default 15)", true, true},
         [MAX_STEPS] = {"max-steps", "N", "that a request may ask for (default 100)", true, true},
         [TIMEOUT] = {"timeout", "S", "for which a connection may be silent (default 30)", true, true},
+        [RETRY_FOR] = {"retry-for", "S", "for which a job waits if memory or disk has run short (default 600)", true, true},
         [CHANGED_JOBS] = {"changed-jobs", "refuse|remake", "if unfinished jobs were accepted with other models or options", true, true},
     },
     .run = run,

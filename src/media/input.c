@@ -134,8 +134,16 @@ df_status df_media_examine(const char *path, df_media_file *out, df_error *err)
     if (!path || !out)
         return df_bad_input(err, "df_media_examine needs a path and a place for its result");
     df_mappings_guard();
-    DF_TRY(df_media_probe_any((df_fitter){path, .err = err, df_host_available_memory()}, &kind,
-                              &info));
-    *out = (df_media_file){kind, info.width, info.height, info.has_sound};
+    df_fitter f = {path, .err = err, df_host_available_memory()};
+    const df_status status = df_media_probe_any(f, &kind, &info);
+    if (status == DF_OK)
+        *out = (df_media_file){kind, info.width, info.height, info.has_sound};
+    if (status == DF_FAILED || (status == DF_OK && (kind != DF_REFERENCE_VIDEO || info.has_sound)))
+        return status;
+    /* That took an animation for a film, or refused it as one. */
+    f.err = &(df_error){""};
+    if (df_media_probe(f, DF_REFERENCE_IMAGE, &info) != DF_OK || !info.is_animated)
+        return status;
+    *out = (df_media_file){DF_REFERENCE_IMAGE, info.width, info.height, .is_animated = true};
     return DF_OK;
 }

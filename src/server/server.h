@@ -13,6 +13,7 @@ typedef struct server_limits {
     int64_t queue;                  /* unfinished jobs */
     int64_t pixels, seconds, steps; /* that a request may ask for */
     int64_t timeout_seconds;        /* for which a connection may be silent */
+    int64_t retry_seconds;          /* for which a job waits for memory or disk */
 } server_limits;
 
 typedef struct server_settings {

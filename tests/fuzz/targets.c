@@ -243,7 +243,7 @@ static bool settle_order(server_order *order, const server_limits *limits, serve
         const int64_t length = (int64_t)json_string_length(order->inputs.each[i].bytes);
         order->inputs.each[i].found =
             (df_media_file){(df_reference_kind)(length % 3), 1 + length * 7 % 900,
-                            1 + length * 13 % 500, length % 2};
+                            1 + length * 13 % 500, length % 2, length % 5 == 0};
     }
     if (!server_order_settle(order, limits, refusal))
         return false;

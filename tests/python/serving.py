@@ -53,8 +53,13 @@ class Answer:
 class Server:
     """Its jobs and its log are in `folder`. Started again, it has the same port."""
 
-    def __init__(self, models, folder, *options, key=None):
+    def __init__(self, models, folder, *options, key=None, **environment):
         self.models, self.options, self.key = models, options, key
+        self.environment = {
+            **os.environ,
+            **environment,
+            **({"DITFUSE_API_KEY": key} if key else {}),
+        }
         self.jobs, self.log = folder / "jobs", folder / "log"
         self.process, self.port = None, 0
 
@@ -62,13 +67,10 @@ class Server:
         words = [PROGRAM, "serve", "-d", self.models, "--jobs", self.jobs, "--port", self.port]
         return [*map(str, [*words, "--device", "cpu", *SMALL, *self.options, *options])]
 
-    def start(self, *options, **popen):
-        environment = {**os.environ, **popen.pop("env", {})}
-        if self.key:
-            environment["DITFUSE_API_KEY"] = self.key
+    def start(self, *options):
         with self.log.open("a") as log:
             self.process = subprocess.Popen(
-                self.command(*options), stdout=subprocess.PIPE, stderr=log, env=environment, **popen
+                self.command(*options), stdout=subprocess.PIPE, stderr=log, env=self.environment
             )
         with self.process.stdout as out:
             line = out.readline().decode()
@@ -77,13 +79,13 @@ class Server:
         self.port = int(self.url.rpartition(":")[2])
         return self
 
-    def refusal(self, *options, **environment):
+    def refusal(self, *options):
         """What it says when it refuses to start."""
         done = subprocess.run(
             self.command(*options),
             capture_output=True,
             text=True,
-            env={**os.environ, **environment},
+            env=self.environment,
             timeout=60,
         )
         assert (done.returncode, done.stdout) == (2, ""), done.stderr
@@ -104,13 +106,13 @@ class Server:
         if self.process.returncode is None:
             self.kill() if failure else self.stop()
 
-    def ask(self, method, path, body=None, headers=None):
+    def ask(self, method, path, body=None, headers=None, timeout=120):
         """A dict is sent as JSON."""
         own = {"Authorization": f"Bearer {self.key}"} if self.key else {}
         if isinstance(body, dict):
             body, own["Content-Type"] = json.dumps(body), "application/json"
         own = {name: value for name, value in {**own, **(headers or {})}.items() if value}
-        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=120)
+        connection = http.client.HTTPConnection("127.0.0.1", self.port, timeout=timeout)
         try:
             connection.request(method, path, body, own)
             return Answer(connection.getresponse())

@@ -6,6 +6,7 @@ import subprocess
 
 import openai
 import pytest
+from PIL import Image
 from serving import ENDLESS, SMALL, Server, ditfuse
 
 pytestmark = pytest.mark.filterwarnings("ignore::DeprecationWarning")  # the client's video methods
@@ -193,7 +194,16 @@ def test_a_film_is_a_reference_by_its_content(curl, server, media):
     (media / "film.png").write_bytes(server.clip(server.create()))
     parts = form("prompt=like <Video 1> and <Audio 1>", "input_reference=@film.png")
     plan = curl(*parts, path="/v1/videos/plan")
-    assert json.loads(plan)["size"] == "64x32"
+    assert json.loads(plan)["task"] == "ref2va"
+
+
+@pytest.mark.parametrize("kind", ["gif", "webp"])
+def test_an_animation_is_a_first_frame(curl, media, kind):
+    frames = [Image.new("RGB", (64, 128), (40 * i, 0, 0)) for i in range(6)]
+    frames[0].save(media / f"a.{kind}", save_all=True, append_images=frames[1:], duration=100)
+    parts = form("prompt=fox", "short_edge=32", f"input_reference=@a.{kind}")
+    plan = json.loads(curl(*parts, path="/v1/videos/plan"))
+    assert (plan["task"], plan["size"]) == ("fl2va", "32x64")
 
 
 def test_ranges_of_a_clip(server):
@@ -222,7 +232,8 @@ def test_a_running_job_shows_progress_and_previews_and_holds_nothing_up(server, 
     assert server.ask("GET", "/health").ok() == {"status": "ok"}
     plan = server.post("/v1/videos/plan", size="1280x720", seconds="4").ok()
     assert (plan["size"], plan["frames"], plan["seconds"]) == ("1280x704", 107, "4.458333")
-    assert plan["estimated_seconds"] > first["estimated_seconds"] / 100
+    small = server.post("/v1/videos/plan").ok()
+    assert plan["estimated_seconds"] > 100 * small["estimated_seconds"] > 0
     waiting = server.create()
     server.ask("GET", f"/v1/videos/{waiting}/preview").refused(404, None, "only while it runs")
     later = server.wait_until(name, lambda video: video["progress"] > first["progress"])

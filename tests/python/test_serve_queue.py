@@ -1,19 +1,23 @@
 """An accepted job is finished once or deleted, whatever happens to the server."""
 
+import base64
 import http.client
 import json
 import os
 import random
 import re
 import shutil
+import signal
 import time
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
+import pytest
+from PIL import Image
 from serving import ENDLESS, Server, wait_for
 
-LONG = {"size": "128x96", "seconds": 1, "steps": 60, "seed": 9}
+LONG = {"size": "128x96", "seconds": 1, "steps": 40, "seed": 9}
 
 
 def at_step(server, name, step):
@@ -49,21 +53,25 @@ def test_a_job_goes_on_from_its_last_step(served_models, tmp_path):
 
 
 def test_other_settings_are_refused_unless_asked_for(served_models, tmp_path):
+    Image.effect_noise((64, 64), 60).save(tmp_path / "square.png")
+    picture = base64.b64encode((tmp_path / "square.png").read_bytes()).decode()
+    fields = {**LONG, "input_reference": f"data:image/png;base64,{picture}"}
     with Server(served_models, tmp_path, "-v") as server:
-        name = server.create(**{**LONG, "steps": 30})
+        name = server.create(**fields)
         at_step(server, name, 2)
         server.stop()
-        other = ["--sampler", "res_multistep"]
-        assert "other settings than these: sampler." in server.refusal(*other)
-        server.start(*other, "--changed-jobs", "remake", "-W", "32")
-        assert server.clip(name) == server.clip(server.create(**{**LONG, "steps": 30}))
+        assert "than these: sampler." in server.refusal("--sampler", "res_multistep")
+        assert "cannot be made now: not enough memory" in server.refusal("--max-memory", "12M")
+        assert "than these: keyframes_or_references." in server.refusal("--first-frame-fit", "crop")
+        server.start("--first-frame-fit", "crop", "--changed-jobs", "remake", "-W", "32")
+        assert server.clip(name) == server.clip(server.create(**fields))
         assert resumed_steps(server, name) == []
+        assert "stretched" not in str(server.video(name)["warnings"])
 
 
 def test_damage_in_one_folder_harms_no_other_job(served_models, tmp_path):
     with Server(served_models, tmp_path) as server:
-        fields = {**LONG, "steps": 30}
-        names = [server.create(**fields), *(server.create() for _ in range(3))]
+        names = [server.create(**LONG), *(server.create() for _ in range(3))]
         at_step(server, names[0], 2)
         server.stop()
         state, cut, later, unborn = (server.jobs / name for name in names)
@@ -76,7 +84,7 @@ def test_damage_in_one_folder_harms_no_other_job(served_models, tmp_path):
         assert [video["id"] for video in server.listed()] == names[:1]
         assert server.folders() == sorted(names[:3])
         assert "is damaged" in (log := server.log.read_text()) and "later version" in log
-        assert server.clip(names[0]) == server.clip(server.create(**fields))
+        assert server.clip(names[0]) == server.clip(server.create(**LONG))
 
 
 def test_a_record_of_version_1_is_read(served_models, tmp_path):
@@ -92,58 +100,126 @@ def test_a_record_of_version_1_is_read(served_models, tmp_path):
         assert [video["id"] for video in server.listed()] == [name, same]
 
 
-def with_ffmpeg(folder, on_clip):
-    """An environment whose ffmpeg first runs a shell command if it is to write 96x32 frames."""
-    (folder / "bin").mkdir()
-    script = (
-        f'#!/bin/sh\ncase "$*" in *96x32*) {on_clip};; esac\nexec {shutil.which("ffmpeg")} "$@"\n'
-    )
-    (folder / "bin" / "ffmpeg").write_text(script)
-    (folder / "bin" / "ffmpeg").chmod(0o755)
-    return {"PATH": f"{folder / 'bin'}:{os.environ['PATH']}"}
+class Ffmpeg:
+    """One that first runs a shell command, if its arguments fit a pattern."""
+
+    def __init__(self, folder):
+        self.rule = folder / "rule"
+        self.rule.touch()
+        (folder / "bin").mkdir()
+        script = folder / "bin" / "ffmpeg"
+        script.write_text(f'#!/bin/sh\n. {self.rule}\nexec {shutil.which("ffmpeg")} "$@"\n')
+        script.chmod(0o755)
+        self.environment = {"PATH": f"{script.parent}:{os.environ['PATH']}"}
+
+    def on(self, pattern, command):
+        self.rule.with_suffix(".new").write_text(f'case "$*" in {pattern}) {command};; esac')
+        self.rule.with_suffix(".new").rename(self.rule)
 
 
-def test_a_job_that_keeps_crashing_fails(served_models, tmp_path):
-    server = Server(served_models, tmp_path)
-    with server:
-        blocker = server.create(**ENDLESS)
-        deadly, innocent = server.create(size="96x32"), server.create()
+@pytest.fixture
+def rigged(served_models, tmp_path):
+    ffmpeg = Ffmpeg(tmp_path)
+    with Server(served_models, tmp_path, "--retry-for", "1", **ffmpeg.environment) as server:
+        yield server, ffmpeg
+
+
+def test_a_job_that_keeps_crashing_fails(rigged):
+    server, ffmpeg = rigged
+    blocker = server.create(**ENDLESS)
+    deadly, innocent = server.create(size="96x32"), server.create()
+    server.stop()
     shutil.rmtree(server.jobs / blocker)
-    environment = with_ffmpeg(tmp_path, "kill -9 $PPID; exit")
+    ffmpeg.on("*96x32*", "kill -9 $PPID; exit")
     for _ in range(4):
-        assert server.start(env=environment).process.wait(60) == -9
-    server.start(env=environment)
-    try:
-        assert server.finished(deadly)["error"]["code"] == "keeps_crashing"
-        assert server.clip(innocent)
-    finally:
-        server.stop()
+        assert server.start().process.wait(60) == -9
+    assert server.start().finished(deadly)["error"]["code"] == "keeps_crashing"
+    assert server.clip(innocent)
 
 
-def test_a_failed_job_is_a_video_with_an_error(served_models, tmp_path):
-    server = Server(served_models, tmp_path)
-    server.start(env=with_ffmpeg(tmp_path, "echo '[error] broken' >&2; exit 1"))
-    try:
-        failing, innocent = server.create(size="96x32"), server.create()
-        video = server.finished(failing)
-        assert (video["status"], video["error"]["code"]) == ("failed", "generation_failed")
-        assert "broken" in video["error"]["message"] and "/" not in video["error"]["message"]
-        server.ask("GET", f"/v1/videos/{failing}/content").refused(404, None, "has failed")
-        at_once = server.post("/v1/videos/sync", size="96x32")
-        at_once.refused(500, None, "broken")
-        assert at_once.headers["x-should-retry"] == "false"
-        assert server.clip(innocent)
+def test_jobs_wait_while_no_clip_can_be_written(rigged):
+    server, ffmpeg = rigged
+    ffmpeg.on("*", "echo '[error] broken' >&2; exit 1")
+    names = [server.create(), server.create()]
+    video = server.wait_until(names[0], lambda v: v["stage"] == "waiting to try again")
+    assert "had to wait" in video["warnings"][0] and "broken" in video["warnings"][0]
+    ffmpeg.on("*", ":")
+    assert all(server.clip(name) for name in names)
+
+
+def test_a_job_waits_through_a_shortage_for_a_while(rigged):
+    server, ffmpeg = rigged
+    ffmpeg.on("*96x32*", "echo '[error] No space left on device' >&2; exit 1")
+    starved, innocent = server.create(size="96x32"), server.create()
+    video = server.finished(starved)
+    assert video["error"]["code"] == "disk_full" and "had to wait" in video["warnings"][0]
+    assert server.clip(innocent)
+
+
+def test_a_client_that_gives_up_leaves_no_job(rigged, tmp_path):
+    server, ffmpeg = rigged
+    film = base64.b64encode(server.clip(first := server.create())).decode()
+    ffmpeg.on(
+        "*pipe:1*", f"touch {tmp_path}/reading; until [ -e {tmp_path}/go ]; do sleep .05; done"
+    )
+    with ThreadPoolExecutor() as pool:
+        slow = pool.submit(server.post, "/v1/videos/plan", input_reference=f"data:;base64,{film}")
+        wait_for((tmp_path / "reading").exists, "the film")
+        with pytest.raises(TimeoutError):
+            server.ask("POST", "/v1/videos", {"prompt": "fox"}, timeout=1.5)
+        assert server.ask("GET", "/health").status == 200
+        (tmp_path / "go").touch()
+        slow.result().ok()
+    last = server.create()
+    assert [video["id"] for video in server.listed()] == [first, last]
+
+
+def test_a_waiting_client_hears_of_its_job_when_the_server_stops(served_models, tmp_path):
+    with Server(served_models, tmp_path) as server, ThreadPoolExecutor() as pool:
+        waiting = pool.submit(server.post, "/v1/videos/sync", **ENDLESS)
+        name = wait_for(server.listed, "the job")[0]["id"]
         server.stop()
-        assert server.start().video(failing) == video
-    finally:
-        server.stop()
+        waiting.result().refused(500, None, "its job is kept")
+        assert waiting.result().headers["X-Video-Id"] == name and server.folders() == [name]
+
+
+def test_a_state_that_cannot_be_in_its_folder_goes_with_its_job(served_models, tmp_path):
+    elsewhere = tmp_path / "state"
+    with Server(served_models, tmp_path, DITFUSE_STATE_DIR=str(elsewhere)) as server:
+        name = server.create(**ENDLESS)
+        at_step(server, name, 2)
+        server.process.send_signal(signal.SIGSTOP)
+        state = server.jobs / name / "clip.mp4.state.safetensors"
+        state.unlink()
+        state.mkdir()
+        server.process.send_signal(signal.SIGCONT)
+        warning = server.wait_until(name, lambda video: video["warnings"])["warnings"][0]
+        assert "state goes to" in warning and "/" not in warning
+        server.delete(name).ok()
+        assert os.listdir(server.jobs) == [".lock"] and not elsewhere.exists()
+
+
+def test_a_failed_job_is_a_video_with_an_error(rigged):
+    server, ffmpeg = rigged
+    ffmpeg.on("*96x32*", "echo '[error] broken' >&2; exit 1")
+    failing = server.create(size="96x32")
+    video = server.finished(failing)
+    assert (video["status"], video["error"]["code"]) == ("failed", "generation_failed")
+    assert "broken" in video["error"]["message"] and "/" not in video["error"]["message"]
+    server.ask("GET", f"/v1/videos/{failing}/content").refused(404, None, "has failed")
+    at_once = server.post("/v1/videos/sync", size="96x32")
+    at_once.refused(500, None, "broken")
+    assert at_once.headers["x-should-retry"] == "false"
+    assert server.clip(server.create())
+    server.stop()
+    assert server.start().video(failing) == video
 
 
 def test_models_that_change_stop_the_server_and_lose_no_job(served_models, tmp_path):
     models = shutil.copytree(served_models, tmp_path / "models")
     dit = Path("diffusion_models/synthetic_dit.safetensors")
     with Server(models, tmp_path) as server:
-        names = [server.create(**{**LONG, "steps": 30}), server.create()]
+        names = [server.create(**LONG), server.create()]
         at_step(server, names[0], 2)
         os.truncate(models / dit, 100_000)
         assert server.process.wait(60) == 1
@@ -151,6 +227,9 @@ def test_models_that_change_stop_the_server_and_lose_no_job(served_models, tmp_p
         shutil.copy(served_models / dit, models / dit)
         server.start()
         assert all(server.clip(name) for name in names)
+        os.truncate(models / dit, 100_000)
+        server.post().refused(500, None, dit.name)
+        assert server.process.wait(60) == 1
 
 
 def test_a_long_clip_shows_progress_over_all_windows(served_models, tmp_path):

@@ -5,6 +5,7 @@ import http.client
 import io
 import resource
 import shutil
+import signal
 import socket
 import subprocess
 import time
@@ -14,7 +15,7 @@ from PIL import Image
 from serving import ENDLESS, Answer, Server
 
 KEY = "correct-horse"
-LIMITS = ["--max-upload", "1M", "--timeout", "1", "--max-memory", "400M"]
+LIMITS = ["--max-upload", "1M", "--max-steps", "1000", "--max-memory", "400M"]
 FORM = "multipart/form-data; boundary=edge"
 
 
@@ -41,19 +42,25 @@ FILE = 'name="input_reference"; filename="../../a.png"'
 
 @pytest.fixture(scope="module")
 def shared(served_models, tmp_path_factory):
-    """With a job that runs among the refusals, and is then held against one that ran alone."""
-    options = [*LIMITS, "--allow-host", "video.example,10.1.2.3"]
+    """With a job that runs among the refusals, on one thread, until they are over."""
+    options = [*LIMITS, "--allow-host", "video.example,10.1.2.3", "--threads", "1"]
     with Server(served_models, tmp_path_factory.mktemp("s"), *options, key=KEY) as server:
-        fields = {"size": "128x96", "seconds": 1, "steps": 20, "seed": 1}
-        server.bystander = server.create(**fields)
+        server.bystander = server.create(size="256x160", seconds=2, steps=1000)
         yield server
-        assert server.clip(server.bystander) == server.clip(server.create(**fields))
+        server.process.send_signal(signal.SIGCONT)
+        step = server.video(server.bystander)["step"] or 0
+        video = server.wait_until(server.bystander, lambda v: (v["step"] or 0) > step or v["error"])
+        assert (video["error"], video["warnings"]) == (None, [])
 
 
 @pytest.fixture
 def server(shared):
+    """Between tests it is held still, and leaves the cores to others."""
+    shared.process.send_signal(signal.SIGCONT)
     yield shared
-    assert [video["id"] for video in shared.listed()] == shared.folders() == [shared.bystander]
+    listed = [(video["id"], video["status"]) for video in shared.listed()]
+    assert listed == [(shared.bystander, "in_progress")] and shared.folders() == [shared.bystander]
+    shared.process.send_signal(signal.SIGSTOP)
 
 
 def post_form(server, body, content_type=FORM):
@@ -95,7 +102,14 @@ def test_oversized_uploads(server):
     post_form(server, pieces).refused(413, None, "1048576 bytes")
 
 
-def test_slow_uploads(server):
+@pytest.fixture
+def impatient(served_models, tmp_path):
+    with Server(served_models, tmp_path, "--timeout", "1", key=KEY) as server:
+        yield server
+
+
+def test_slow_uploads(impatient):
+    server, job = impatient, impatient.create()
     silent = begin_upload(server, "Content-Length: 1000")
     silent.sendall(b"--edge\r\n")
     dripping = begin_upload(server, "Content-Length: 1000")
@@ -107,8 +121,10 @@ def test_slow_uploads(server):
             break
         except TimeoutError:
             assert server.ask("GET", "/health").status == 200
-    answer_on(dripping).refused(408, None, "too slowly")
+    dripping.settimeout(60)
+    answer_on(dripping).refused(408, None, "came")
     answer_on(silent).refused(408, None, "--timeout")
+    assert server.clip(job) and server.folders() == [job]
 
 
 @pytest.mark.parametrize(
@@ -125,6 +141,7 @@ def test_slow_uploads(server):
         (multipart(PROMPT, (FILE, picture()[:900])), FORM, 400, "input_reference", "cut short"),
         (b'{"prompt": "x"}', "application/x-www-form-urlencoded", 400, None, "looks like JSON"),
         (b"prompt=a+fox&steps=many", "application/x-www-form-urlencoded", 400, "steps", "whole"),
+        (b"prompt=e=mc2", "application/x-www-form-urlencoded", 400, None, "--data-urlencode"),
         (b"", "application/json", 400, "prompt", "empty"),
         (b"[]", "application/json", 400, None, "object"),
         (b"fox", "text/plain", 415, None, "Content-Type"),
@@ -142,7 +159,7 @@ def test_bad_bodies(server, body, content_type, status, param, cause):
         ({"guidance_scale": 5}, "guidance_scale", "cannot be honoured"),
         ({"size": "4096x4096"}, "size", "--max-pixels"),
         ({"seconds": 16}, "seconds", "--max-seconds"),
-        ({"steps": 101}, "steps", "--max-steps"),
+        ({"steps": 1001}, "steps", "--max-steps"),
         ({"size": "1920x1080", "seconds": 15}, "size", "not enough memory"),
         ({"prompt": "like <Picture 1>"}, "prompt", "0 pictures"),
         ({"prompt": "a\x07bell"}, "prompt", "control"),
@@ -229,6 +246,7 @@ def test_routes_and_ids(server):
     assert wrong.headers["Allow"] == "GET, POST"
     for name in ("edits", "extensions", "characters"):
         server.post(f"/v1/videos/{name}").refused(400, None, name)
+    server.post("/v1/videos?seed=3").refused(400, None, "not in the URL")
     server.ask("GET", "/v1/videos?limit=101").refused(400, "limit", "0 to 100")
     server.ask("GET", "/v1/videos?order=up").refused(400, "order", "asc or desc")
 
@@ -312,7 +330,7 @@ def test_answers_name_no_folder_of_the_server(served_models, tmp_path):
     ],
 )
 def test_bad_settings(served_models, tmp_path, options, environment, cause):
-    assert cause in Server(served_models, tmp_path).refusal(*options, **environment)
+    assert cause in Server(served_models, tmp_path, **environment).refusal(*options)
 
 
 def test_a_key_file_as_an_editor_saves_it(served_models, tmp_path):

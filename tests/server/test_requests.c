@@ -7,12 +7,14 @@
 #include "server/request/order.h"
 #include "support/program.h"
 
-/* Files of one letter: a wide picture, a tall one, a film with sound, a mute one, and a sound. */
+/* Files of one letter: a wide picture, a tall one, a film with sound, a mute one, a sound and an
+ * animation. */
 #define WIDE "'data:;base64,Vw=='"
 #define TALL "'DATA:image/png;BASE64,VA=='"
 #define FILM "'data:;base64,Rg=='"
 #define MUTE "'data:;base64,TQ=='"
 #define SOUND "'data:;base64,Uw=='"
+#define ANIMATION "'data:;base64,QQ=='"
 #define KEYFRAME(uri, more) "{'type': 'image', 'role': 'keyframe', 'uri': " uri more "}"
 #define REFERENCE(type, uri) "{'type': '" type "', 'role': 'reference', 'uri': " uri "}"
 
@@ -25,6 +27,7 @@ static df_media_file file_of(char letter)
 {
     return letter == 'W'   ? (df_media_file){DF_REFERENCE_IMAGE, 400, 200}
            : letter == 'T' ? (df_media_file){DF_REFERENCE_IMAGE, 300, 400}
+           : letter == 'A' ? (df_media_file){DF_REFERENCE_IMAGE, 64, 64, .is_animated = true}
            : letter == 'S' ? (df_media_file){DF_REFERENCE_AUDIO, .has_sound = true}
                            : (df_media_file){DF_REFERENCE_VIDEO, 64, 64, letter == 'F'};
 }
@@ -48,6 +51,9 @@ static const char *outcome_of(server_body *body, bool is_read, server_refusal *r
         for (const server_input *in = order.inputs.each;
              in < order.inputs.each + order.inputs.count; in++)
             text = scratch_printf("%s %s=%s", text, in->option, json_string_value(in->bytes));
+        for (const char *const *w = order.warnings; w < order.warnings + DF_COUNT(order.warnings);
+             w++)
+            text = *w ? scratch_printf("%s (%.*s)", text, (int)strcspn(*w, ","), *w) : text;
         const char *prompt = json_string_value(order.fields.at[SERVER_PROMPT].value);
         text = strcmp(prompt, "fox") == 0 ? text : scratch_printf("%s prompt=%s", text, prompt);
     } else {
@@ -105,7 +111,12 @@ static void sizes_come_in_each_engines_way(void **state)
     (void)state;
     static example examples[] = {
         {"", ""},
-        {"'size': '1280x720'", "width=1280 height=720"},
+        {"'size': '1280x720'", "width=1280 height=704"},
+        {"'size': '1920x1090'", "width=1920 height=1088"},
+        {"'size': '1457x1425'", "size! 1472x1440 is over"},
+        {"'extra_params': {'target': {'short_edge': 64, 'aspect_ratio': '1:1'}}",
+         "width=64 height=64"},
+        {"'short_edge': 1080", "width=1344 height=768 (short_edge is lowered)"},
         {"'size': '', 'width': null, 'unset': null", ""},
         {"'target': {'short_edge': 768, 'aspect_ratio': '16:9'}", "width=1344 height=768"},
         {"'target': {'short_edge': 768, 'aspect_ratio': '21:9'}", "width=1536 height=672"},
@@ -113,7 +124,7 @@ static void sizes_come_in_each_engines_way(void **state)
         {"'short_edge': 480, 'aspect_ratio': 'auto'", "width=864 height=480"},
         {"'short_edge': 96, 'input_reference': " TALL, "width=96 height=128 first-frame=T"},
         {"'width': 640, 'input_reference': " WIDE, "width=640 height=320 first-frame=W"},
-        {"'height': 300, 'aspect_ratio': '4:3'", "width=400 height=300"},
+        {"'height': 300, 'aspect_ratio': '4:3'", "width=384 height=288"},
         {"'width': 1344, 'height': '768', 'aspect_ratio': '16:9', 'short_edge': 768",
          "width=1344 height=768"},
         {"'size': '1536x672', 'aspect_ratio': '21:9', 'short_edge': 768", "width=1536 height=672"},
@@ -143,6 +154,7 @@ static void lengths_and_sampling_do_too(void **state)
         {"'seconds': '4'", "frames=107"},
         {"'seconds': 5, 'target': {'duration_seconds': 5.0}, 'num_frames': 121", "frames=124"},
         {"'extra_params': '{\\'duration\\': 15}', 'fps': 24.0", "frames=362"},
+        {"'seconds': 5, 'extra_params': {'duration_seconds': 5.166667}", "frames=124"},
         {"'frames': 5", "frames=5"},
         {"'frames': 6", "frames=22"},
         {"'frames': 1", "frames! "},
@@ -193,7 +205,11 @@ static void inputs_become_keyframes_or_references(void **state)
         {"'audio_reference': {'audio_url': " FILM "}, 'input_references': [" TALL "]",
          "ref-image=T ref-audio=F"},
         {"'conditions': [" REFERENCE("audio", SOUND) ", " REFERENCE("video_audio", FILM) "]",
-         "ref-audio=S ref-video=F"},
+         "ref-audio=S ref-video=F (no length is given)"},
+        {"'input_reference': " ANIMATION ", 'extra_params': {'frame_index': -1}", "last-frame=A"},
+        {"'video_reference': " ANIMATION, "ref-video=A"},
+        {"'image_reference': " FILM, "image_reference! image_reference must be a picture"},
+        {"'audio_reference': " MUTE, "audio_reference! audio_reference must be a sound"},
 
         {"'task': 'fl2va'", "task! the task fl2va needs media"},
         {"'task': 't2va', 'input_reference': " WIDE, "task! the task t2va takes no media"},
@@ -248,7 +264,7 @@ static void forms_hold_the_same(void **state)
         {"prompt= \n", "prompt! a prompt is needed"},
         {"seed=1", "prompt! a prompt is needed"},
         {"prompt=fox&seed=1&seed=2", "seed! seed is given twice"},
-        {"prompt=fox&input_reference@a=W&input_reference@b=T", "input_reference! "},
+        {"prompt=fox&image_reference@a=W&image_reference@b=T", "first-frame=W last-frame=T"},
         {"prompt=fox&input_reference=\x89PNG", "input_reference! input_reference is not text"},
         {"prompt=fox&conditions[][type]=image", "conditions[][type]! "},
         {"prompt=fox&target={}&target[short_edge]=64", "target[short_edge]! "},

@@ -14,6 +14,11 @@
 #define MOST_CONNECTIONS 256u
 #define CONNECTION_BYTES ((size_t)128 << 10) /* for the headers, and a piece of the body */
 
+#define CLOSING_SECONDS 2
+
+/* Answers that are being made or sent. */
+static atomic_int answering;
+
 typedef struct exchange {
     server_request request;
     bool is_answered;
@@ -35,6 +40,7 @@ static enum MHD_Result answer(exchange *e, bool is_accepted)
 {
     server_request *r = &e->request;
     e->is_answered = true;
+    answering++;
     const server_answer reply =
         is_accepted ? r->route->answer(r) : server_answer_refusal(&r->upload.refusal);
     server_upload_close(&r->upload);
@@ -79,6 +85,7 @@ static void on_end(void *user, struct MHD_Connection *connection, void **state,
         server_send_last_words(connection, &upload->refusal);
     }
     server_upload_close(upload);
+    answering -= e->is_answered;
     free(e);
     *state = NULL;
 }
@@ -161,6 +168,10 @@ df_status server_listener_start(server_listener *l, server_jobs *jobs, df_error 
 
 void server_listener_close(server_listener *l)
 {
+    /* A client whose job is stored must hear so. */
+    for (const double start = server_seconds();
+         answering && server_seconds() < start + CLOSING_SECONDS;)
+        usleep(10000);
     if (l->daemon)
         mhd.stop_daemon(l->daemon);
     if (l->socket >= 0)

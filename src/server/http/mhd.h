@@ -10,6 +10,7 @@
     X(start_daemon)                                                                                \
     X(stop_daemon)                                                                                 \
     X(get_connection_info)                                                                         \
+    X(get_connection_values)                                                                       \
     X(get_reason_phrase_for)                                                                       \
     X(lookup_connection_value)                                                                     \
     X(create_response_from_buffer)                                                                 \

@@ -9,6 +9,7 @@
 #define USUAL_PAGE_SIZE 20
 #define LARGEST_PAGE_SIZE 100
 #define POLL_MILLISECONDS "500"
+#define LEAST_PATIENCE_SECONDS 0.9
 #define WAITING_SECONDS 0.25 /* between looks at whether to go on waiting for a clip */
 
 extern const char server_page_html[], server_page_css[], server_page_js[];
@@ -69,10 +70,30 @@ static server_answer list_models(server_request *r)
     return server_answer_json(json_pack("{s:s, s:[o]}", "object", "list", "data", model_object(r)));
 }
 
+/* One that closes its half of the connection after its request looks the same, so a request that is
+ * answered quickly is never taken for abandoned. */
+static bool client_has_left(void *request)
+{
+    const server_request *r = request;
+    char next;
+    if (server_seconds() < r->upload.end + LEAST_PATIENCE_SECONDS)
+        return false;
+    const ssize_t got = recv(server_socket_of(r->connection), &next, 1, MSG_PEEK | MSG_DONTWAIT);
+    return got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
+}
+
+static json_t *apply(server_request *r, bool only_plans, server_refusal *refusal)
+{
+    json_t *answer = server_admit(r->jobs, r->upload.body.fields, only_plans,
+                                  (server_client){client_has_left, r}, refusal);
+    server_upload_close(&r->upload);
+    return answer;
+}
+
 static server_answer admit(server_request *r, bool only_plans)
 {
     server_refusal refusal = {0};
-    json_t *answer = server_admit(r->jobs, r->upload.body.fields, only_plans, &refusal);
+    json_t *answer = apply(r, only_plans, &refusal);
     return answer ? server_answer_json(answer) : server_answer_refusal(&refusal);
 }
 
@@ -149,21 +170,13 @@ static server_answer get_content(server_request *r)
                       server_header(r->connection, "Range"));
 }
 
-static bool client_has_left(const server_request *r)
-{
-    char next;
-    const ssize_t got = recv(server_socket_of(r->connection), &next, 1, MSG_PEEK | MSG_DONTWAIT);
-    return got == 0 || (got < 0 && errno != EAGAIN && errno != EINTR);
-}
-
 /* The job is one like any other, so it goes on if its client leaves or the server stops. */
 static server_answer make_video(server_request *r)
 {
     server_refusal refusal = {0};
-    json_t *video = server_admit(r->jobs, r->upload.body.fields, false, &refusal);
+    json_t *video = apply(r, false, &refusal);
     if (!video)
         return server_answer_refusal(&refusal);
-    server_upload_close(&r->upload);
     snprintf(r->id.text, sizeof r->id.text, "%s", server_text_at(video, "id"));
     bool waits = true;
     while (waits && !r->jobs->is_closing && !client_has_left(r)) {

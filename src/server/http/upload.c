@@ -15,7 +15,7 @@
 
 static atomic_int_least64_t held_bytes;
 
-static double now(void)
+double server_seconds(void)
 {
     struct timespec time;
     clock_gettime(CLOCK_MONOTONIC, &time);
@@ -32,9 +32,11 @@ static bool refuse_size(server_upload *u)
 static bool refuse_form(server_upload *u)
 {
     if (!u->refusal.status)
-        server_set_refusal(&u->refusal, 400, "invalid_form", "",
-                           "the form is cut short or malformed, or has another boundary than its "
-                           "Content-Type names");
+        server_set_refusal(
+            &u->refusal, 400, "invalid_form", "", "the form is %s",
+            u->has_parts
+                ? "cut short or malformed, or has another boundary than its Content-Type names"
+                : "malformed; escape = and & in its values, as curl --data-urlencode does");
     return false;
 }
 
@@ -65,12 +67,14 @@ static bool choose_parser(server_upload *u, struct MHD_Connection *connection)
 {
     const char *type = server_header(connection, "Content-Type");
     const char *encoding = server_header(connection, "Content-Encoding");
+    if (mhd.get_connection_values(connection, MHD_GET_ARGUMENT_KIND, NULL, NULL) > 0)
+        return server_refuse_field(&u->refusal, "", "fields go in the body, and not in the URL");
     if (encoding && strcasecmp(encoding, "identity") != 0)
         return server_refuse(&u->refusal, 415, "unsupported_type", "",
                              "the body must not be compressed");
     if (has_type(type, "application/json"))
         return true;
-    const bool has_parts = has_type(type, "multipart/form-data");
+    const bool has_parts = u->has_parts = has_type(type, "multipart/form-data");
     if (!has_parts && !has_type(type, "application/x-www-form-urlencoded"))
         return server_refuse(&u->refusal, 415, "unsupported_type", "",
                              "the Content-Type must be application/json or multipart/form-data");
@@ -86,7 +90,7 @@ static bool choose_parser(server_upload *u, struct MHD_Connection *connection)
 bool server_upload_open(server_upload *u, struct MHD_Connection *connection,
                         const server_limits *limits, bool is_kept)
 {
-    *u = (server_upload){limits, .is_kept = is_kept, .start = now()};
+    *u = (server_upload){limits, .is_kept = is_kept, .start = server_seconds()};
     const char *length = server_header(connection, "Content-Length");
     if (length && strtoull(length, NULL, 10) > (uint64_t)limits->upload_bytes)
         return refuse_size(u);
@@ -111,7 +115,7 @@ static bool keep(server_upload *u, const char *bytes, size_t size)
 
 bool server_upload_add(server_upload *u, const char *bytes, size_t size)
 {
-    const double time = now(), patience = (double)u->limits->timeout_seconds;
+    const double time = server_seconds(), patience = (double)u->limits->timeout_seconds;
     /* A client that is still sending cannot be answered, so it gets a while to finish. */
     if (u->refusal.status)
         return time < u->refused_at + patience;
@@ -137,6 +141,7 @@ static bool end_form(server_upload *u)
 
 bool server_upload_finish(server_upload *u)
 {
+    u->end = server_seconds();
     const bool lacks_parts = u->form && u->body.parts == 0;
     if ((!end_form(u) || lacks_parts) && u->bytes > 0)
         return refuse_form(u);

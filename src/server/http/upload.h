@@ -11,10 +11,13 @@ typedef struct server_upload {
     struct MHD_PostProcessor *form; /* NULL for JSON */
     server_body body;
     server_refusal refusal; /* once there is one, the rest of the body is dropped */
-    bool is_kept;
+    bool is_kept, has_parts;
     int64_t bytes, held_bytes;
-    double start, refused_at;
+    double start, refused_at, end; /* by server_seconds */
 } server_upload;
+
+/* On a clock that never jumps. */
+double server_seconds(void);
 
 /* Checks the headers. Unless `is_kept`, the body is only counted. Close it after a refusal too. */
 bool server_upload_open(server_upload *upload, struct MHD_Connection *connection,

@@ -6,6 +6,7 @@
 
 typedef struct applicant {
     server_jobs *jobs;
+    server_client client;
     server_order order;
     server_id id;
     json_t *record;
@@ -35,17 +36,27 @@ static const char *field_in(const applicant *a, const server_public_text *text, 
     return steps->value && strstr(text->text, "--steps") ? steps->name : "";
 }
 
+static bool is_still_wanted(const applicant *a)
+{
+    if (a->jobs->is_closing || a->jobs->settings->is_stopping())
+        return server_refuse(a->refusal, 503, "stopping", "", "the server is stopping");
+    return !a->client.has_left(a->client.user) ||
+           server_refuse(a->refusal, 400, "connection_closed", "",
+                         "the client closed the connection while it waited, so no job was queued");
+}
+
 static bool refuse_as_library(const applicant *a, df_status status, const df_error *err)
 {
     const server_public_text text =
         server_engine_explain(&a->jobs->engine, &a->id, a->record, err->message);
-    if (status == DF_CANCELLED || a->jobs->settings->is_stopping())
-        return server_refuse(a->refusal, 503, "stopping", "", "the server is stopping");
+    if (!is_still_wanted(a))
+        return false;
     if (status == DF_BAD_INPUT)
         return server_refuse(a->refusal, 400, err->out_of_memory ? "too_large" : "invalid_value",
                              field_in(a, &text, err->out_of_memory), "%s", text.text);
     server_note(a->jobs->settings, DF_NOTE_WARNING, "a request could not be checked: %s",
                 err->message);
+    a->jobs->is_in_doubt = true;
     return server_refuse(a->refusal, 500, "check_failed", "", "%s", text.text);
 }
 
@@ -73,7 +84,8 @@ static bool plan(applicant *a)
         return false;
     if (!server_record_take_order(a->record, &a->order))
         return server_lacks_memory(a->refusal);
-    const df_status status = server_engine_plan(&a->jobs->engine, &a->id, a->record, &report, &err);
+    const df_status status =
+        server_engine_plan(&a->jobs->engine, &a->id, a->record, a->client, &report, &err);
     const bool is_taken = status == DF_OK && server_record_take_plan(a->record, report);
     json_decref(report);
     if (status != DF_OK)
@@ -85,7 +97,8 @@ static json_t *enqueue(applicant *a)
 {
     server_jobs *jobs = a->jobs;
     const int64_t pixels = server_record_pixels(a->record);
-    if (!server_queue_check_limits(jobs->queue, server_store_job_bytes(&jobs->store, &a->id),
+    if (!is_still_wanted(a) ||
+        !server_queue_check_limits(jobs->queue, server_store_job_bytes(&jobs->store, &a->id),
                                    pixels, a->refusal) ||
         !server_queue_check_disk(jobs->queue, 0, pixels, a->refusal))
         return NULL;
@@ -114,7 +127,7 @@ static json_t *admit(applicant *a, bool only_plans)
     const int64_t bytes = bytes_of_inputs(&a->order.inputs);
     if (!only_plans && !server_queue_check_limits(a->jobs->queue, bytes, 0, a->refusal))
         return NULL;
-    if (!server_queue_check_disk(a->jobs->queue, bytes, 0, a->refusal))
+    if (!server_queue_check_disk(a->jobs->queue, bytes, 0, a->refusal) || !is_still_wanted(a))
         return NULL;
     if (!server_id_draw(&a->id)) {
         (void)refuse_for_disk(a);
@@ -130,9 +143,10 @@ static json_t *admit(applicant *a, bool only_plans)
     return answer;
 }
 
-json_t *server_admit(server_jobs *jobs, json_t *body, bool only_plans, server_refusal *refusal)
+json_t *server_admit(server_jobs *jobs, json_t *body, bool only_plans, server_client client,
+                     server_refusal *refusal)
 {
-    applicant a = {jobs, .refusal = refusal};
+    applicant a = {jobs, client, .refusal = refusal};
     json_t *answer = NULL;
     if (server_order_read(body, jobs->settings, &a.order, refusal)) {
         a.record = server_record_new(&a.order);
@@ -147,25 +161,39 @@ json_t *server_admit(server_jobs *jobs, json_t *body, bool only_plans, server_re
     return answer;
 }
 
-/* A job that can no longer be planned is left to fail in its turn, with the reason. */
+/* With --changed-jobs remake. One that cannot be planned is left to fail in its turn. */
+static void remake(server_jobs *jobs, const server_id *id, json_t *record, const json_t *report)
+{
+    if (!report || !server_record_take_plan(record, report))
+        return;
+    json_object_del(record, "progress");
+    server_queue_update(jobs->queue, id, record);
+    server_note(jobs->settings, DF_NOTE_INFO, "%s: to be made with the new settings", id->text);
+}
+
 static df_status check_job(server_jobs *jobs, const server_id *id, json_t *record, df_error *err)
 {
     json_t *report = NULL;
-    char changes[256];
-    df_status status = server_engine_plan(&jobs->engine, id, record, &report, err);
-    if (status != DF_OK || !server_record_differs(record, report, changes, sizeof changes)) {
-        status = status == DF_CANCELLED ? status : DF_OK;
-    } else if (!jobs->settings->remakes_changed_jobs) {
-        status = server_error(err, DF_BAD_INPUT,
-                              "%s in %.500s is unfinished, and was accepted with other settings "
-                              "than these: %s. Start with the same models and options, or with "
-                              "other --jobs; --changed-jobs remake makes it with these",
-                              id->text, jobs->store.folder, changes);
-    } else if (server_record_take_plan(record, report)) {
-        json_object_del(record, "progress");
-        server_queue_update(jobs->queue, id, record);
-        server_note(jobs->settings, DF_NOTE_INFO, "%s: to be made with other %s", id->text,
-                    changes);
+    df_error cause = {""};
+    json_array_clear(json_object_get(record, "warnings"));
+    df_status status =
+        server_engine_plan(&jobs->engine, id, record, (server_client){0}, &report, &cause);
+    const bool is_unchanged =
+        status == DF_OK &&
+        !server_record_differs(record, report, cause.message, sizeof cause.message);
+    if (status == DF_CANCELLED) {
+        *err = cause;
+    } else if (!is_unchanged && jobs->settings->remakes_changed_jobs) {
+        remake(jobs, id, record, report);
+        status = DF_OK;
+    } else if (!is_unchanged) {
+        status = server_error(
+            err, DF_BAD_INPUT,
+            "%s in %.300s is unfinished, and %s: %.400s. Start as when it was "
+            "accepted, or with other --jobs; --changed-jobs remake tries it as things are",
+            id->text, jobs->store.folder,
+            report ? "was accepted with other settings than these" : "cannot be made now",
+            cause.message);
     }
     json_decref(report);
     return status;

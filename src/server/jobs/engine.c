@@ -34,12 +34,15 @@ typedef struct planning {
     const server_engine *engine;
     const server_id *id;
     json_t *record; /* NULL to drop the warnings */
+    server_client client;
 } planning;
 
 static bool keep_planning(void *user, const df_progress *progress)
 {
     (void)progress;
-    return !((const planning *)user)->engine->settings->is_stopping();
+    const planning *p = user;
+    return !p->engine->settings->is_stopping() &&
+           !(p->client.has_left && p->client.has_left(p->client.user));
 }
 
 static void keep_warning(void *user, df_note_level level, const char *text)
@@ -95,27 +98,36 @@ static df_status warm_up(server_engine *e, df_error *err)
     return DF_OK;
 }
 
-static df_status try_writing(const server_store *store, df_error *err)
+df_status server_engine_try_writing(const server_engine *e, df_error *err)
 {
     static const float silence[2 * (DF_SAMPLE_RATE / DF_FRAME_RATE)];
-    const server_path path = server_store_path(store, NULL, TRIAL_FILE);
+    const server_path path = server_store_path(e->store, NULL, TRIAL_FILE);
     const df_clip_info clip = {TRIAL_SIDE, TRIAL_SIDE, 1, SERVER_COUNT(silence) / 2, silence};
     const df_status status = df_clip_save(path.text, &clip, black, true, err);
     (void)unlink(path.text);
     return status;
 }
 
+static void hide_folder(server_engine *e, const char *folder)
+{
+    server_path inside;
+    snprintf(inside.text, sizeof inside.text, "%s/", folder ? folder : ".");
+    server_hide_folder_of(e->aliases, inside.text);
+}
+
 static void hide_named_folders(server_engine *e)
 {
+    static const char *const variables[] = {"HOME", "XDG_CACHE_HOME", "DITFUSE_CACHE_DIR",
+                                            "TMPDIR"};
     const server_settings *s = e->settings;
-    server_path models;
     for (int i = 0; i < s->word_count; i++) {
         const char *value = s->words[i][0] == '-' ? strchr(s->words[i], '=') : NULL;
         server_hide_folder_of(e->aliases, value ? value + 1 : s->words[i]);
     }
-    snprintf(models.text, sizeof models.text, "%s/", s->models ? s->models : ".");
-    server_hide_folder_of(e->aliases, models.text);
-    server_hide_folder_of(e->aliases, server_store_path(e->store, NULL, "").text);
+    for (size_t i = 0; i < SERVER_COUNT(variables); i++)
+        hide_folder(e, getenv(variables[i]));
+    hide_folder(e, s->models);
+    hide_folder(e, e->store->folder);
 }
 
 df_status server_engine_open(const server_settings *s, const server_store *store, server_engine *e,
@@ -123,7 +135,9 @@ df_status server_engine_open(const server_settings *s, const server_store *store
 {
     *e = (server_engine){s, store, .aliases = json_object()};
     hide_named_folders(e);
-    df_status status = try_writing(store, err);
+    /* So that no state, which holds the prompt, goes where a deletion would not reach it. */
+    setenv("DITFUSE_STATE_DIR", server_store_path(store, &server_scratch, "").text, 1);
+    df_status status = server_engine_try_writing(e, err);
     if (status == DF_OK)
         status = df_pipeline_open(s->models, s->options, s->console, &e->maker, err);
     if (status == DF_OK)
@@ -166,13 +180,13 @@ static df_clip_settings clip_of(const json_t *record, const df_options *options)
 }
 
 df_status server_engine_plan(const server_engine *e, const server_id *id, json_t *record,
-                             json_t **report, df_error *err)
+                             server_client client, json_t **report, df_error *err)
 {
     df_options *options = NULL;
     *report = NULL;
     df_status status = options_of(e, id, record, &options, err);
     if (status == DF_OK)
-        status = plan((planning){e, id, record}, clip_of(record, options), report, err);
+        status = plan((planning){e, id, record, client}, clip_of(record, options), report, err);
     df_options_free(options);
     return status;
 }
@@ -183,9 +197,8 @@ df_status server_engine_make(const server_engine *e, const server_id *id, const 
 {
     df_options *options = NULL;
     df_status status = options_of(e, id, record, &options, err);
-    /* The inputs are the job's own files, however another version of a library reads them. */
-    if (status == DF_OK)
-        status = df_options_set(options, anew ? "restart" : "same-inputs", NULL, err);
+    if (status == DF_OK && anew)
+        status = df_options_set(options, "restart", NULL, err);
     if (status == DF_OK && anew)
         status = df_options_set(options, "overwrite", NULL, err);
     const server_path output = server_store_path(e->store, id, SERVER_CLIP_FILE);
@@ -210,17 +223,16 @@ static bool ignore_frame(void *user, int64_t index, const uint8_t *rgb)
     return true;
 }
 
-bool server_engine_still_works(const server_engine *e)
+df_status server_engine_try_making(const server_engine *e, df_error *err)
 {
-    df_error problem = {""};
     df_status status = DF_BAD_INPUT;
     for (int references = 0; references < 2 && status == DF_BAD_INPUT; references++) {
         const df_clip_settings clip = trial_clip(references);
-        status = df_pipeline_generate(e->maker, &clip, &(df_sink){.frame = ignore_frame},
-                                      &(df_observer){&(planning){e}, stop_in_first_step}, NULL,
-                                      &problem);
+        status =
+            df_pipeline_generate(e->maker, &clip, &(df_sink){.frame = ignore_frame},
+                                 &(df_observer){&(planning){e}, stop_in_first_step}, NULL, err);
     }
-    return status != DF_FAILED || problem.out_of_memory;
+    return status == DF_FAILED && !err->out_of_memory ? DF_FAILED : DF_OK;
 }
 
 server_public_text server_engine_explain(const server_engine *e, const server_id *id,

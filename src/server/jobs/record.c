@@ -39,6 +39,9 @@ json_t *server_record_new(const server_order *order)
 
 bool server_record_take_order(json_t *record, const server_order *order)
 {
+    for (size_t i = 0; i < SERVER_COUNT(order->warnings); i++)
+        if (order->warnings[i])
+            server_record_warn(record, order->warnings[i]);
     uint32_t seed; /* the noise depends on no more bits than these */
     bool is_whole = getrandom(&seed, sizeof seed, 0) == sizeof seed &&
                     set_number_option(record, "seed", seed) &&
@@ -49,12 +52,10 @@ bool server_record_take_order(json_t *record, const server_order *order)
     return is_whole;
 }
 
-/* Without what the record has already, what only rounds, and what hangs on how a library reads the
- * inputs, which do not change. */
+/* Without what the record has already, and what only rounds. */
 static json_t *deciding_settings(const json_t *report)
 {
-    static const char *const others[] = {"prompt", "notes", "arithmetic", "tuned_plans",
-                                         "keyframes_or_references"};
+    static const char *const others[] = {"prompt", "notes", "arithmetic", "tuned_plans"};
     json_t *settings = json_copy(json_object_get(report, "settings"));
     for (size_t i = 0; i < SERVER_COUNT(others); i++)
         json_object_del(settings, others[i]);
@@ -183,11 +184,18 @@ static json_t *seconds_text(int64_t frames)
     return json_stringn(text, length - (text[length - 1] == '.'));
 }
 
+static const char *task_of(const json_t *record)
+{
+    const char *option =
+        server_text_at(json_array_get(json_object_get(record, "inputs"), 0), "option");
+    return !option[0] ? "t2va" : strncmp(option, "ref-", 4) == 0 ? "ref2va" : "fl2va";
+}
+
 json_t *server_record_plan(const json_t *record)
 {
     const int64_t frames = number_option(record, "frames");
-    return json_pack("{s:s, s:s, s:o, s:o, s:I, s:f, s:o}", "object", "video.plan", "model",
-                     SERVER_MODEL, "size",
+    return json_pack("{s:s, s:s, s:s, s:o, s:o, s:I, s:f, s:o}", "object", "video.plan", "task",
+                     task_of(record), "model", SERVER_MODEL, "size",
                      json_sprintf("%" PRId64 "x%" PRId64, number_option(record, "width"),
                                   number_option(record, "height")),
                      "seconds", seconds_text(frames), "frames", (json_int_t)frames,

@@ -14,6 +14,9 @@ typedef struct server_id {
     char text[sizeof "video_" + 32];
 } server_id;
 
+/* In place of an id: a folder for what the running job cannot keep in its own. */
+static const server_id server_scratch = {".scratch"};
+
 bool server_id_draw(server_id *out);
 /* False unless the text has an id's pattern. No other text of a client's reaches a path. */
 bool server_id_read(const char *text, size_t length, server_id *out);

@@ -124,7 +124,7 @@ static bool place(const server_body *b, char *path, json_t *value, server_refusa
     }
     if (rest[0] && strcmp(rest, "[]") != 0)
         return refuse_name(b->name, refusal);
-    const bool is_listed = rest[0] || strcmp(key, "input_references") == 0;
+    const bool is_listed = rest[0] || is_media_file(b) || strcmp(key, "input_references") == 0;
     *rest = '\0';
     json_t *earlier = json_object_get(object, key);
     if (earlier && !(is_listed && json_is_array(earlier)))

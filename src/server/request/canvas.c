@@ -76,7 +76,8 @@ static server_canvas canvas_of(double short_edge, double ratio)
 {
     const double width = short_edge * fmax(ratio, 1), height = short_edge / fmin(ratio, 1);
     const double scale = fmin(sqrt(LARGEST_AREA / (width * height)), 1);
-    return (server_canvas){on_grid(width * scale), on_grid(height * scale)};
+    return (server_canvas){on_grid(width * scale), on_grid(height * scale),
+                           .is_shrunk = scale < 1 && short_edge > USUAL_SHORT_EDGE};
 }
 
 /* Clients of vLLM-Omni must send a ratio even with both sides, which rounding has moved. */
@@ -94,8 +95,8 @@ static bool check_agreement(const server_fields *fields, double ratio, const ser
            refuse_contradiction(edge, c->name, refusal);
 }
 
-bool server_canvas_choose(const server_fields *fields, double own_ratio, server_canvas *out,
-                          server_refusal *refusal)
+static bool choose(const server_fields *fields, double own_ratio, server_canvas *out,
+                   server_refusal *refusal)
 {
     const server_field *edge = &fields->at[SERVER_SHORT_EDGE],
                        *aspect = &fields->at[SERVER_ASPECT_RATIO];
@@ -123,4 +124,17 @@ bool server_canvas_choose(const server_fields *fields, double own_ratio, server_
     else
         out->width = llround(fmax((double)out->height * taken, 1));
     return check_agreement(fields, 0, out, refusal);
+}
+
+bool server_canvas_choose(const server_fields *fields, double own_ratio, server_canvas *out,
+                          server_refusal *refusal)
+{
+    *out = (server_canvas){0};
+    if (!choose(fields, own_ratio, out, refusal))
+        return false;
+    if (out->name) {
+        out->width = on_grid((double)out->width);
+        out->height = on_grid((double)out->height);
+    }
+    return true;
 }

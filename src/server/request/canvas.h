@@ -5,8 +5,9 @@
 #include "server/request/fields.h"
 
 typedef struct server_canvas {
-    int64_t width, height; /* the library rounds them; both are 0 to leave them to it */
+    int64_t width, height; /* rounded as the library does; both are 0 to leave them to it */
     const char *name;      /* of a field that gave them; NULL if none did */
+    bool is_shrunk; /* a short edge that is longer than the usual one was not given in full */
 } server_canvas;
 
 /* `own_ratio` is what an aspect ratio of "auto" stands for. */

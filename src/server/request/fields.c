@@ -31,6 +31,7 @@ static const field_row rows[] = {
     {"user", IGNORED},
     {"target", GROUP},
     {"extra_params", GROUP},
+    {"extra_params.target", GROUP}, /* with the names of `target` */
     {"video_params", GROUP},
 
     {"task", TEXT, SERVER_TASK},
@@ -50,6 +51,7 @@ static const field_row rows[] = {
     {"seconds", REAL, SERVER_SECONDS, 0.01, MOST_COUNT},
     {"target.duration_seconds", REAL, SERVER_SECONDS, 0.01, MOST_COUNT},
     {"extra_params.duration", REAL, SERVER_SECONDS, 0.01, MOST_COUNT},
+    {"extra_params.duration_seconds", REAL, SERVER_SECONDS, 0.01, MOST_COUNT},
     {"frames", WHOLE, SERVER_FRAMES, 2, MOST_COUNT},
     {"num_frames", WHOLE, SERVER_FRAMES, 2, MOST_COUNT},
     {"video_params.num_frames", WHOLE, SERVER_FRAMES, 2, MOST_COUNT},
@@ -68,6 +70,7 @@ static const field_row rows[] = {
     {"conditions", LIST, SERVER_CONDITIONS},
     {"frame_indices", LIST, SERVER_FRAME_INDICES},
     {"extra_params.frame_indices", LIST, SERVER_FRAME_INDICES},
+    {"extra_params.frame_index", LIST, SERVER_FRAME_INDICES},
     {"input_reference", LIST, SERVER_INPUT_REFERENCE},
     {"input_references", LIST, SERVER_INPUT_REFERENCES},
     {"image_reference", LIST, SERVER_IMAGE_REFERENCE},
@@ -83,6 +86,16 @@ static const field_row rows[] = {
     {"output_path", REFUSED, .why = "the clip is fetched from /v1/videos/ID/content"},
 };
 /* clang-format on */
+
+int64_t server_round_frames(int64_t frames)
+{
+    return (frames + 11) / 17 * 17 + 5;
+}
+
+int64_t server_frames_of(double seconds)
+{
+    return server_round_frames(llround(seconds * DF_FRAME_RATE));
+}
 
 /* A new reference; NULL unless it is a number, or a string that is one. */
 static json_t *number_in(const json_t *value)
@@ -188,8 +201,17 @@ static bool keep(const field_row *row, json_t *value, server_fields *out, server
     server_field *field = &out->at[row->slot];
     if (!field->value)
         *field = (server_field){json_incref(value), row->name};
-    return json_equal(field->value, value) ||
+    const bool is_as_long =
+        row->slot == SERVER_SECONDS &&
+        server_frames_of(json_real_value(value)) == server_frames_of(json_real_value(field->value));
+    return is_as_long || json_equal(field->value, value) ||
            server_refuse_field(refusal, row->name, "%s contradicts %s", row->name, field->name);
+}
+
+static const char *key_of_group(const field_row *row)
+{
+    const char *dot = strrchr(row->name, '.');
+    return dot ? dot + 1 : row->name;
 }
 
 static bool read_group(const char *group, json_t *object, server_fields *out,
@@ -213,7 +235,7 @@ static bool read_group(const char *group, json_t *object, server_fields *out,
             continue;
         json_t *value = NULL;
         const bool taken = read_value(row, given, &value, refusal) &&
-                           (row->type == GROUP ? read_group(row->name, value, out, refusal)
+                           (row->type == GROUP ? read_group(key_of_group(row), value, out, refusal)
                                                : keep(row, value, out, refusal));
         json_decref(value);
         if (!taken)

@@ -49,6 +49,10 @@ typedef struct server_fields {
 bool server_fields_read(json_t *body, server_fields *out, server_refusal *refusal);
 void server_fields_free(server_fields *fields);
 
+/* Up to 17k + 5, as the library rounds them. */
+int64_t server_round_frames(int64_t frames);
+int64_t server_frames_of(double seconds);
+
 /* A whole number, which may be written as a string. */
 bool server_whole_number(const json_t *value, json_int_t *out);
 

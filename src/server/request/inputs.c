@@ -157,8 +157,7 @@ bool server_inputs_read(const server_fields *fields, server_inputs *out, server_
     return true;
 }
 
-/* Sets `*kind` to what it is taken as: a film may serve as a sound, and an animation as a picture,
- * which the library checks. */
+/* Sets `*kind` to what it is taken as: a film may serve as a sound, and an animation as a film. */
 static bool check_type(const server_input *input, df_reference_kind *kind, server_refusal *refusal)
 {
     const bool needs_sound = input->type && strcmp(input->type, WITH_SOUND) == 0;
@@ -166,7 +165,10 @@ static bool check_type(const server_input *input, df_reference_kind *kind, serve
     for (df_reference_kind k = 0; k < SERVER_COUNT(kinds); k++)
         if (input->type == kinds[k].type)
             *kind = k;
-    if (*kind != input->found.kind && input->found.kind != DF_REFERENCE_VIDEO)
+    const bool serves = *kind == DF_REFERENCE_AUDIO
+                            ? input->found.has_sound
+                            : *kind == DF_REFERENCE_VIDEO && input->found.is_animated;
+    if (*kind != input->found.kind && !serves)
         return server_refuse_field(refusal, input->name, "%s must be %s, but is %s", input->name,
                                    kinds[*kind].noun, kinds[input->found.kind].noun);
     return !needs_sound || input->found.has_sound ||

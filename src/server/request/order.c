@@ -9,17 +9,6 @@
 
 #define USUAL_RATIO (16.0 / 9)
 
-/* Up to 17k + 5. */
-static int64_t round_frames(int64_t frames)
-{
-    return (frames + 11) / 17 * 17 + 5;
-}
-
-static int64_t frames_of(double seconds)
-{
-    return round_frames(llround(seconds * DF_FRAME_RATE));
-}
-
 /* Takes over `number`. */
 static bool set_option(server_order *order, const char *name, json_t *number,
                        server_refusal *refusal)
@@ -49,11 +38,11 @@ static bool choose_length(server_order *order, const server_limits *limits, serv
     if (!seconds->value && !count->value)
         return true;
     const char *name = seconds->value ? seconds->name : count->name;
-    const int64_t frames = seconds->value ? frames_of(json_real_value(seconds->value))
-                                          : round_frames(json_integer_value(count->value));
-    if (count->value && round_frames(json_integer_value(count->value)) != frames)
+    const int64_t frames = seconds->value ? server_frames_of(json_real_value(seconds->value))
+                                          : server_round_frames(json_integer_value(count->value));
+    if (count->value && server_round_frames(json_integer_value(count->value)) != frames)
         return server_refuse_field(refusal, count->name, "%s contradicts %s", count->name, name);
-    if (frames > frames_of((double)limits->seconds))
+    if (frames > server_frames_of((double)limits->seconds))
         return server_refuse(refusal, 400, "over_limit", name,
                              "%s asks for %" PRId64 " frames, and this server's limit is %" PRId64
                              " s (--max-seconds)",
@@ -107,6 +96,16 @@ static double ratio_of_keyframes(const server_inputs *inputs)
     return ratio;
 }
 
+/* As SGLang would. */
+static bool takes_length_from_reference(const server_order *order)
+{
+    bool lasts = false;
+    for (int i = 0; i < order->inputs.count; i++)
+        lasts |= order->inputs.each[i].found.kind != DF_REFERENCE_IMAGE;
+    return lasts && order->fields.at[SERVER_CONDITIONS].value &&
+           !json_object_get(order->options, "frames");
+}
+
 bool server_order_settle(server_order *order, const server_limits *limits, server_refusal *refusal)
 {
     server_canvas canvas;
@@ -114,13 +113,18 @@ bool server_order_settle(server_order *order, const server_limits *limits, serve
         !server_canvas_choose(&order->fields, ratio_of_keyframes(&order->inputs), &canvas, refusal))
         return false;
     order->size_name = canvas.name;
+    if (canvas.is_shrunk)
+        order->warnings[0] =
+            "short_edge is lowered, to keep to H3's area of 1344x768; give size for a larger clip";
+    if (takes_length_from_reference(order))
+        order->warnings[1] =
+            "no length is given, so the clip has the server's own, and not that of a reference";
     if (!canvas.name)
         return true;
     if (canvas.width > SERVER_LONGEST_SIDE || canvas.height > SERVER_LONGEST_SIDE)
         return server_refuse_field(refusal, canvas.name, "a side is at most %d pixels",
                                    SERVER_LONGEST_SIDE);
-    /* A side is at least 32 once it is rounded. */
-    if (fmax((double)canvas.width, 32) * fmax((double)canvas.height, 32) > (double)limits->pixels)
+    if (canvas.width * canvas.height > limits->pixels)
         return server_refuse(refusal, 400, "over_limit", canvas.name,
                              "%" PRId64 "x%" PRId64 " is over this server's limit of %" PRId64
                              " pixels (--max-pixels)",

@@ -8,8 +8,9 @@
 typedef struct server_order {
     server_fields fields;
     server_inputs inputs;
-    json_t *options;       /* strings, by the library's names; the inputs' are not among them */
-    const char *size_name; /* of the field that set the size; NULL if none did */
+    json_t *options;         /* strings, by the library's names; the inputs' are not among them */
+    const char *size_name;   /* of the field that set the size; NULL if none did */
+    const char *warnings[2]; /* each may be NULL */
 } server_order;
 
 /* All that needs no look into the inputs. Free `out` after a refusal too. */
