@@ -5,8 +5,8 @@ import time
 
 import pytest
 from harness import CHECKOUT, LIMIT, PACK, cases_folder, error
+from live_server import DIT, serve, wait_for
 from safetensors.torch import load_file
-from server import DIT, serve, wait_for
 
 if not CHECKOUT:
     pytest.skip("DITFUSE_TEST_COMFYUI is not set", allow_module_level=True)
