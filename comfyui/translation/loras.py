@@ -39,8 +39,8 @@ def check_dropped(keys: Sequence[str]) -> None:
 
 def _factors(key: str, patch: Any, strength_model: float, *offset_and_function: object) -> Any:
     """B, A and alpha of a plain LoRA."""
-    if strength_model != 1:
-        raise Refusal(f"a ModelMerge node, or one like it, scales {key}; remove that node")
+    if strength_model != 1 or isinstance(patch, list):  # a list is another model's weight
+        raise Refusal(f"a ModelMerge node, or one like it, changes {key}; remove that node")
     if any(part is not None for part in offset_and_function):
         raise Refusal(f"{_NODE} patches {key} with an offset or a function; {_CURE}")
     # By its exact class, as a subclass may compute anything.

@@ -163,6 +163,7 @@ class LoKrAdapter:
         ((1, adapter(), 1, None, torch.neg), "LoraLoader.*function"),
         ((1, adapter(), 0.5, None, None), "ModelMerge"),
         ((0, adapter(), 0.5, None, None), "ModelMerge"),
+        ((1, [(torch.ones(32, 128), None)], 1, None, None), "ModelMerge"),
     ],
 )
 def test_other_patches_of_weights_are_refused(entry, message):

@@ -159,6 +159,12 @@ def dual_guider(graph):
     graph["guider"]["inputs"]["model_negative"] = ["model", 0]
 
 
+def add_stock_model(graph):
+    graph["stock"] = node("UNETLoader", unet_name=DIT, weight_dtype="default")
+    graph["sum"] = node("ModelMergeAdd", model1=["model", 0], model2=["stock", 0])
+    graph["guider"]["inputs"]["model"] = ["sum", 0]
+
+
 def save_model(graph):
     graph["saved"] = node("ModelSave", model=["model", 0], filename_prefix="model")
 
@@ -173,6 +179,7 @@ REFUSED = {
     "CreateHookLora": [hook],
     "DualModelGuider": [lora("style", 1.0), dual_guider],
     "ModelSave": [save_model],
+    "ModelMerge node, or one like it": [add_stock_model],
     "ModelMerge": [
         lambda graph: graph.update(
             merged=node("ModelMergeSimple", model1=["model", 0], model2=["model", 0], ratio=0.5)
