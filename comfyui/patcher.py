@@ -31,6 +31,7 @@ class Patcher(comfy.model_patcher.ModelPatcher):
         """Refuses here what it can, so that ComfyUI marks the node that brought it."""
         if strength_patch == 0 and strength_model == 1:
             return list(patches)
+        loras.check_dropped(dropped_keys.take())  # of a node that clones before it matches
         loras.check_new(patches, strength_model, self.engine.description.layers)
         try:
             return super().add_patches(patches, strength_patch, strength_model)

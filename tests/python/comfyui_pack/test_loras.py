@@ -120,6 +120,14 @@ def test_a_lora_is_refused_if_any_of_it_would_be_lost(tensors, message, level, c
     assert error(once(model.clone(), a_call()), once(load(), a_call())) == 0
 
 
+def test_a_node_that_clones_before_it_matches_loses_nothing_either():
+    model = load().clone()
+    model.model.state_dict()
+    logging.warning("lora key not loaded: transformer.proj_in.lora_A.weight")
+    with pytest.raises(Refusal, match="leave out 1 of this LoRA's tensors"):
+        model.add_patches({f"{FC2}.weight": adapter()})
+
+
 def test_the_loader_takes_what_comfyui_cannot_match(tmp_path):
     save_file(DIFFUSERS, tmp_path / "peft.safetensors")
     got = once(load(loras=tmp_path, lora_name="peft.safetensors"), a_call())
