@@ -11,7 +11,7 @@ import torch
 import ditfuse
 
 from .inputs import Floats, Inputs
-from .refusals import Refusal, check_known
+from .refusals import Refusal, check_known, mismatched
 
 VIDEO_SHIFT, AUDIO_SHIFT = 12.0, 3.0
 ROW_VALUES = 96  # of a video's row: 24 channels of 2 x 2 cells
@@ -22,7 +22,8 @@ _LATENTS = ("latent", "audio_latent")
 _KEYFRAME = ("resolved_frame_index", *_LATENTS)
 _REFERENCE = ("kind", "latent_t", "latent_h", "latent_w", "ref_audio_t", *_LATENTS)
 _STRENGTHS = ("visual_cond_noise_aug", "audio_cond_noise_aug")
-_DERIVED = ("audio_scale", "layout", "cond_video_latents", "cond_audio_latents")
+_LISTS = ("cond_video_latents", "cond_audio_latents")  # of every condition's _LATENTS
+_DERIVED = ("audio_scale", "layout", *_LISTS)
 _PAYLOAD = ("text_token_tags", "seed", "keyframes", "refs", *_STRENGTHS, *_DERIVED)
 _REFERENCE_KINDS: Mapping[str, Literal["image", "clip"]] = {
     "image": "image",
@@ -102,16 +103,31 @@ def _latents(item: Mapping[str, Any]) -> dict[str, Any]:
     }
 
 
+def _keyframes_and_references(payload: Mapping[str, Any]) -> list[list[dict[str, Any]]]:
+    """ComfyUI's model takes their latents from `_LISTS`, so that is where a wrapper edits them."""
+    groups = [[dict(item) for item in payload.get(key) or ()] for key in ("keyframes", "refs")]
+    for name, key in zip(_LATENTS, _LISTS, strict=True):
+        if key not in payload:
+            continue
+        owners = [item for group in groups for item in group if item.get(name) is not None]
+        if [item[name].shape for item in owners] != [latent.shape for latent in payload[key]]:
+            raise mismatched(key)
+        for item, latent in zip(owners, payload[key], strict=True):
+            item[name] = latent
+    return groups
+
+
 def _conditions(payload: Mapping[str, Any]) -> tuple[ditfuse.Condition, ...]:
     """ComfyUI's first and last frames are guides like any other."""
+    keyframes, references = _keyframes_and_references(payload)
     conditions = []
-    for keyframe in payload.get("keyframes") or ():
+    for keyframe in keyframes:
         check_known("a keyframe", keyframe, _KEYFRAME)
         frame = keyframe["resolved_frame_index"]
         if frame != int(frame):
             raise Refusal(f"a keyframe is at frame {frame}, but must be at a whole one")
         conditions.append(ditfuse.Condition("guide", frame=int(frame), **_latents(keyframe)))
-    for reference in payload.get("refs") or ():
+    for reference in references:
         check_known("a reference", reference, _REFERENCE)
         check_known("a reference the kind", [reference["kind"]], _REFERENCE_KINDS)
         kind = _REFERENCE_KINDS[reference["kind"]]

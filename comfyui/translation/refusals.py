@@ -40,6 +40,10 @@ def two_clones() -> Refusal:
     )
 
 
+def mismatched(key: str) -> Refusal:
+    return _cannot("a node", f"gives {key} other shapes than its keyframes and references have")
+
+
 def _maker(patch: object) -> str:
     """A node's patch is an object of its own class, or a function defined in one of its methods."""
     return str(getattr(patch, "__qualname__", type(patch).__qualname__)).partition(".")[0]

@@ -87,6 +87,18 @@ def test_a_changed_input_is_never_served_by_the_old_preparation(change):
     assert change == "size" or error(after, before) > 10 * LIMIT
 
 
+def test_the_conditions_latents_are_those_that_comfyuis_model_reads():
+    model, listed, edited = load(), full_call(), full_call()
+    payload = edited["minimax_payload"]
+    (keyframe,), (image, sound) = payload["keyframes"], payload["refs"]
+    listed["minimax_payload"] |= {
+        "cond_video_latents": [keyframe["latent"], image["latent"].neg_()],
+        "cond_audio_latents": [sound["audio_latent"].neg_()],
+    }
+    assert error(once(model, listed), once(model, edited)) == 0
+    assert torch.equal(listed["minimax_payload"]["refs"][0]["latent"], -image["latent"])
+
+
 @pytest.mark.parametrize(("prompts", "preparations"), [(2, 2), (3, 3), (5, 10)])
 def test_prompts_in_turn_keep_their_preparations(prompts, preparations, prepared):
     calls = [a_call(context=normal(10 + i, 1, 5, 64)) for i in range(prompts)]
@@ -149,6 +161,7 @@ def test_rounding_does_not_take_a_sigma_beyond_1():
         ({"timestep": torch.tensor([torch.nan])}, "sigma nan"),
         ({"new_argument": 1}, "gives the model new_argument"),
         ({"minimax_payload": {"new_key": 1}}, "gives the model new_key"),
+        ({"minimax_payload": {"cond_audio_latents": [normal(1, 1, 32, 2, 3)]}}, "other shapes"),
         ({"minimax_payload": {"refs": [{"kind": "mesh"}]}}, "the kind mesh"),
         ({"minimax_payload": {"keyframes": [{"new_key": 1}]}}, "gives a keyframe new_key"),
         ({"minimax_payload": {"keyframes": [{"resolved_frame_index": 0.5}]}}, "a whole one"),
