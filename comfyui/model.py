@@ -27,8 +27,8 @@ class Dit(comfy.ldm.minimax.model.MiniMaxH3Model):
 
     dtype = torch.float32  # with any other, ComfyUI would round the inputs
     patch_size = (1, 2, 2)
-    sigma_shift_video = call.VIDEO_SHIFT
-    sigma_shift_audio = call.AUDIO_SHIFT
+    sigma_shift_video = 12.0
+    sigma_shift_audio = 3.0
 
     def __init__(self, engine: Engine) -> None:
         torch.nn.Module.__init__(self)
@@ -57,7 +57,8 @@ class Dit(comfy.ldm.minimax.model.MiniMaxH3Model):
     ) -> list[torch.Tensor]:
         options, management = transformer_options or {}, comfy.model_management
         refusals.check_call(options, others)
-        step = call.read_step(x, timestep, options)
+        shifts = self.sigma_shift_video, self.sigma_shift_audio
+        step = call.read_step(x, timestep, options, shifts)
         inputs = call.read_inputs(
             step, context, minimax_payload or {}, denoise_mask, audio_denoise_mask
         )

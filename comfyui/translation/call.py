@@ -13,7 +13,6 @@ import ditfuse
 from .inputs import Floats, Inputs
 from .refusals import Refusal, check_known, mismatched
 
-VIDEO_SHIFT, AUDIO_SHIFT = 12.0, 3.0
 ROW_VALUES = 96  # of a video's row: 24 channels of 2 x 2 cells
 
 _MOST_STEPS = 1000
@@ -72,15 +71,19 @@ def _place(sigma: float, schedule: torch.Tensor | None) -> tuple[int, int]:
 
 
 def read_step(
-    x: Sequence[torch.Tensor], timestep: torch.Tensor, options: Mapping[str, Any]
+    x: Sequence[torch.Tensor],
+    timestep: torch.Tensor,
+    options: Mapping[str, Any],
+    shifts: tuple[float, float],
 ) -> Step:
+    """`shifts` are the model's own, for video and audio, which `options` may override."""
     if isinstance(x, torch.Tensor) or len(x) != 2 or (x[0].ndim, x[1].ndim) != (5, 4):
         raise Refusal("the latent is not MiniMax H3's, which has both video and audio")
     video, audio = _to_even_sides(_only_item(x[0]), "wrap"), _audio(x[1])
     # In float32, as ComfyUI scales the audio by the sigma that it computes so.
     one = np.float32(1)
-    video_shift = np.float32(options.get("minimax_h3_sigma_shift_video", VIDEO_SHIFT))
-    audio_shift = np.float32(options.get("minimax_h3_sigma_shift_audio", AUDIO_SHIFT))
+    video_shift = np.float32(options.get("minimax_h3_sigma_shift_video", shifts[0]))
+    audio_shift = np.float32(options.get("minimax_h3_sigma_shift_audio", shifts[1]))
     sigma = np.maximum(
         np.float32(timestep.flatten()[0].item()) / np.float32(1000), np.float32(1e-6)
     )

@@ -136,6 +136,15 @@ def test_a_level_audio_mask_is_a_lower_audio_sigma():
     assert error(masked, once(model, a_call(sigma=0.5, transformer_options=shifts(1)))) > 10 * LIMIT
 
 
+def test_shifts_that_a_node_sets_on_the_model_count():
+    options = {"minimax_h3_sigma_shift_video": 6.0, "minimax_h3_sigma_shift_audio": 5.0}
+    model = load()
+    want = once(model, a_call(transformer_options=options))
+    dit = model.model.diffusion_model
+    dit.sigma_shift_video, dit.sigma_shift_audio = options.values()
+    assert error(once(model, a_call()), want) == 0
+
+
 def test_results_are_new_tensors_of_the_latents_type():
     model, call = load(), a_call()
     rounded = [x.bfloat16() for x in call["x"]]
