@@ -10,7 +10,7 @@ from .patcher import load_model
 from .translation.files import choose, find_models
 from .translation.settings import ATTENTIONS, PRECISIONS, QKV_LAYOUTS, Settings
 
-NO_LORA = "none"
+NO_FILE = "none"
 
 
 def _models() -> dict[str, str]:
@@ -25,13 +25,14 @@ def _loras() -> dict[str, str]:
     return find_models(folder_paths.get_folder_paths("loras"))
 
 
-def _lora_path(name: str) -> str | None:
-    return None if name == NO_LORA else choose(_loras(), name, "loras")
+def _in_loras(name: str) -> str | None:
+    return None if name == NO_FILE else choose(_loras(), name, "loras")
 
 
 class Loader(io.ComfyNode):
     @classmethod
     def define_schema(cls) -> Any:
+        loras = [NO_FILE, *sorted(_loras())]
         return io.Schema(
             node_id="DitfuseLoader",
             display_name="Load MiniMax H3 (ditfuse)",
@@ -54,11 +55,11 @@ class Loader(io.ComfyNode):
                 ),
                 io.Combo.Input(
                     "lora_name",
-                    options=[NO_LORA, *sorted(_loras())],
+                    options=loras,
                     optional=True,
                     advanced=True,
-                    tooltip="For an adapter that is refused in Load LoRA: FastH3's, a DoRA, a "
-                    "LoKr, or one with diffusers' names. ditfuse reads this file itself.",
+                    tooltip="For an adapter that is refused in Load LoRA: FastH3's, larryvrh's "
+                    "Turbo, a LoKr, or one with diffusers' names. ditfuse reads this file itself.",
                 ),
                 io.Float.Input(
                     "lora_strength",
@@ -86,24 +87,46 @@ class Loader(io.ComfyNode):
                     advanced=True,
                     tooltip="The order of qkv_proj's rows, for a file that leaves it in doubt.",
                 ),
+                io.Combo.Input(
+                    "lora_qkv_layout",
+                    options=list(QKV_LAYOUTS),
+                    optional=True,
+                    advanced=True,
+                    tooltip="For a lora_name from DiffSynth: planar if it was trained on a "
+                    "Comfy-Org file, and interleaved if on the official model.",
+                ),
+                io.Combo.Input(
+                    "time_embedding",
+                    options=loras,
+                    optional=True,
+                    advanced=True,
+                    tooltip="For larryvrh's Turbo on a pruned model: its "
+                    "h3_silu_temb_grid.safetensors, put in models/loras.",
+                ),
             ],
             outputs=[io.Model.Output()],
         )
 
     @classmethod
-    def fingerprint_inputs(cls, unet_name: str = "", lora_name: str = NO_LORA, **_: Any) -> str:
+    def fingerprint_inputs(
+        cls, unet_name: str = "", lora_name: str = NO_FILE, time_embedding: str = NO_FILE, **_: Any
+    ) -> str:
         """The files stay mapped, so one that is replaced must be opened again."""
-        paths = _models().get(unet_name), _loras().get(lora_name)
+        paths = _models().get(unet_name), *map(_loras().get, (lora_name, time_embedding))
         return str(
             [(s.st_ino, s.st_size, s.st_mtime_ns) for s in map(os.stat, filter(None, paths))]
         )
 
     @classmethod
     def execute(
-        cls, unet_name: str, attention: str, precision: str, lora_name: str = NO_LORA, **others: Any
+        cls, unet_name: str, lora_name: str = NO_FILE, time_embedding: str = NO_FILE, **others: Any
     ) -> Any:
-        path = choose(_models(), unet_name, "diffusion_models")
-        settings = Settings(path, attention, precision, _lora_path(lora_name), **others)
+        settings = Settings(
+            choose(_models(), unet_name, "diffusion_models"),
+            lora_path=_in_loras(lora_name),
+            time_embedding_path=_in_loras(time_embedding),
+            **others,
+        )
         return io.NodeOutput(load_model(settings))
 
 

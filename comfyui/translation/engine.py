@@ -9,7 +9,7 @@ from .call import Step
 from .inputs import Floats, Inputs
 from .loras import Loras
 from .refusals import Refusal
-from .settings import Settings
+from .settings import Settings, explained
 
 # CFG alternates two prompts, and some guiders three. Only one has activations on the device.
 _MOST_PREPARATIONS = 4
@@ -54,7 +54,8 @@ class Engine:
             self._transformer.set_adapters(loras.adapters)
         except ditfuse.InputError as error:
             raise Refusal(
-                f"the LoRAs of LoraLoader or LoraLoaderModelOnly do not fit this model: {error}"
+                "the LoRAs of LoraLoader or LoraLoaderModelOnly do not fit this model: "
+                + explained(error)
             ) from error
         self._loras = loras
         self._forecasts.clear()

@@ -18,7 +18,14 @@ _INPUTS = {
     "--precision": "precision",
     "--vsa-sparsity": "vsa_sparsity",
     "--qkv-layout": "qkv_layout",
+    "--lora-qkv-layout": "lora_qkv_layout",
+    "--time-embedding": "time_embedding, which lists the files in models/loras",
 }
+
+
+def explained(error: ditfuse.InputError) -> str:
+    hints = (f" On the loader, {f} is {n}." for f, n in _INPUTS.items() if f in str(error))
+    return f"{error}.{''.join(hints)}"
 
 
 @dataclass(frozen=True)
@@ -30,22 +37,31 @@ class Settings:
     lora_strength: float = 1.0
     vsa_sparsity: float = 0.0  # 0 leaves it to the file
     qkv_layout: str = "auto"
+    lora_qkv_layout: str = "auto"
+    time_embedding_path: str | None = None
 
     def open(self, device: str) -> ditfuse.Transformer:
-        has_lora = self.lora_path is not None and self.lora_strength != 0
+        lora: dict[str, object] = {}
+        if self.lora_path is not None and self.lora_strength != 0:
+            # Spelt as a flag, the layout stays after the file and is that file's alone. As
+            # `lora_qkv_layout` it would reorder the LoRAs of ComfyUI's loaders too.
+            lora = {
+                "lora": (self.lora_path, self.lora_strength),
+                "lora-qkv-layout": self.lora_qkv_layout,
+            }
         try:
             return ditfuse.Transformer(
                 self.path,
                 device=device,
                 attention=None if self.attention == "auto" else self.attention,
                 precision=self.precision,
-                lora=(self.lora_path, self.lora_strength) if has_lora else None,
                 vsa_sparsity=self.vsa_sparsity or None,
                 qkv_layout=self.qkv_layout,
+                time_embedding=self.time_embedding_path,
+                **lora,
             )
         except ditfuse.InputError as error:
-            hints = (f" On this node, {f} is {n}." for f, n in _INPUTS.items() if f in str(error))
-            raise Refusal(f"{error}.{''.join(hints)}") from error
+            raise Refusal(explained(error)) from error
 
 
 def device_name(device: torch.device) -> str:

@@ -256,7 +256,7 @@ def test_fasth3_gets_vsa(tmp_path):
     by_name = once(load(named, tmp_path), call)
     assert error(by_name, once(renamed(vsa_sparsity=0.8), call)) == 0
     assert error(by_name, once(renamed(vsa_sparsity=0.9), call)) > 10 * LIMIT
-    with pytest.raises(Refusal, match="On this node, --vsa-sparsity is vsa_sparsity"):
+    with pytest.raises(Refusal, match="On the loader, --vsa-sparsity is vsa_sparsity"):
         renamed()
     with pytest.raises(Refusal, match="trained with VSA"):
         load(named, tmp_path, attention="int8")

@@ -73,6 +73,8 @@ def test_a_free_path_is_not_opened(name):
         load(name, folder)
     with pytest.raises(FileNotFoundError, match="loras"):
         load(lora_name=name)
+    with pytest.raises(FileNotFoundError, match="loras"):
+        load(time_embedding=name)
 
 
 def test_a_replaced_file_is_loaded_again(tmp_path):
@@ -86,7 +88,7 @@ def test_a_replaced_file_is_loaded_again(tmp_path):
         assert first != fingerprint_of("comfy_pruned.safetensors")
 
 
-@pytest.mark.parametrize("name", ["attention", "precision", "qkv_layout"])
+@pytest.mark.parametrize("name", ["attention", "precision", "qkv_layout", "lora_qkv_layout"])
 def test_the_choices_are_the_librarys(name):
     takes = ditfuse._options.options_of(ditfuse._library.TASK_TRANSFORMER)[name.replace("_", "-")]
     assert {*inputs()[name].options} == {"auto", *takes.split("|")}

@@ -134,6 +134,40 @@ def test_the_loader_takes_what_comfyui_cannot_match(tmp_path):
     assert error(got, once(with_lora(load(), pair()), a_call())) <= LIMIT
 
 
+def test_a_diffsynth_loras_order_is_asked_for_and_is_its_alone(tmp_path):
+    stem, down, up = "blocks.0.attn.qkv_proj", normal(0, 4, 32) / 8, normal(1, 768, 4)
+    by_head = up.view(3, 2, 128, 4).transpose(0, 1).reshape(768, 4)
+    tensors = {f"{stem}.lora_A.default.weight": down, f"{stem}.lora_B.default.weight": by_head}
+    save_file(tensors, tmp_path / "diffsynth.sft")
+    inputs = {"loras": tmp_path, "lora_name": "diffsynth.sft"}
+    with pytest.raises(Refusal, match="--lora-qkv-layout is lora_qkv_layout"):
+        load(**inputs)
+    planar = {f"diffusion_model.{stem}.lora_{h}.weight": t for h, t in (("A", down), ("B", up))}
+    got = once(with_lora(load(**inputs, lora_qkv_layout="interleaved"), planar), a_call())
+    assert error(got, once(with_lora(load(), planar, 2), a_call())) <= LIMIT
+
+
+@pytest.mark.parametrize("by_the_loader", [True, False])
+def test_a_pruned_model_takes_full_width_adaln_with_a_time_embedding(by_the_loader, tmp_path):
+    pruned, stem = "comfy_pruned.safetensors", "diffusion_model.blocks.0.adaln_proj.linear"
+    basis, down, up = normal(0, 16, 8), normal(1, 4, 16) / 8, normal(2, 576, 4) / 8
+    grid = load_file(FIXTURES / pruned)["adaln_t_table"].float() @ basis.T
+    wide = {f"{stem}.lora_A.weight": down, f"{stem}.lora_B.weight": up}
+    save_file({"silu_t_emb_grid": grid}, tmp_path / "grid.sft")
+    save_file(wide, tmp_path / "wide.sft")
+
+    def run(**inputs):
+        if by_the_loader:
+            return once(load(pruned, loras=tmp_path, lora_name="wide.sft", **inputs), a_call())
+        return once(with_lora(load(pruned, loras=tmp_path, **inputs), wide), a_call())
+
+    with pytest.raises(Refusal, match="--time-embedding is time_embedding"):
+        run()
+    want = once(with_lora(load(pruned), wide | {f"{stem}.lora_A.weight": down @ basis}), a_call())
+    assert error(run(time_embedding="grid.sft"), want) <= LIMIT
+    assert error(once(load(pruned), a_call()), want) > 10 * LIMIT
+
+
 def test_the_text_encoders_part_of_a_lora_is_not_missed():
     got = once(with_lora(load(), pair() | pair("lora_te_layers_0")), a_call())
     assert error(got, once(with_lora(load(), pair()), a_call())) == 0
