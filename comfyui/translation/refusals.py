@@ -36,7 +36,8 @@ def two_clones() -> Refusal:
     return _cannot(
         "DualModelGuider, or a node like it,",
         "runs one loader's model with two sets of LoRAs at once",
-        "give each set a loader of its own",
+        "give each set a loader of its own (ComfyUI merges equal nodes, so set one's attention to "
+        "auto, and the other's to exact, or vsa for a FastH3)",
     )
 
 

@@ -93,7 +93,7 @@ def test_the_loaders_own_lora_stays_under_comfyuis():
 
 def test_two_sets_of_loras_at_once_are_refused():
     base = load()
-    with running(base), pytest.raises(Refusal, match="DualModelGuider"):
+    with running(base), pytest.raises(Refusal, match="DualModelGuider.*merges equal nodes"):
         once(with_lora(base), a_call())
 
 

@@ -201,6 +201,26 @@ def test_a_node_is_refused_by_its_name_and_harms_no_later_run(name, server):
     assert error(got, want) <= LIMIT
 
 
+def test_two_loaders_that_differ_run_two_sets_of_loras(server):
+    def second_loader(graph):
+        graph["second"] = node("DitfuseLoader", **graph["model"]["inputs"] | {"attention": "exact"})
+        graph["guider"]["inputs"]["model_negative"] = ["second", 0]
+
+    def twin_of_the_stock_model(graph):
+        graph["second"] = node("UNETLoader", unet_name=twin.name, weight_dtype="default")
+        graph["guider"]["inputs"]["model_negative"] = ["second", 0]
+
+    twin = server.folder / "models/diffusion_models/twin.safetensors"
+    twin.symlink_to(DIT)
+    try:
+        edits = lora("style", 1.0), dual_guider
+        got = server.latents(workflow(True, *edits, second_loader))
+        want = server.latents(workflow(False, *edits, twin_of_the_stock_model))
+    finally:
+        twin.unlink()
+    assert error(got, want) <= LIMIT
+
+
 def test_cancelling_does_not_wait_for_the_evaluation(server):
     """At 108,000 rows one evaluation takes minutes."""
     loaded = len(server.log())
