@@ -98,6 +98,21 @@ def mask(graph):
     graph["sample"]["inputs"]["latent_image"] = ["masked", 0]
 
 
+def second_sampler(graph):
+    """The last three steps run on another clone, with a LoRA of its own."""
+    graph["split"] = node("SplitSigmas", sigmas=["sigmas", 0], step=3)
+    sample = graph["sample"]["inputs"]
+    graph["first"] = node("SamplerCustomAdvanced", **sample | {"sigmas": ["split", 0]})
+    graph["other"] = node(
+        "LoraLoaderModelOnly", model=["model", 0], lora_name="turbo.safetensors", strength_model=-1
+    )
+    graph["later"] = node("BasicGuider", model=["other", 0], conditioning=["prompt", 0])
+    graph["quiet"] = node("DisableNoise")
+    sample.update(
+        sigmas=["split", 1], guider=["later", 0], noise=["quiet", 0], latent_image=["first", 0]
+    )
+
+
 SAMPLERS = "euler euler_ancestral heun dpm_2 dpmpp_2m dpmpp_2m_sde uni_pc er_sde".split()
 EASY_CACHE = {"reuse_threshold": 3.0, "start_percent": 0.15, "end_percent": 0.95, "verbose": False}
 VARIANTS = {
@@ -110,6 +125,7 @@ VARIANTS = {
     "CFG with prompts of one length": [negative("A red kite climbs over dry sand. Gulls cry.")],
     "a LoRA": [lora("style", 0.7)],
     "two LoRAs": [lora("style", 0.7), lora("turbo", -0.4)],
+    "two samplers": [lora("style", 1.0), second_sampler],
     "EasyCache": [patch("EasyCache", **EASY_CACHE)],
     "keyframes": [media, setting("prompt", first_frame=["picture", 0], last_frame=["picture", 0])],
     "a guide": [media, guide],
