@@ -122,7 +122,7 @@ if(DITFUSE_FUZZ)
     add_executable(fuzz_${name})
     target_link_libraries(fuzz_${name} PRIVATE fuzz_entry fuzz_targets)
     target_link_options(fuzz_${name} PRIVATE -fsanitize=fuzzer
-      LINKER:--wrap=df_mapping_open,--wrap=df_mapping_close)
+      LINKER:--wrap=df_mapping_open,--wrap=df_mapping_close,--wrap=df_mapping_release)
   endforeach()
 endif()
 

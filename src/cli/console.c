@@ -40,8 +40,9 @@ static double now(void)
 
 static void erase_bar(void)
 {
-    if (console.bar_shown)
-        fputs("\r\033[K", stderr);
+    if (!console.bar_shown) /* so that a server's threads, which draw none, only read it */
+        return;
+    fputs("\r\033[K", stderr);
     console.bar_shown = false;
 }
 

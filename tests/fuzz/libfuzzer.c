@@ -32,6 +32,12 @@ void __wrap_df_mapping_close(df_mapping *mapping)
     *mapping = (df_mapping){0};
 }
 
+/* It would zero the pages of such a copy. */
+void __wrap_df_mapping_release(const void *data, int64_t size)
+{
+    (void)data, (void)size;
+}
+
 int LLVMFuzzerInitialize(int *count, char ***words)
 {
     (void)count;

@@ -261,6 +261,7 @@ static void forms_hold_the_same(void **state)
         {"prompt=fox&input_reference@=", ""},
         {"prompt={a}\r\nb\n", "prompt={a}\nb\n"},
         {"prompt@p.txt=\xef\xbb\xbfsnow\r\n\r\n", "prompt=snow"},
+        {"prompt@p.txt=old\rMac\r", "prompt=old\nMac"},
         {"prompt= \n", "prompt! a prompt is needed"},
         {"seed=1", "prompt! a prompt is needed"},
         {"prompt=fox&seed=1&seed=2", "seed! seed is given twice"},

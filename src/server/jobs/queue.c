@@ -19,7 +19,7 @@
 
 typedef struct job {
     server_id id;
-    json_t *record; /* never changed, only replaced */
+    json_t *record; /* no other thread has any part of it */
     int64_t bytes;  /* in its folder, when it was accepted or finished */
 } job;
 
@@ -208,13 +208,15 @@ json_t *server_queue_add(server_queue *q, const server_id *id, json_t *record)
         json_object_set_new(record, "sequence", json_integer(++q->last_sequence)) == 0 &&
         json_object_set_new(record, "created_at", json_integer(time(NULL))) == 0;
     pthread_mutex_unlock(&q->lock);
-    json_t *video = is_ready ? server_record_video(record, id, NULL) : NULL;
+    json_t *own = is_ready ? json_deep_copy(record) : NULL;
+    json_t *video = own ? server_record_video(own, id, NULL) : NULL;
     errno = ENOMEM;
     if (!video || !server_store_save_record(q->store, id, record)) {
         json_decref(video);
+        json_decref(own);
         return NULL;
     }
-    const job added = {*id, json_incref(record), server_store_job_bytes(q->store, id)};
+    const job added = {*id, own, server_store_job_bytes(q->store, id)};
     pthread_mutex_lock(&q->lock);
     q->jobs[q->count++] = added;
     pthread_cond_broadcast(&q->changed);
@@ -367,7 +369,8 @@ void server_queue_update(server_queue *q, const server_id *id, const json_t *rec
         pthread_mutex_lock(&q->lock);
         job *j = find(q, id->text);
         json_decref(j->record);
-        *j = (job){*id, json_incref(copy), bytes ? bytes : j->bytes};
+        *j = (job){*id, copy, bytes ? bytes : j->bytes};
+        copy = NULL;
         pthread_cond_broadcast(&q->changed);
         pthread_mutex_unlock(&q->lock);
     }

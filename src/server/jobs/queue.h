@@ -21,7 +21,7 @@ bool server_queue_check_limits(server_queue *queue, int64_t bytes, int64_t pixel
 /* Refuses if, after `bytes` more, the disk could not hold it and the unfinished jobs. */
 bool server_queue_check_disk(server_queue *queue, int64_t bytes, int64_t pixels,
                              server_refusal *refusal);
-/* Saves the record of a job whose inputs are in its folder, and keeps a reference to it. Gives the
+/* Saves the record of a job whose inputs are in its folder, and keeps a copy. Gives the
  * video object, or NULL with errno set if the job was not stored. */
 json_t *server_queue_add(server_queue *queue, const server_id *id, json_t *record);
 /* The video object, once the job is finished or `seconds` have passed; NULL if there is none. */

@@ -184,6 +184,12 @@ static json_t *seconds_text(int64_t frames)
     return json_stringn(text, length - (text[length - 1] == '.'));
 }
 
+/* An answer outlives the queue's lock, so it shares nothing with the record. */
+static json_t *copy_of(const json_t *record, const char *key)
+{
+    return json_deep_copy(json_object_get(record, key));
+}
+
 static const char *task_of(const json_t *record)
 {
     const char *option =
@@ -200,7 +206,7 @@ json_t *server_record_plan(const json_t *record)
                                   number_option(record, "height")),
                      "seconds", seconds_text(frames), "frames", (json_int_t)frames,
                      "estimated_seconds", json_number_value(json_object_get(record, "estimated_s")),
-                     "warnings", json_deep_copy(json_object_get(record, "warnings")));
+                     "warnings", copy_of(record, "warnings"));
 }
 
 static json_t *count_or_null(int count)
@@ -214,17 +220,17 @@ json_t *server_record_video(const json_t *record, const server_id *id,
     const server_activity *now = activity ? activity : &(server_activity){""};
     const double progress =
         activity ? now->progress : json_number_value(json_object_get(record, "progress"));
-    json_t *video = json_pack(
-        "{s:s, s:s, s:s, s:i, s:I, s:O?, s:n, s:n, s:O?, s:O, s:I, s:s?, s:o, s:o, s:i}", "id",
-        id->text, "object", "video", "status",
-        activity ? "in_progress" : server_text_at(record, "status"), "progress",
-        has_status(record, "completed") ? 100 : (int)(99 * progress), "created_at",
-        (json_int_t)server_record_integer(record, "created_at"), "completed_at",
-        json_object_get(record, "completed_at"), "expires_at", "remixed_from_video_id", "error",
-        json_object_get(record, "error"), "prompt", json_object_get(record, "prompt"), "seed",
-        (json_int_t)number_option(record, "seed"), "stage", now->stage[0] ? now->stage : NULL,
-        "step", count_or_null(now->step), "steps", count_or_null(now->steps), "previews",
-        now->previews);
+    json_t *video =
+        json_pack("{s:s, s:s, s:s, s:i, s:I, s:o?, s:n, s:n, s:o?, s:o, s:I, s:s?, s:o, s:o, s:i}",
+                  "id", id->text, "object", "video", "status",
+                  activity ? "in_progress" : server_text_at(record, "status"), "progress",
+                  has_status(record, "completed") ? 100 : (int)(99 * progress), "created_at",
+                  (json_int_t)server_record_integer(record, "created_at"), "completed_at",
+                  copy_of(record, "completed_at"), "expires_at", "remixed_from_video_id", "error",
+                  copy_of(record, "error"), "prompt", copy_of(record, "prompt"), "seed",
+                  (json_int_t)number_option(record, "seed"), "stage",
+                  now->stage[0] ? now->stage : NULL, "step", count_or_null(now->step), "steps",
+                  count_or_null(now->steps), "previews", now->previews);
     if (json_object_update_missing_new(video, server_record_plan(record)) == 0)
         return video;
     json_decref(video);

@@ -69,7 +69,7 @@ static size_t clean_text(char *text, size_t size, bool is_from_file)
     size_t kept = 0;
     for (size_t i = mark_bytes(text, size); i < size; i++)
         if (text[i] != '\r' || i + 1 == size || text[i + 1] != '\n')
-            text[kept++] = text[i];
+            text[kept++] = (char)(text[i] == '\r' ? '\n' : text[i]);
     while (is_from_file && kept > 0 && text[kept - 1] == '\n')
         kept--;
     return kept;
