@@ -130,20 +130,21 @@ static void hide_named_folders(server_engine *e)
     hide_folder(e, e->store->folder);
 }
 
-df_status server_engine_open(const server_settings *s, const server_store *store, server_engine *e,
-                             df_error *err)
+df_status server_engine_open(const server_settings *s, const server_store *store,
+                             server_engine *out, df_error *err)
 {
-    *e = (server_engine){s, store, .aliases = json_object()};
-    hide_named_folders(e);
+    *out = (server_engine){s, store, .aliases = json_object()};
+    hide_named_folders(out);
     /* So that no state, which holds the prompt, goes where a deletion would not reach it. */
     setenv("DITFUSE_STATE_DIR", server_store_path(store, &server_scratch, "").text, 1);
-    df_status status = server_engine_try_writing(e, err);
+    df_status status = server_engine_try_writing(out, err);
     if (status == DF_OK)
-        status = df_pipeline_open(s->models, s->options, s->console, &e->maker, err);
+        status = df_pipeline_open(s->models, s->options, s->console, &out->maker, err);
     if (status == DF_OK)
-        status = df_pipeline_open_planner(
-            s->models, s->options, &(df_observer){&(planning){e}, keep_planning}, &e->planner, err);
-    return status == DF_OK ? warm_up(e, err) : status;
+        status = df_pipeline_open_planner(s->models, s->options,
+                                          &(df_observer){&(planning){out}, keep_planning},
+                                          &out->planner, err);
+    return status == DF_OK ? warm_up(out, err) : status;
 }
 
 void server_engine_close(server_engine *e)
