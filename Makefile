@@ -11,7 +11,7 @@ TEST_TARGET = all
 CONFIGURE_TESTS = cmake -S . -B $(BUILD) --log-level=WARNING -DDITFUSE_TESTS=ON $(CMAKE_FLAGS)
 MAKEFLAGS += --no-print-directory
 
-.PHONY: all setup demo test test-cases test-references test-python test-sanitize test-gpusim test-oracle \
+.PHONY: all setup demo test-programs test test-cases test-references test-python test-sanitize test-gpusim test-oracle \
 	test-comfyui test-loops test-ffmpeg test-install test-aarch64 release-check install bench dist lint format clean
 # `make -j setup test` must still install before it builds.
 .NOTPARALLEL:
@@ -26,10 +26,12 @@ setup:
 demo: all
 	scripts/demo $(BUILD)
 
-# CTest shows nothing of a skipped program's output, so the reasons come from its log.
-test:
+test-programs:
 	$(CONFIGURE_TESTS)
 	cmake --build $(BUILD) -j $(JOBS) --target $(TEST_TARGET)
+
+# CTest shows nothing of a skipped program's output, so the reasons come from its log.
+test: test-programs
 	ctest --test-dir $(BUILD) -j $(JOBS) --output-on-failure --no-tests=error $(if $(LONG),-C long) $(CTEST_FLAGS)
 	@awk '/^[0-9]+\/[0-9]+ Test: / { test = $$3 } /^skipped: / && !seen[test $$0]++ { print test, $$0 }' \
 		$(BUILD)/Testing/Temporary/LastTest.log
@@ -54,9 +56,9 @@ test-comfyui:
 	scripts/test-comfyui $(BUILD)
 
 # Generated kernels are never instrumented, so this shares the plain build's cache of them. WHOLE=1
-# takes every program here, but still a sample of each sweep.
+# takes every program here, but still a sample of each sweep. GOAL=test-programs only builds them.
 test-sanitize:
-	$(MAKE) test WHOLE= LONG=$(WHOLE) BUILD=build-sanitize \
+	$(MAKE) $(or $(GOAL),test) WHOLE= LONG=$(WHOLE) BUILD=build-sanitize \
 		$(if $(WHOLE),,TEST_TARGET=sanitized_tests CTEST_FLAGS='-L sanitized') \
 		CMAKE_FLAGS='$(CMAKE_FLAGS) -DDITFUSE_SANITIZE=ON -DDITFUSE_SANITIZE_QUICKLY=$(if $(WHOLE),OFF,ON) -DDITFUSE_TEST_CACHE=$(abspath $(BUILD))/test-cache'
 
