@@ -62,12 +62,21 @@ static df_status probe_still(df_fitter f, int64_t bytes, df_media_info *out)
     return df_bad_input(f.err, "%s", absence.message);
 }
 
+/* One kind of file; or any, and then what an animation is taken for. */
+typedef enum wish {
+    WISH_IMAGE = DF_REFERENCE_IMAGE,
+    WISH_VIDEO = DF_REFERENCE_VIDEO,
+    WISH_AUDIO = DF_REFERENCE_AUDIO,
+    WISH_ANY_ANIMATION_AS_FILM,
+    WISH_ANY_ANIMATION_AS_STILL
+} wish;
+
 /* libvips comes first, since ffmpeg takes a HEIC for a film, and is not needed for pictures. */
-static df_status probe_any(df_fitter f, int64_t bytes, df_media_info *out)
+static df_status probe_any(df_fitter f, wish wanted, int64_t bytes, df_media_info *out)
 {
     if (df_vips_load(NULL) == DF_OK)
         DF_TRY(df_still_probe(f, bytes, out));
-    if (out->has_picture && !out->is_animated)
+    if (out->has_picture && (!out->is_animated || wanted == WISH_ANY_ANIMATION_AS_STILL))
         return DF_OK;
     *out = (df_media_info){0};
     DF_TRY(df_tracks_probe(f, DF_REFERENCE_VIDEO, out));
@@ -77,19 +86,18 @@ static df_status probe_any(df_fitter f, int64_t bytes, df_media_info *out)
     return probe_still(f, bytes, out);
 }
 
-/* `wanted` is NULL for any kind. */
-static df_status probe(df_fitter f, const df_reference_kind *wanted, const df_mapping *file,
-                       df_media_info *out)
+static df_status probe(df_fitter f, wish wanted, const df_mapping *file, df_media_info *out)
 {
     DF_TRY(check_start(file, f.err));
-    DF_TRY(!wanted                         ? probe_any(f, file->size, out)
-           : *wanted == DF_REFERENCE_IMAGE ? probe_still(f, file->size, out)
-                                           : df_tracks_probe(f, *wanted, out));
+    const bool takes_any = wanted > WISH_AUDIO;
+    const df_reference_kind kind = (df_reference_kind)wanted;
+    DF_TRY(takes_any              ? probe_any(f, wanted, file->size, out)
+           : wanted == WISH_IMAGE ? probe_still(f, file->size, out)
+                                  : df_tracks_probe(f, kind, out));
     if (out->decodes_zeros && ends_in_zeros(file))
         return df_bad_input(f.err, "is cut short, and ends in zeros; copy or download it again");
-    if (!wanted)
+    if (takes_any)
         return DF_OK;
-    const df_reference_kind kind = *wanted;
     const char *need = NULL;
     if (kind == DF_REFERENCE_IMAGE && !out->is_still)
         need = "a still is needed, such as a PNG or JPEG file";
@@ -100,14 +108,14 @@ static df_status probe(df_fitter f, const df_reference_kind *wanted, const df_ma
     return need ? df_bad_input(f.err, "is %s, but %s", describe(out), need) : DF_OK;
 }
 
-static df_status probe_file(df_fitter f, const df_reference_kind *kind, df_media_info *out)
+static df_status probe_file(df_fitter f, wish wanted, df_media_info *out)
 {
     if (strstr(f.name, "://") && !df_path_exists(f.name))
         return df_bad_input(f.err, "%s: only local files are read; download it first", f.name);
     df_mapping file = {0};
     *out = (df_media_info){0};
     DF_TRY(df_mapping_open(f.name, &file, f.err));
-    const df_status status = probe(f, kind, &file, out);
+    const df_status status = probe(f, wanted, &file, out);
     df_mapping_close(&file);
     DF_TRY_IN(status, f.err, "%s", f.name);
     return DF_OK;
@@ -115,35 +123,32 @@ static df_status probe_file(df_fitter f, const df_reference_kind *kind, df_media
 
 df_status df_media_probe(df_fitter f, df_reference_kind kind, df_media_info *out)
 {
-    return probe_file(f, &kind, out);
+    return probe_file(f, (wish)kind, out);
+}
+
+static df_reference_kind kind_of(const df_media_info *info)
+{
+    return info->is_still      ? DF_REFERENCE_IMAGE
+           : info->has_picture ? DF_REFERENCE_VIDEO
+                               : DF_REFERENCE_AUDIO;
 }
 
 df_status df_media_probe_any(df_fitter f, df_reference_kind *kind, df_media_info *out)
 {
-    DF_TRY(probe_file(f, NULL, out));
-    *kind = out->is_still      ? DF_REFERENCE_IMAGE
-            : out->has_picture ? DF_REFERENCE_VIDEO
-                               : DF_REFERENCE_AUDIO;
+    DF_TRY(probe_file(f, WISH_ANY_ANIMATION_AS_FILM, out));
+    *kind = kind_of(out);
     return DF_OK;
 }
 
 df_status df_media_examine(const char *path, df_media_file *out, df_error *err)
 {
     df_media_info info;
-    df_reference_kind kind;
     if (!path || !out)
         return df_bad_input(err, "df_media_examine needs a path and a place for its result");
     df_mappings_guard();
-    df_fitter f = {path, .err = err, df_host_available_memory()};
-    const df_status status = df_media_probe_any(f, &kind, &info);
-    if (status == DF_OK)
-        *out = (df_media_file){kind, info.width, info.height, info.has_sound};
-    if (status == DF_FAILED || (status == DF_OK && (kind != DF_REFERENCE_VIDEO || info.has_sound)))
-        return status;
-    /* That took an animation for a film, or refused it as one. */
-    f.err = &(df_error){""};
-    if (df_media_probe(f, DF_REFERENCE_IMAGE, &info) != DF_OK || !info.is_animated)
-        return status;
-    *out = (df_media_file){DF_REFERENCE_IMAGE, info.width, info.height, .is_animated = true};
+    const df_fitter f = {path, .err = err, df_host_available_memory()};
+    DF_TRY(probe_file(f, WISH_ANY_ANIMATION_AS_STILL, &info));
+    *out =
+        (df_media_file){kind_of(&info), info.width, info.height, info.has_sound, info.is_animated};
     return DF_OK;
 }

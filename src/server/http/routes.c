@@ -33,11 +33,6 @@ static const char *query(const server_request *r, const char *name, const char *
     return value && value[0] ? value : usual;
 }
 
-static bool has_status(const json_t *video, const char *status)
-{
-    return strcmp(server_text_at(video, "status"), status) == 0;
-}
-
 static server_answer get_page(server_request *r)
 {
     const char *kind = strrchr(r->route->pattern, '.');
@@ -152,10 +147,10 @@ static server_answer content_of(server_request *r, json_t *video, unsigned if_fa
     server_refusal refusal = {0};
     if (!video)
         return no_such_video();
-    if (has_status(video, "failed"))
+    if (server_record_has_status(video, "failed"))
         server_set_refusal(&refusal, if_failed, "video_failed", "", "the video has failed: %s",
                            server_text_at(json_object_get(video, "error"), "message"));
-    else if (!has_status(video, "completed"))
+    else if (!server_record_has_status(video, "completed"))
         server_set_refusal(&refusal, 404, "not_ready", "", "the video is not finished yet");
     json_decref(video);
     return refusal.status ? server_answer_refusal(&refusal) : open_clip(r, range);

@@ -240,12 +240,7 @@ server_public_text server_engine_explain(const server_engine *e, const server_id
                                          const json_t *record, const char *message)
 {
     const json_t *inputs = json_object_get(record, "inputs");
-    json_t *aliases = json_object(), *alias;
-    const char *folder;
-    json_object_foreach(e->aliases, folder, alias)
-    {
-        json_object_set_nocheck(aliases, folder, alias);
-    }
+    json_t *aliases = json_copy(e->aliases);
     for (size_t i = 0; i < json_array_size(inputs); i++)
         json_object_set_new_nocheck(
             aliases, server_store_input(e->store, id, (int)i).text,

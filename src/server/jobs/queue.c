@@ -144,27 +144,35 @@ typedef struct load {
     int64_t unfinished;
     int64_t coming_bytes; /* that those are yet to write */
     int64_t total_bytes;  /* of all jobs, with that */
+    int64_t most_pixels;  /* of one that is unfinished */
 } load;
+
+static void add_unfinished(load *l, int64_t bytes, int64_t pixels)
+{
+    const int64_t clip = pixels / PIXELS_PER_CLIP_BYTE;
+    l->coming_bytes += larger(clip, LEAST_JOB_BYTES);
+    l->total_bytes += larger(bytes + clip, LEAST_JOB_BYTES);
+    l->most_pixels = larger(l->most_pixels, pixels);
+}
 
 /* With one more job, which is not counted among the unfinished. */
 static load measure(server_queue *q, int64_t bytes, int64_t pixels)
 {
     load l = {0};
-    int64_t largest = 0;
+    add_unfinished(&l, bytes, pixels);
     pthread_mutex_lock(&q->lock);
-    for (size_t i = 0; i <= q->count; i++) {
-        const job *j = i < q->count ? &q->jobs[i] : NULL;
-        const bool is_finished = j && server_record_is_finished(j->record);
-        const int64_t to_make = is_finished ? 0 : j ? server_record_pixels(j->record) : pixels;
-        const int64_t clip = to_make / PIXELS_PER_CLIP_BYTE;
-        l.unfinished += j && !is_finished;
-        l.coming_bytes += is_finished ? 0 : larger(clip, LEAST_JOB_BYTES);
-        l.total_bytes += larger((j ? j->bytes : bytes) + clip, LEAST_JOB_BYTES);
-        largest = larger(largest, to_make);
+    for (size_t i = 0; i < q->count; i++) {
+        const job *j = &q->jobs[i];
+        if (server_record_is_finished(j->record)) {
+            l.total_bytes += larger(j->bytes, LEAST_JOB_BYTES);
+        } else {
+            add_unfinished(&l, j->bytes, server_record_pixels(j->record));
+            l.unfinished++;
+        }
     }
     pthread_mutex_unlock(&q->lock);
-    l.coming_bytes += largest / PIXELS_PER_STATE_BYTE;
-    l.total_bytes += largest / PIXELS_PER_STATE_BYTE;
+    l.coming_bytes += l.most_pixels / PIXELS_PER_STATE_BYTE;
+    l.total_bytes += l.most_pixels / PIXELS_PER_STATE_BYTE;
     return l;
 }
 

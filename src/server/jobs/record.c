@@ -120,14 +120,15 @@ void server_record_warn(json_t *record, const char *warning)
     json_decref(text);
 }
 
-static bool has_status(const json_t *record, const char *status)
+bool server_record_has_status(const json_t *record, const char *status)
 {
     return strcmp(server_text_at(record, "status"), status) == 0;
 }
 
 bool server_record_is_finished(const json_t *record)
 {
-    return has_status(record, "completed") || has_status(record, "failed");
+    return server_record_has_status(record, "completed") ||
+           server_record_has_status(record, "failed");
 }
 
 const char *server_record_fault(const json_t *record)
@@ -141,7 +142,8 @@ const char *server_record_fault(const json_t *record)
                        "format", "format_version", "sequence", "created_at", "prompt", "options",
                        "seed", "width", "height", "frames", "inputs", "warnings", "stage_s",
                        "settings") == 0;
-    return is_whole && (has_status(record, "queued") || server_record_is_finished(record))
+    return is_whole &&
+                   (server_record_has_status(record, "queued") || server_record_is_finished(record))
                ? NULL
                : "is damaged";
 }
@@ -224,13 +226,13 @@ json_t *server_record_video(const json_t *record, const server_id *id,
         json_pack("{s:s, s:s, s:s, s:i, s:I, s:o?, s:n, s:n, s:o?, s:o, s:I, s:s?, s:o, s:o, s:i}",
                   "id", id->text, "object", "video", "status",
                   activity ? "in_progress" : server_text_at(record, "status"), "progress",
-                  has_status(record, "completed") ? 100 : (int)(99 * progress), "created_at",
-                  (json_int_t)server_record_integer(record, "created_at"), "completed_at",
-                  copy_of(record, "completed_at"), "expires_at", "remixed_from_video_id", "error",
-                  copy_of(record, "error"), "prompt", copy_of(record, "prompt"), "seed",
-                  (json_int_t)number_option(record, "seed"), "stage",
-                  now->stage[0] ? now->stage : NULL, "step", count_or_null(now->step), "steps",
-                  count_or_null(now->steps), "previews", now->previews);
+                  server_record_has_status(record, "completed") ? 100 : (int)(99 * progress),
+                  "created_at", (json_int_t)server_record_integer(record, "created_at"),
+                  "completed_at", copy_of(record, "completed_at"), "expires_at",
+                  "remixed_from_video_id", "error", copy_of(record, "error"), "prompt",
+                  copy_of(record, "prompt"), "seed", (json_int_t)number_option(record, "seed"),
+                  "stage", now->stage[0] ? now->stage : NULL, "step", count_or_null(now->step),
+                  "steps", count_or_null(now->steps), "previews", now->previews);
     if (json_object_update_missing_new(video, server_record_plan(record)) == 0)
         return video;
     json_decref(video);

@@ -27,6 +27,8 @@ void server_record_warn(json_t *record, const char *warning);
 
 /* NULL for a record that this version can use, or else what is wrong with it. */
 const char *server_record_fault(const json_t *record);
+/* These two take a video object as well. */
+bool server_record_has_status(const json_t *record, const char *status);
 bool server_record_is_finished(const json_t *record);
 int64_t server_record_integer(const json_t *record, const char *key);
 /* Over all of the clip's frames. */

@@ -8,6 +8,7 @@
 #define MOST_TEXT_BYTES 65536
 #define MOST_COUNT 1000000000 /* the server's limits are checked later */
 #define MOST_EXACT_REAL 0x1p53
+#define LONGEST_NUMBER 63 /* in characters */
 #define NO_SLOT SERVER_SLOTS
 
 typedef enum field_type { TEXT, WHOLE, REAL, LIST, GROUP, IGNORED, REFUSED } field_type;
@@ -100,6 +101,8 @@ int64_t server_frames_of(double seconds)
 /* A new reference; NULL unless it is a number, or a string that is one. */
 static json_t *number_in(const json_t *value)
 {
+    if (json_string_length(value) > LONGEST_NUMBER)
+        return NULL;
     json_t *number = json_is_string(value)
                          ? json_loads(json_string_value(value), JSON_DECODE_ANY, NULL)
                          : json_incref((json_t *)value);
@@ -109,14 +112,9 @@ static json_t *number_in(const json_t *value)
     return NULL;
 }
 
-static bool is_short(const json_t *value)
-{
-    return json_string_length(value) < 64;
-}
-
 bool server_whole_number(const json_t *value, json_int_t *out)
 {
-    json_t *number = is_short(value) ? number_in(value) : NULL;
+    json_t *number = number_in(value);
     const double real = json_number_value(number);
     const bool is_whole =
         json_is_integer(number) || (number && real == floor(real) && fabs(real) <= MOST_EXACT_REAL);
@@ -132,7 +130,7 @@ static bool read_number(const field_row *row, const json_t *given, json_t **out,
     json_int_t whole = 0;
     if (row->type == WHOLE && server_whole_number(given, &whole)) {
         *out = json_integer(whole);
-    } else if (row->type == REAL && is_short(given)) {
+    } else if (row->type == REAL) {
         json_t *number = number_in(given);
         *out = number ? json_real(json_number_value(number)) : NULL;
         json_decref(number);

@@ -5,7 +5,6 @@ import shutil
 import socket
 import subprocess
 import sys
-import time
 import urllib.error
 import urllib.request
 import uuid
@@ -14,16 +13,9 @@ from pathlib import Path
 
 from harness import CHECKOUT, PACK, normal
 from safetensors.torch import load_file, save_file
+from serving import wait_for
 
 DIT = "minimax_h3_fl2va_bf16.safetensors"
-
-
-def wait_for(condition, seconds):
-    deadline = time.monotonic() + seconds
-    while not (result := condition()):
-        assert time.monotonic() < deadline, f"nothing happened in {seconds} s"
-        time.sleep(0.05)
-    return result
 
 
 class Server:
@@ -47,7 +39,7 @@ class Server:
 
     def end(self, job, seconds=300):
         """The job's last event, and its details."""
-        history = wait_for(lambda: self.request(f"/history/{job}"), seconds)
+        history = wait_for(lambda: self.request(f"/history/{job}"), job, seconds)
         return history[job]["status"]["messages"][-1]
 
     def latents(self, graph):
@@ -101,7 +93,7 @@ def serve(folder, cases):
     with open(folder / "log", "w") as log:
         process = subprocess.Popen(command, cwd=folder, stdout=log, stderr=log)
     try:
-        wait_for(lambda: server.url in server.log() or process.poll() is not None, 180)
+        wait_for(lambda: server.url in server.log() or process.poll() is not None, "ComfyUI", 180)
         assert process.poll() is None, server.log()
         yield server
     finally:

@@ -5,8 +5,9 @@ import time
 
 import pytest
 from harness import CHECKOUT, LIMIT, PACK, cases_folder, error
-from live_server import DIT, serve, wait_for
+from live_server import DIT, serve
 from safetensors.torch import load_file
+from serving import wait_for
 
 if not CHECKOUT:
     pytest.skip("DITFUSE_TEST_COMFYUI is not set", allow_module_level=True)
@@ -243,7 +244,7 @@ def test_cancelling_does_not_wait_for_the_evaluation(server):
     job = server.submit(
         workflow(True, setting("prompt", width=1344, height=768, length=362), decode=True)
     )
-    wait_for(lambda: "0/6" in server.log()[loaded:], 60)
+    wait_for(lambda: "0/6" in server.log()[loaded:], "the first step", 60)
     time.sleep(3)
     start = time.monotonic()
     server.request("/interrupt", {})
